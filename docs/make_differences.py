@@ -11,7 +11,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 import tensorsh
-from tensorsh.frameworks.targets import Settings, variable_for
+from tensorsh.bridges.targets import Settings, variable_for
 from tensorsh.render import digits
 from tensorsh.render.layout import Display
 

@@ -6,9 +6,9 @@ python docs/make_reference.py
 import re
 from pathlib import Path
 
-from tensorsh.commands import all_commands
-from tensorsh.commands.examples import transcript
-from tensorsh.commands.help import spelt, title_of, topics
+from tensorsh.language.commands import all_commands
+from tensorsh.language.commands.examples import transcript
+from tensorsh.language.commands.help import spelt, title_of, topics
 from tensorsh.render.layout import Display
 
 PAGE = Path(__file__).with_name("reference.md")

@@ -5,21 +5,21 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tensorsh.errors import TensorshError
+from tensorsh.core.errors import TensorshError
 
 if TYPE_CHECKING:
+    from tensorsh.ir.tensor import Tensor
+    from tensorsh.language.session import Session, evaluate
     from tensorsh.magics import load_ipython_extension
-    from tensorsh.session import Session, evaluate
-    from tensorsh.tensor import Tensor
 
 __all__ = ["Session", "Tensor", "TensorshError", "evaluate", "load_ipython_extension"]
 __version__ = "0.1.0"
 
 # These need NumPy, which `tensorsh ls` and the pytest plugin should not have to wait for.
 _HOMES = {
-    "Session": "session",
-    "evaluate": "session",
-    "Tensor": "tensor",
+    "Session": "language.session",
+    "evaluate": "language.session",
+    "Tensor": "ir.tensor",
     "load_ipython_extension": "magics",
 }
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from tensorsh.errors import TensorshError
+from tensorsh.core.errors import TensorshError
 
 if TYPE_CHECKING:
     from tensorsh.testing import Target

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tensorsh import kernels
-from tensorsh.errors import Source, TensorshError
+from tensorsh.core.errors import Source, TensorshError
+from tensorsh.language.session import MODES, Session
+from tensorsh.language.syntax.lexer import scan
+from tensorsh.language.syntax.scripts import read_script
 from tensorsh.render import to_text
-from tensorsh.session import MODES, Session
-from tensorsh.syntax.lexer import scan
-from tensorsh.syntax.scripts import read_script
 
 _LINES_KEPT = 60
 

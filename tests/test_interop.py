@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import tensorsh
-from tensorsh import TensorshError, dtypes
+from tensorsh import TensorshError
+from tensorsh.core import dtypes
 
 NAMES = [dtype.long_name for dtype in dtypes.ALL]
 IN_DLPACK = ["bool", "int8", "int32", "float32", "float16", "bfloat16", "float8_e4m3fn"]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 
-from tensorsh.errors import TensorshError
+from tensorsh.core.errors import TensorshError
 from tensorsh.render import terminal
 from tensorsh.render.layout import Display
 from tensorsh.render.terminal import unexpected as unexpected

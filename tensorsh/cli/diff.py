@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from tensorsh.analysis.changes import Allowance
-from tensorsh.analysis.difference import difference
 from tensorsh.cli import FAILED, looking
+from tensorsh.diagnosis.checkpoints.changes import Allowance
+from tensorsh.diagnosis.checkpoints.difference import difference
 from tensorsh.files.collection import Collection
-from tensorsh.render.differences import ROWS_SHOWN, difference_layout
+from tensorsh.render.reports.differences import ROWS_SHOWN, difference_layout
 
 _DESCRIPTION = """Compare two tensor files or folders. The status is 0 if they are the same or
 within the tolerance, 1 if they differ, and 2 if one cannot be read."""

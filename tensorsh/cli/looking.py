@@ -11,18 +11,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from tensorsh import dtypes
 from tensorsh.cli import UsageError, say
-from tensorsh.errors import TensorshError, printable
+from tensorsh.core import dtypes
+from tensorsh.core.errors import TensorshError, printable
+from tensorsh.core.shown import Report
 from tensorsh.files.collection import Collection
 from tensorsh.files.opening import FORMATS, open_path, open_plain
 from tensorsh.files.request import Request
 from tensorsh.render.layout import Display, Layout
 from tensorsh.render.terminal import display_for, fitted, paint
-from tensorsh.shown import Report
 
 if TYPE_CHECKING:
-    from tensorsh.analysis.jobs import Workers
+    from tensorsh.diagnosis.checkpoints.jobs import Workers
 
 _PIPE_WIDTH = 1000  # So that each tensor keeps to one line, for grep.
 
@@ -112,7 +112,7 @@ def _pair(paths: Sequence[str], requests: Sequence[Request]) -> list[Collection]
 
 
 def workers(options: argparse.Namespace) -> Workers:
-    from tensorsh.analysis.jobs import Workers
+    from tensorsh.diagnosis.checkpoints.jobs import Workers
     from tensorsh.kernels.cpu.threads import MOST
 
     if options.threads is not None and not 1 <= options.threads <= MOST:

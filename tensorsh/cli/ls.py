@@ -8,7 +8,7 @@ from tensorsh.cli import UsageError, looking
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Unsupported
 from tensorsh.files.reports import CollectionStatistics, listing
-from tensorsh.render.listings import collection_statistics_layout, listing_layout
+from tensorsh.render.reports.listings import collection_statistics_layout, listing_layout
 
 
 def main(arguments: list[str]) -> int:
@@ -23,7 +23,7 @@ def main(arguments: list[str]) -> int:
         collection = collection.matching(options.only) if options.only else collection
         found = None
         if options.stats:
-            from tensorsh.analysis.statistics import of_collection
+            from tensorsh.diagnosis.checkpoints.statistics import of_collection
 
             found = of_collection(collection, looking.workers(options))
     if options.json:

@@ -7,14 +7,15 @@ import re
 import sys
 from typing import TYPE_CHECKING
 
-from tensorsh import __version__, limits
+from tensorsh import __version__
 from tensorsh.cli import FAILED, UsageError, report
-from tensorsh.errors import Source, TensorshError, did_you_mean
+from tensorsh.core import limits
+from tensorsh.core.errors import Source, TensorshError, did_you_mean
+from tensorsh.language.syntax.scripts import decode_script, read_script
 from tensorsh.render.terminal import show
-from tensorsh.syntax.scripts import decode_script, read_script
 
 if TYPE_CHECKING:
-    from tensorsh.session import Session
+    from tensorsh.language.session import Session
 
 USAGE = """\
 usage: tensorsh [OPTION...]                    the shell; piped input runs as a script
@@ -104,7 +105,7 @@ def _script(options: dict[str, str], rest: list[str]) -> Source | None:
 
 
 def _session(color: str) -> Session:
-    from tensorsh.session import Session
+    from tensorsh.language.session import Session
 
     session = Session()
     session.output = lambda value: show(value, session.display, color)

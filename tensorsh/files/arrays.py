@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
-from tensorsh import dtypes
-from tensorsh.dtypes import DType
-from tensorsh.errors import TensorshError
+from tensorsh.core import dtypes
+from tensorsh.core.dtypes import DType
+from tensorsh.core.errors import TensorshError
 from tensorsh.files.entry import PIECE, Entry
 from tensorsh.kernels import open_device
 from tensorsh.kernels.cpu import memory
@@ -18,8 +18,8 @@ from tensorsh.kernels.device import Array, Device
 from tensorsh.kernels.narrow import HostArray
 
 if TYPE_CHECKING:
-    from tensorsh.graph.lowering import Lowering
-    from tensorsh.tensor import Tensor
+    from tensorsh.ir.tensor import Tensor
+    from tensorsh.runtime.lowering import Lowering
 
 Download = Callable[[Array], HostArray]
 
@@ -47,7 +47,7 @@ class Converted(Entry):
         self.original, self.saturate = original, saturate
 
     def pieces(self) -> Iterator[HostArray]:
-        from tensorsh.graph.casts import cast
+        from tensorsh.compiler.casts import cast
 
         for piece in self.original.pieces():
             operand = on_host(piece, self.original.dtype)
@@ -59,14 +59,14 @@ class Converted(Entry):
 
 
 def on_host(stored: HostArray, dtype: DType) -> Tensor:
-    from tensorsh.tensor import Tensor
+    from tensorsh.ir.tensor import Tensor
 
     return Tensor.of(stored, dtype, open_device("cpu"))
 
 
 def compute(function: Lowering, *arguments: Any) -> Any:
     """A function of nodes on pieces, on one thread: it is tensors that are shared among cores."""
-    from tensorsh.graph.runtime import Runtime
+    from tensorsh.runtime.runtime import Runtime
 
     return Runtime(open_device("cpu"), threads=1).compute(function, *arguments)
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tensorsh.dtypes import DType
-from tensorsh.errors import TensorshError, did_you_mean
+from tensorsh.core.dtypes import DType
+from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.core.shown import Container
 from tensorsh.files.entry import Entry, Unsupported
-from tensorsh.shown import Container
 
 if TYPE_CHECKING:
-    from tensorsh.graph.runtime import Runtime
-    from tensorsh.tensor import Tensor
+    from tensorsh.ir.tensor import Tensor
+    from tensorsh.runtime.runtime import Runtime
 
 Metadata = Mapping[str, bool | int | float | str | None]
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from copy import copy
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol, Self
 
-from tensorsh import dtypes, limits
-from tensorsh.dtypes import DType
-from tensorsh.errors import TensorshError
+from tensorsh.core import dtypes, limits
+from tensorsh.core.dtypes import DType
+from tensorsh.core.errors import TensorshError
 
 if TYPE_CHECKING:
     from tensorsh.files.source import Source

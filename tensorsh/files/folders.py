@@ -8,7 +8,7 @@ from collections import Counter
 from glob import glob
 from typing import Any
 
-from tensorsh.errors import TensorshError
+from tensorsh.core.errors import TensorshError
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry
 from tensorsh.files.opening import read_source

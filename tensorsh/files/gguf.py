@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from tensorsh import dtypes, limits
-from tensorsh.errors import TensorshError
+from tensorsh.core import dtypes, limits
+from tensorsh.core.errors import TensorshError
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import PIECE, Dense, Entry, Shape, Unsupported, checked_shape, raw_bytes
 from tensorsh.files.request import Request, extra

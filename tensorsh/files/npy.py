@@ -10,9 +10,9 @@ from itertools import accumulate
 from operator import mul
 from typing import Any, BinaryIO
 
-from tensorsh import dtypes
-from tensorsh.dtypes import DType
-from tensorsh.errors import TensorshError
+from tensorsh.core import dtypes
+from tensorsh.core.dtypes import DType
+from tensorsh.core.errors import TensorshError
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import (
     Dense,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zipfile
 
-from tensorsh.errors import TensorshError
+from tensorsh.core.errors import TensorshError
 from tensorsh.files import npy
 from tensorsh.files.archive import Archive, Member
 from tensorsh.files.collection import Collection

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from tensorsh import dtypes, limits
-from tensorsh.dtypes import DType
-from tensorsh.errors import TensorshError
+from tensorsh.core import dtypes, limits
+from tensorsh.core.dtypes import DType
+from tensorsh.core.errors import TensorshError
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Dense, Entry, Nibbles, Shape, Unsupported, checked_shape, raw_bytes
 from tensorsh.files.protobuf import Span, Wire

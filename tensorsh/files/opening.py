@@ -6,7 +6,7 @@ import os
 import re
 from importlib import import_module
 
-from tensorsh.errors import TensorshError
+from tensorsh.core.errors import TensorshError
 from tensorsh.files.collection import Collection
 from tensorsh.files.request import Request
 from tensorsh.files.source import Source, expanded

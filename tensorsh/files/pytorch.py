@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from tensorsh import limits
-from tensorsh.errors import TensorshError
+from tensorsh.core import limits
+from tensorsh.core.errors import TensorshError
 from tensorsh.files.archive import Archive
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry, Region

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
-from tensorsh import dtypes, limits
-from tensorsh.errors import TensorshError
+from tensorsh.core import dtypes, limits
+from tensorsh.core.errors import TensorshError
 from tensorsh.files import npy
 from tensorsh.files.entry import (
     Dense,

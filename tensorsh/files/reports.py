@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Literal
 
-from tensorsh.dtypes import DType
+from tensorsh.core.dtypes import DType
+from tensorsh.core.shown import Report
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Shape
-from tensorsh.shown import Report
 
 
 class Listing(Report):

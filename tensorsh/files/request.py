@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from tensorsh import limits
-from tensorsh.dtypes import DType
-from tensorsh.errors import TensorshError
+from tensorsh.core import limits
+from tensorsh.core.dtypes import DType
+from tensorsh.core.errors import TensorshError
 from tensorsh.files.entry import Shape
 
 

@@ -8,8 +8,8 @@ import re
 from collections import Counter
 from typing import Any
 
-from tensorsh import dtypes
-from tensorsh.errors import TensorshError
+from tensorsh.core import dtypes
+from tensorsh.core.errors import TensorshError
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Dense, Entry, Nibbles, Unsupported, checked_shape, raw_bytes
 from tensorsh.files.request import Request

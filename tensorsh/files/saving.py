@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-from tensorsh.analysis.progress import Advance, progress
-from tensorsh.errors import TensorshError
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.progress import Advance, progress
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry
 from tensorsh.files.source import expanded, os_errors

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorsh.errors import TensorshError
+from tensorsh.core.errors import TensorshError
 from tensorsh.files.collection import Collection
 from tensorsh.files.opening import read_source
 from tensorsh.files.request import Request

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
-from tensorsh.errors import TensorshError, did_you_mean
+from tensorsh.core.errors import TensorshError, did_you_mean
 
 HEADER_BYTES = 1 << 27
 TENSORS = 1 << 20

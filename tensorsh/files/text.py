@@ -6,8 +6,8 @@ import os
 
 import numpy as np
 
-from tensorsh import dtypes
-from tensorsh.errors import TensorshError
+from tensorsh.core import dtypes
+from tensorsh.core.errors import TensorshError
 from tensorsh.files.arrays import Converted, InMemory
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry

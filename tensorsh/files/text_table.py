@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from tensorsh.errors import TensorshError, did_you_mean
+from tensorsh.core.errors import TensorshError, did_you_mean
 from tensorsh.files.request import Request
 from tensorsh.files.source import Source
 from tensorsh.files.text_cells import BLANK, is_blank, is_comment, is_value

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorsh.analysis.progress import progress
-from tensorsh.dtypes import DType, bool_
-from tensorsh.errors import TensorshError
+from tensorsh.core.dtypes import DType, bool_
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.progress import progress
 from tensorsh.files.request import Request
 from tensorsh.files.text_cells import BLANK, BOOLS, is_missing, plain
 from tensorsh.files.text_table import Table

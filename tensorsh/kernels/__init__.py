@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import cache
 
-from tensorsh.errors import TensorshError
+from tensorsh.core.errors import TensorshError
 from tensorsh.kernels.device import Device
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorsh.dtypes import DType
+from tensorsh.core.dtypes import DType
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Node, Shape
 from tensorsh.kernels.program import Kernel

@@ -8,8 +8,8 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-from tensorsh import dtypes
-from tensorsh.dtypes import DType
+from tensorsh.core import dtypes
+from tensorsh.core.dtypes import DType
 
 CPU, CUDA, CUDA_MANAGED = 1, 2, 13
 

@@ -10,8 +10,8 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
-from tensorsh import dtypes
-from tensorsh.dtypes import DType, bf16, f16, f32, i32, u16, u32
+from tensorsh.core import dtypes
+from tensorsh.core.dtypes import DType, bf16, f16, f32, i32, u16, u32
 from tensorsh.kernels.node import Node, bits_of, copysign, literal, maximum, select, topological
 from tensorsh.kernels.primitives import EXACT
 from tensorsh.kernels.program import Program

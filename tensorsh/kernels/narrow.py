@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorsh import dtypes
-from tensorsh.dtypes import DType
+from tensorsh.core import dtypes
+from tensorsh.core.dtypes import DType
 
 HostArray = NDArray[Any]
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from tensorsh import dtypes
-from tensorsh.dtypes import DType
-from tensorsh.errors import TensorshError
+from tensorsh.core import dtypes
+from tensorsh.core.dtypes import DType
+from tensorsh.core.errors import TensorshError
 
 Shape = tuple[int, ...]
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tensorsh.dtypes import DType
+from tensorsh.core.dtypes import DType
 from tensorsh.kernels.node import Node, Shape, topological
 from tensorsh.kernels.primitives import REDUCTIONS
 

@@ -9,10 +9,10 @@ if TYPE_CHECKING:
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
+    from tensorsh.core.shown import Shown
     from tensorsh.magics.completion import Matcher
     from tensorsh.magics.namespaces import AssignmentWatcher
     from tensorsh.magics.tensor import TensorMagics
-    from tensorsh.shown import Shown
 
     if TensorMagics.__name__ in shell.magics_manager.registry:
         return  # `%reload_ext` should not cost the variables.

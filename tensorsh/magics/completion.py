@@ -42,7 +42,7 @@ class Matcher:
         return {"completions": []}
 
     def _code(self, before: str, after: str) -> SimpleMatcherResult:
-        from tensorsh.completion import complete
+        from tensorsh.language.completion import complete
 
         session, outside = self.namespaces.session, self.namespaces.readable()
         found = complete(session, before + after, len(before), outside)

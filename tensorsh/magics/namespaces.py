@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from tensorsh.dtypes import DType
-from tensorsh.errors import TensorshError, did_you_mean
-from tensorsh.library.context import Function
+from tensorsh.core.dtypes import DType
+from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.core.shown import Shown
+from tensorsh.language.session import Session
 from tensorsh.render.values import as_tensor
-from tensorsh.session import Session
-from tensorsh.shown import Shown
+from tensorsh.runtime.context import Function
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell

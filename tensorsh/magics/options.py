@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from tensorsh.errors import Source, Span, TensorshError, did_you_mean
+from tensorsh.core.errors import Source, Span, TensorshError, did_you_mean
 
 USAGE = "%%tensor [-o NAME,...] [--device DEVICE] [--mode MODE]"
 FLAGS = ("-o", "--device", "--mode")

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
 
-from tensorsh.errors import TensorshError
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.shown import Shown
+from tensorsh.ir.tensor import Tensor
+from tensorsh.language.session import Session
 from tensorsh.render import to_text, to_text_and_html
 from tensorsh.render.terminal import error_text
 from tensorsh.render.values import Printed
-from tensorsh.session import Session
-from tensorsh.shown import Shown
-from tensorsh.tensor import Tensor
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell

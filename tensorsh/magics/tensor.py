@@ -15,12 +15,12 @@ from IPython.core.magic import (
     no_var_expand,
 )
 
-from tensorsh.errors import TensorshError, did_you_mean
+from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.language.session import Session
 from tensorsh.magics.namespaces import Namespaces, for_python
 from tensorsh.magics.options import Options, cell_options, leading_options
 from tensorsh.magics.output import Output
 from tensorsh.render.values import Printed
-from tensorsh.session import Session
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell

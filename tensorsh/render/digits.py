@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tensorsh.dtypes import DType, f64
+from tensorsh.core.dtypes import DType, f64
 from tensorsh.render.layout import Display, Piece
 
 

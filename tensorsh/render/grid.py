@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorsh import dtypes
-from tensorsh.dtypes import DType
+from tensorsh.core import dtypes
+from tensorsh.core.dtypes import DType
+from tensorsh.ir.tensor import Tensor
 from tensorsh.render import digits, shades
 from tensorsh.render.html import inline, side_by_side
 from tensorsh.render.layout import Display, Layout, Line, Piece, lines_of
 from tensorsh.render.tensors import aligned, description, ends, excerpt, type_of, with_gaps
-from tensorsh.tensor import Tensor
 
 # With these, the longest values of the longest dtype stay within `html.MOST_BYTES`.
 _MOST_CELLS = 400

@@ -10,12 +10,12 @@ from itertools import pairwise
 import numpy as np
 from PIL import Image
 
-from tensorsh.analysis import heatmap
-from tensorsh.analysis.histogram import Bins, histogram
+from tensorsh.diagnosis.pictures import heatmap
+from tensorsh.diagnosis.pictures.histogram import Bins, histogram
+from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.render import shades
 from tensorsh.render.html import side_by_side
-from tensorsh.tensor import Tensor
 
 # In CSS pixels.
 _WIDTHS, _HEIGHTS = (192, 384), (24, 144)

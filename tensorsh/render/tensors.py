@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tensorsh.ir.tensor import Tensor
 from tensorsh.render import digits
 from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, Table, comment
-from tensorsh.tensor import Tensor
 
 _ELLIPSIS = Piece("…", "comment")
 _ELEMENTS_PER_LINE = 5  # Source may take a line for every so many of `Display.elements`.
@@ -103,7 +103,7 @@ def aligned(cells: Sequence[Piece], columns: int) -> list[tuple[int, int]]:
 
 def description(tensor: Tensor, display: Display) -> list[Line]:
     """What an excerpt could hide."""
-    from tensorsh.analysis.summary import summarize
+    from tensorsh.diagnosis.measures.summary import summarize
 
     summary = summarize(tensor)
     title = f"{type_of(tensor)}, {digits.size_in_bytes(tensor.nbytes)} on {tensor.device.name}"

@@ -8,7 +8,7 @@ import sys
 from itertools import accumulate
 from typing import Any, TextIO
 
-from tensorsh.errors import TensorshError, printable, text_width
+from tensorsh.core.errors import TensorshError, printable, text_width
 from tensorsh.render import to_text
 from tensorsh.render.layout import (
     Display,

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from functools import singledispatch
 from typing import Any
 
-from tensorsh.dtypes import DType, f64
-from tensorsh.errors import TensorshError
-from tensorsh.graph.constants import Numbers, flatten_nest, store
+from tensorsh.compiler.constants import WeakScalars, flatten_nest, store
+from tensorsh.core.dtypes import DType, f64
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.shown import Report, Shown
+from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import open_device
 from tensorsh.render import digits
 from tensorsh.render.layout import Display, Layout, Line, Piece, Rich, Stack, Table, lines_of
-from tensorsh.shown import Report, Shown
-from tensorsh.tensor import Tensor
 
 _ITEMS_SHOWN = 200
 _TENSORS_ABREAST = 8
@@ -120,7 +120,7 @@ def as_tensor(value: list[Any]) -> Tensor | None:
         leaves, shape = flatten_nest(value)
         if not all(isinstance(leaf, int | float) for leaf in leaves):
             return None
-        dtype = Numbers(leaves).default_dtype
+        dtype = WeakScalars(leaves).default_dtype
         return Tensor.of(store(leaves, dtype).reshape(shape), dtype, open_device("cpu"))
     except TensorshError:
         return None

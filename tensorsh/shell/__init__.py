@@ -10,15 +10,15 @@ from time import perf_counter
 from typing import TYPE_CHECKING
 
 from tensorsh import __version__
-from tensorsh.errors import TensorshError
+from tensorsh.core.errors import TensorshError
+from tensorsh.language.syntax.scripts import read_script
 from tensorsh.render.terminal import report
 from tensorsh.shell.blocks import is_unfinished
 from tensorsh.shell.folders import startup_path, warn
 from tensorsh.shell.habits import meant
-from tensorsh.syntax.scripts import read_script
 
 if TYPE_CHECKING:
-    from tensorsh.session import Session
+    from tensorsh.language.session import Session
 
 
 def run_shell(session: Session, color: str = "auto") -> int:

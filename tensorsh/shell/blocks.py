@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from tensorsh.commands.examples import CONTINUATION, PROMPT
-from tensorsh.syntax.lexer import CLOSERS, Token, scan
+from tensorsh.language.commands.examples import CONTINUATION, PROMPT
+from tensorsh.language.syntax.lexer import CLOSERS, Token, scan
 
 INDENT = "    "
 

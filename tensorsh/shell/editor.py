@@ -23,18 +23,18 @@ from prompt_toolkit.lexers import PygmentsLexer
 from prompt_toolkit.output import ColorDepth, create_output
 from prompt_toolkit.styles import Style
 
-from tensorsh.commands.examples import CONTINUATION, PROMPT
-from tensorsh.completion import complete
-from tensorsh.errors import printable
+from tensorsh.core.errors import printable
+from tensorsh.language.commands.examples import CONTINUATION, PROMPT
+from tensorsh.language.completion import complete
+from tensorsh.language.syntax.highlight import TensorshLexer
 from tensorsh.render.terminal import display_for
 from tensorsh.shell.history import open_history
 from tensorsh.shell.keys import bindings
 from tensorsh.shell.pastes import LONGEST_SHOWN, unfolded
 from tensorsh.shell.status import status
-from tensorsh.syntax.highlight import TensorshLexer
 
 if TYPE_CHECKING:
-    from tensorsh.session import Session
+    from tensorsh.language.session import Session
 
 # Text takes the terminal's own palette, as the output does. The bar and the menu set both their
 # colours. So all of it reads on dark and light themes.

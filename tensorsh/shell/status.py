@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 
-from tensorsh.completion.place import Call, Place
-from tensorsh.errors import printable
-from tensorsh.library.registry import Builtin
+from tensorsh.core.errors import printable
+from tensorsh.language.builtins.registry import Builtin
+from tensorsh.language.completion.place import Call, Place
 from tensorsh.render.digits import duration
 
 if TYPE_CHECKING:
-    from tensorsh.session import Session
+    from tensorsh.language.session import Session
 
 
 def status(session: Session, typed: str, seconds: float | None, width: int) -> StyleAndTextTuples:

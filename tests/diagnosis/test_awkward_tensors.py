@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensorsh
-from tensorsh import dtypes
+from tensorsh.core import dtypes
 from tensorsh.render import to_text
 from tensorsh.render.layout import Display
 

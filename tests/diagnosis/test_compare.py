@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tensorsh import TensorshError
-from tensorsh.analysis import scanning
+from tensorsh.diagnosis.measures import scanning
 
 
 @pytest.mark.parametrize("shape", [(7,), (64, 64), (3, 50, 101)])

@@ -6,7 +6,7 @@ import pytest
 from gpu.emulator import emulating, host_cupy
 
 import tensorsh
-from tensorsh.analysis.counting import ranked
+from tensorsh.diagnosis.measures.counting import ranked
 
 SIZE = 20_000
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import tensorsh
-from tensorsh.analysis.heatmap import INF, NAN, shrink
+from tensorsh.diagnosis.pictures.heatmap import INF, NAN, shrink
 from tensorsh.render import to_html, to_text
 from tensorsh.render.layout import Display
 

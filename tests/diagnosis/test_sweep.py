@@ -3,8 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from tensorsh import TensorshError, dtypes
-from tensorsh.analysis import domain
+from tensorsh import TensorshError
+from tensorsh.core import dtypes
+from tensorsh.diagnosis.sweeps import domain
 
 
 def inputs_of(session, arguments):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from tensorsh.analysis import cluster
+from tensorsh.diagnosis.checkpoints import cluster
 
 COMMANDS = [
     ("ls", "--stats", "--json", "a.safetensors"),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from tensorsh.analysis import progress
+from tensorsh.core import progress
 from tensorsh.files.entry import PIECE
 
 

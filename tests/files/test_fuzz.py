@@ -20,7 +20,7 @@ from tensorsh import TensorshError
 from tensorsh.files.opening import open_path
 from tensorsh.files.reports import listing
 from tensorsh.render.layout import Display, lines_of
-from tensorsh.render.listings import listing_layout
+from tensorsh.render.reports.listings import listing_layout
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 150))
 X = np.arange(6, dtype="f4").reshape(2, 3)

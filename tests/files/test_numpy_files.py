@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tensorsh import dtypes
+from tensorsh.core import dtypes
 from tensorsh.files.entry import PIECE
 
 NATIVE = [t.long_name for t in dtypes.ALL if not t.is_narrow or t is dtypes.f16]

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from tensorsh import dtypes
+from tensorsh.core import dtypes
 from tensorsh.files.entry import PIECE
 
 IN_ONNX = [t for t in dtypes.ALL if t.bits != 6]

@@ -8,7 +8,7 @@ import pytest
 import safetensors
 from safetensors.numpy import load_file, save_file
 
-from tensorsh import dtypes
+from tensorsh.core import dtypes
 
 CODES = {
     "bf16": "BF16",

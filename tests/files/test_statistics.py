@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tensorsh import dtypes
+from tensorsh.core import dtypes
 from tensorsh.files.entry import PIECE
 
 TARGETS = [t for t in dtypes.FLOATS if t is not dtypes.f64]

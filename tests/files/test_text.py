@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tensorsh import dtypes
+from tensorsh.core import dtypes
 from tensorsh.files.entry import PIECE
 
 GRID = [[1.5, -2.0], [0.25, 1000.0]]

@@ -11,9 +11,9 @@ import pytest
 from framework_cases import CASES, inputs
 
 import tensorsh
-from tensorsh.frameworks import targets, workers
-from tensorsh.frameworks.onnx_model.model import OPS
-from tensorsh.library import registry
+from tensorsh.bridges import targets, workers
+from tensorsh.bridges.onnx_model.model import OPS
+from tensorsh.language.builtins import registry
 
 frameworks = pytest.mark.frameworks
 MIN, MAX = -(2**31), 2**31 - 1

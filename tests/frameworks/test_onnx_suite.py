@@ -13,7 +13,8 @@ import pytest
 from onnx import helper, numpy_helper
 from onnx_nodes import SOURCES
 
-from tensorsh import TensorshError, dtypes
+from tensorsh import TensorshError
+from tensorsh.core import dtypes
 
 pytestmark = pytest.mark.frameworks  # Making the cases takes too long for `make test`.
 

@@ -9,7 +9,8 @@ import pytest
 from gpu.arrays import whole
 
 import tensorsh
-from tensorsh import TensorshError, dtypes
+from tensorsh import TensorshError
+from tensorsh.core import dtypes
 from tensorsh.kernels import primitives
 from tensorsh.kernels.gpu import compiler, layout
 from tensorsh.kernels.gpu.compiler import Nvrtc, cache_folder, compile_cached

@@ -7,8 +7,8 @@ from oracle import assert_same
 
 import tensorsh
 from tensorsh import TensorshError
+from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import open_device
-from tensorsh.tensor import Tensor
 
 
 @pytest.mark.parametrize(
@@ -169,7 +169,7 @@ class Producer:
 
     def __init__(self, tensor):
         self.tensor, self.streams = tensor, []
-        self.shape, self.dtype = tensor.shape, tensorsh.tensor.numpy_dtype(tensor.dtype)
+        self.shape, self.dtype = tensor.shape, tensorsh.ir.tensor.numpy_dtype(tensor.dtype)
         self.__dlpack_device__ = tensor.__dlpack_device__
 
     def __dlpack__(self, stream):

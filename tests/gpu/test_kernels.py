@@ -8,8 +8,8 @@ from gpu.emulator.toolchain import traffic
 from oracle import assert_same, sample
 
 import tensorsh
+from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.gpu import layout
-from tensorsh.tensor import Tensor
 
 # The same text means the same to NumPy.
 ELEMENTWISE = [
@@ -135,7 +135,7 @@ def test_offsets_past_32_bits(emulator):
     card = session.runtime.device
     huge = card.xp.ndarray((5, 1 << 30), "uint8")
     huge.host[:, -3:] = corner = np.arange(15, dtype=np.uint8).reshape(5, 3)
-    session["x"] = Tensor.of(huge, tensorsh.dtypes.u8, card)
+    session["x"] = Tensor.of(huge, tensorsh.core.dtypes.u8, card)
     assert session.eval("x[::-1, -3:] + 1").tolist() == (corner[::-1] + 1).tolist()
     assert session.eval("max(x[:, -3:], axis=0)").tolist() == [12, 13, 14]
 

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 import tensorsh
-from tensorsh.library import networks, registry
+from tensorsh.language.builtins import registry
+from tensorsh.ops import networks
 
 BUILTINS = {record.name: record for record in registry.everything().values()}
-CORE_TOPICS = set(registry.TOPICS[: registry.TOPICS.index("files")])
+CORE_TOPICS = list(registry.TOPICS)[: list(registry.TOPICS).index("files")]
 
 _VALUES = """
 0; 1; -1; 2; 3; 300; 10**30; -10**400; 0.5; -0.0; 1e308; nan; inf; True; None; ...; "a"; "ij,j"; ()

@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as hnp
 from oracle import NARROW, NUMPY, assert_same, every_value, rounded, wide
 
 import tensorsh
-from tensorsh import dtypes
+from tensorsh.core import dtypes
 from tensorsh.render import Display, to_text
 from tensorsh.render.digits import shortest
 

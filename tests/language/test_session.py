@@ -140,7 +140,7 @@ def test_an_interrupt_as_a_statement_ends_leaves_later_ones_undoable(session, mo
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(tensorsh.session._Transaction, "__exit__", interrupted)
+        patch.setattr(tensorsh.language.session._Transaction, "__exit__", interrupted)
         session.eval("x = 1")
     with pytest.raises(tensorsh.TensorshError):
         session.eval("for i in range(2): x = 5; assert i == 0")

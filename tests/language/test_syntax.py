@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensorsh
-from tensorsh.errors import IncompleteInput, Source, TensorshError
-from tensorsh.syntax import tree
-from tensorsh.syntax.lexer import scan
-from tensorsh.syntax.parser import parse
+from tensorsh.core.errors import IncompleteInput, Source, TensorshError
+from tensorsh.language.syntax import tree
+from tensorsh.language.syntax.lexer import scan
+from tensorsh.language.syntax.parser import parse
 
 BINARY = ["+", "-", "*", "/", "//", "%", "**", "@", "&", "|", "^", "<<", ">>", "<", "<=", "=="]
 BINARY += ["!=", "and", "or", "in", "not in", "is", "is not"]

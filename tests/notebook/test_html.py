@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tensorsh import Session, dtypes
+from tensorsh import Session
+from tensorsh.core import dtypes
 from tensorsh.render import to_html, to_text
 from tensorsh.render.layout import Display, Line, Rich, Stack, Table
 from tensorsh.render.values import Page

@@ -71,7 +71,7 @@ def test_an_unrelated_run_imports_next_to_nothing(write, run_pytest):
 def test_modules():
     assert "numpy" not in sys.modules
     ours = {name for name in sys.modules if name.startswith("tensorsh")}
-    assert ours == {"tensorsh", "tensorsh.errors", "tensorsh.pytest_plugin"}
+    assert ours == {"tensorsh", "tensorsh.core.errors", "tensorsh.pytest_plugin"}
 """,
     )
     done, results = run_pytest()

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from tensorsh import TensorshError
-from tensorsh.commands import all_commands
-from tensorsh.commands.help import topics
+from tensorsh.language.commands import all_commands
+from tensorsh.language.commands.help import topics
 from tensorsh.render import to_text
 from tensorsh.render.layout import Display
 

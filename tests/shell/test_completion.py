@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorsh
-from tensorsh.completion import complete
+from tensorsh.language.completion import complete
 from tensorsh.shell.status import status
 
 

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from pygments.lexers import get_lexer_by_name, get_lexer_for_filename
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
-from tensorsh.syntax.highlight import TensorshLexer
+from tensorsh.language.syntax.highlight import TensorshLexer
 
 
 def test_pygments_finds_the_lexer():

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from itertools import count
 from typing import NamedTuple
 
-from tensorsh.dtypes import DType, bool_, f32
+from tensorsh.core.dtypes import DType, bool_, f32
 
 
 class Value(NamedTuple):

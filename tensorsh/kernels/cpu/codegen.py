@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from functools import reduce
 from typing import NamedTuple
 
-from tensorsh.dtypes import bool_, i64, u16
+from tensorsh.core.dtypes import bool_, i64, u16
 from tensorsh.kernels.cpu import numpy_loops
 from tensorsh.kernels.cpu.assembly import Assembly, Value, constant, element_of, word
 from tensorsh.kernels.cpu.instructions import bounded, instruction

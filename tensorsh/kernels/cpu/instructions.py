@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tensorsh.dtypes import DType, bool_
+from tensorsh.core.dtypes import DType, bool_
 from tensorsh.kernels.cpu.assembly import Assembly, Value, constant, element_of
 
 # For a float, a signed integer, and an unsigned integer or a bool.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from tensorsh.dtypes import DType, f16
+from tensorsh.core.dtypes import DType, f16
 
 # A call through this type releases the GIL.
 _KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)

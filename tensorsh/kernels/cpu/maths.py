@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tensorsh.dtypes import f32, f64
+from tensorsh.core.dtypes import f32, f64
 from tensorsh.kernels.node import (
     Node,
     apply,

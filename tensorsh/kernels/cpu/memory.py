@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from tensorsh.dtypes import DType
+from tensorsh.core.dtypes import DType
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Shape
 

@@ -10,7 +10,7 @@ import ctypes
 
 import numpy as np
 
-from tensorsh.dtypes import DType
+from tensorsh.core.dtypes import DType
 
 
 class _Ufunc(ctypes.Structure):

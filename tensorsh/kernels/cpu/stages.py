@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from tensorsh.dtypes import DType
+from tensorsh.core.dtypes import DType
 from tensorsh.kernels.primitives import LIBRARY, REDUCTIONS
 from tensorsh.kernels.program import Program, Step
 

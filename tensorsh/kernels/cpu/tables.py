@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorsh.dtypes import DType, bf16, bool_, f16, u16
+from tensorsh.core.dtypes import DType, bf16, bool_, f16, u16
 from tensorsh.kernels.cpu.interpreter import Interpreter
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Node, topological

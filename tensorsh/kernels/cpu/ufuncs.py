@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorsh import dtypes
-from tensorsh.dtypes import DType
+from tensorsh.core import dtypes
+from tensorsh.core.dtypes import DType
 from tensorsh.kernels import narrow
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Shape

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-from tensorsh.errors import TensorshError
+from tensorsh.core.errors import TensorshError
 from tensorsh.kernels.device import Device
 from tensorsh.kernels.gpu import discovery
 

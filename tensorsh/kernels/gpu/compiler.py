@@ -15,7 +15,7 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-from tensorsh.errors import TensorshError
+from tensorsh.core.errors import TensorshError
 from tensorsh.kernels.gpu.discovery import INSTALL
 
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")

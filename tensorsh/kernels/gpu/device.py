@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorsh import dtypes
-from tensorsh.dtypes import DType
-from tensorsh.errors import TensorshError
+from tensorsh.core import dtypes
+from tensorsh.core.dtypes import DType
+from tensorsh.core.errors import TensorshError
 from tensorsh.kernels import dlpack
 from tensorsh.kernels.device import Array, Device, Options, distinct_part
 from tensorsh.kernels.gpu import assignment

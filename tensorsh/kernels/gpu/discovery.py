@@ -6,7 +6,7 @@ import os
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from tensorsh.errors import TensorshError
+from tensorsh.core.errors import TensorshError
 
 INSTALL = "in tensorsh's folder, run `pip install '.[cuda13]'`, or `'.[cuda12]'` for CUDA 12"
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorsh import dtypes
-from tensorsh.dtypes import DType, bf16, bool_, f16, f32, u16, u32
+from tensorsh.core import dtypes
+from tensorsh.core.dtypes import DType, bf16, bool_, f16, f32, u16, u32
 from tensorsh.kernels.legalize import legalize
 from tensorsh.kernels.node import Node, rewrite
 from tensorsh.kernels.primitives import LIBRARY

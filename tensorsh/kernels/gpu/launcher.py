@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorsh.errors import TensorshError
+from tensorsh.core.errors import TensorshError
 from tensorsh.kernels.device import Array
 from tensorsh.kernels.gpu.compiler import Nvrtc, compile_cached
 from tensorsh.kernels.gpu.layout import ACCESS_BYTES, Memory, Variant, lay_out

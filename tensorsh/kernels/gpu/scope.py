@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any, Literal
 
-from tensorsh.errors import TensorshError
+from tensorsh.core.errors import TensorshError
 from tensorsh.kernels.gpu.discovery import INSTALL
 
 _OUT_OF_MEMORY = ("cudaErrorMemoryAllocation", "OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED")

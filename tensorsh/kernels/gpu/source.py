@@ -10,13 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tensorsh.kernels.gpu.expressions import (
-    arithmetic,
-    constant,
-    expression,
-    for_card,
-    stored_type,
-)
+from tensorsh.kernels.gpu.expressions import arithmetic, constant, expression, for_card, stored_type
 from tensorsh.kernels.gpu.layout import Access, Variant
 from tensorsh.kernels.node import literal_value
 from tensorsh.kernels.primitives import REDUCTIONS

@@ -1,0 +1,98 @@
+"""Run a recipe on one target. Whatever goes wrong there is an answer too."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorsh.bridges.python_source import Job, python_job
+from tensorsh.bridges.recipe import Missing, Recipe
+from tensorsh.bridges.replay import replay
+from tensorsh.bridges.targets import Settings, Target, adapter_of, variable_for
+from tensorsh.bridges.workers import worker_for
+from tensorsh.core import dtypes
+from tensorsh.core.errors import TensorshError
+from tensorsh.files.request import extra
+from tensorsh.ir.tensor import Tensor
+from tensorsh.kernels import open_device
+from tensorsh.runtime.runtime import Runtime
+
+
+class Answer(NamedTuple):
+    target: Target
+    outputs: list[Tensor]  # On the CPU. Empty after a failure.
+    failure: str | None = None
+    version: str | None = None
+
+
+def run_in_tensorsh(recipe: Recipe, target: Target, threads: int | None) -> Answer:
+    try:
+        runtime = Runtime(open_device(target.device), target.mode == "graph", threads)
+        return Answer(target, [y.to(open_device("cpu")) for y in replay(recipe, runtime)])
+    except TensorshError as error:
+        return Answer(target, [], error.cause)
+    except MemoryError:
+        return Answer(target, [], "out of memory")
+
+
+class Request:
+    """A recipe, made ready for a framework. Sending it touches no device, so any thread may."""
+
+    def __init__(self, recipe: Recipe, framework: str, settings: Settings) -> None:
+        self.python, self.seconds = settings.python(framework), settings.seconds
+        self.failure: str | None = None
+        self.text = ""
+        try:
+            if self.python is None:
+                raise Missing(f"not installed here; name its Python in {variable_for(framework)}")
+            job = _job(recipe, framework)
+        except TensorshError as error:
+            self.failure = error.cause if isinstance(error, Missing) else _with_hint(error)
+            return
+        self.text = job.text
+        self._content = {
+            "program": job.program,
+            "inputs": [(x.dtype.long_name, x.shape, x.stored().tobytes()) for x in job.inputs],
+            "dtypes": sorted(dtype.long_name for dtype in job.dtypes),
+        }
+
+    def send(self, target: Target) -> Answer:
+        if self.failure or not self.python:
+            return Answer(target, [], self.failure)
+        worker = None
+        try:
+            worker = worker_for(self.python, target.framework, target.device)
+            kind, content = worker.ask({**self._content, "mode": target.mode}, self.seconds)
+            if kind != "done":
+                raise Missing(
+                    f"no dtype {dtypes.named(content)}" if kind == "no dtype" else content
+                )
+            return Answer(target, [_tensor(*array) for array in content], None, worker.version)
+        except TensorshError as error:
+            return Answer(target, [], error.cause, worker.version if worker else None)
+
+
+def _job(recipe: Recipe, framework: str) -> Job:
+    adapter = adapter_of(framework)
+    if hasattr(adapter, "OPS"):
+        return python_job(recipe, adapter)
+    extra("onnx", "onnx", "building its model")
+    from tensorsh.bridges.onnx_model.model import build, text_of
+
+    inputs = {f"x{number}": (x, x.shape) for number, x in enumerate(recipe.inputs)}
+    outputs = [f"y{number}" for number in range(len(recipe.outputs))]
+    model = build("function", recipe, inputs, outputs)
+    used = {x.dtype for x in (*recipe.inputs, *recipe.outputs)}
+    return Job(model.SerializeToString(), recipe.inputs, used, text_of(model))
+
+
+def _tensor(name: str, shape: tuple[int, ...], data: bytes) -> Tensor:
+    dtype = dtypes.named(name)
+    stored = np.frombuffer(data, np.uint8 if dtype is dtypes.bool_ else dtype.storage)
+    stored = stored.astype(dtype.storage, copy=False).reshape(shape)
+    return Tensor.of(stored, dtype, open_device("cpu"))
+
+
+def _with_hint(error: TensorshError) -> str:
+    return f"{error.cause}; {error.hint}" if error.hint else error.cause

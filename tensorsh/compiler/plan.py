@@ -1,0 +1,124 @@
+"""A primitive graph, optimised and put in order, ready to run again and again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorsh.compiler import passes
+from tensorsh.compiler.fusion import Group, fuse
+from tensorsh.kernels.device import Array, Device, Options
+from tensorsh.kernels.node import Node, rewrite, topological
+from tensorsh.kernels.primitives import FUSIBLE, LEAVES
+from tensorsh.kernels.program import Kernel, Program, Ramp
+
+
+class Task(NamedTuple):
+    work: Kernel | Node  # A node is a view or an opaque primitive.
+    reads: list[int]
+    writes: list[int]
+    frees: list[int]
+    origins: frozenset[int]  # The named ops that have a part in it.
+
+
+class Plan:
+    """Tasks over numbered slots. A slot is emptied after its last use."""
+
+    def __init__(self, outputs: Sequence[Node], device: Device) -> None:
+        outputs = passes.eliminate_common_subexpressions(outputs)
+        outputs = passes.eliminate_common_subexpressions(passes.sink_views(outputs))
+        outputs = _store_leaves(outputs)
+        self.device = device
+        self.tasks: list[Task] = []
+        self.inputs: list[tuple[int, int]] = []  # Slots, and the inputs that fill them.
+        self.uploads: list[tuple[int, Any]] = []
+        self.initial: list[Any] = []
+        self._slots: dict[Node, int] = {}
+        self._schedule(outputs, fuse(outputs, device.fuses_rows))
+        self.outputs = [self._slot(node) for node in outputs]
+        del self._slots
+        last_reader = {slot: task for task in self.tasks for slot in task.reads}
+        for slot in last_reader.keys() - set(self.outputs):
+            last_reader[slot].frees.append(slot)
+
+    def run(self, inputs: Any, options: Options) -> list[Array]:
+        """`inputs[k]` is asked for only if the plan reads it."""
+        device = self.device
+        slots = self.initial.copy()
+        for slot, position in self.inputs:
+            slots[slot] = inputs[position].array
+        for slot, host in self.uploads:
+            slots[slot] = device.upload(host)
+        for work, reads, writes, frees, _ in self.tasks:
+            operands = [slots[slot] for slot in reads]
+            if isinstance(work, Kernel):
+                for slot, array in zip(writes, device.launch(work, operands, options), strict=True):
+                    slots[slot] = array
+            else:
+                slots[writes[0]] = device.run(work, operands)
+            for slot in frees:
+                slots[slot] = None
+        return [slots[slot] for slot in self.outputs]
+
+    def _schedule(self, outputs: Sequence[Node], stored: dict[Node, Group]) -> None:
+        """Order the tasks depth first, so that each result is used soon after it is made."""
+        stack = list(reversed(outputs))
+        while stack:
+            node = stack[-1]
+            if node in self._slots or node.op in LEAVES:
+                stack.pop()
+                continue
+            group = stored.get(node)
+            operands = _operands(group) if group else list(node.args)
+            waiting = [x for x in operands if x not in self._slots and x.op not in LEAVES]
+            if waiting:
+                stack += reversed(waiting)
+            else:
+                self._add_task(group or node, operands)
+
+    def _add_task(self, work: Group | Node, operands: list[Node]) -> None:
+        reads = [self._slot(node) for node in operands]
+        results = work.outputs if isinstance(work, Group) else [work]
+        writes = [self._slot(node) for node in results]
+        if isinstance(work, Node):
+            self.tasks.append(Task(work, reads, writes, [], frozenset([work.origin])))
+            return
+        program = Program.of(results, operands)
+        kernel = Kernel(program, work.shape, work.axes, [node.shape for node in results])
+        origins = frozenset(node.origin for node in work.nodes)
+        self.tasks.append(Task(kernel, reads, writes, [], origins))
+
+    def _slot(self, node: Node) -> int:
+        if node not in self._slots:
+            slot = self._slots[node] = len(self.initial)
+            self.initial.append(None)
+            if node.op == "input":
+                self.inputs.append((slot, node.attr))
+            elif node.op == "index":
+                self.initial[slot] = Ramp(node.shape, node.attr)
+            elif node.op == "constant" and node.shape:
+                self.uploads.append((slot, node.attr))
+            elif node.op == "constant":
+                self.initial[slot] = np.asarray(node.attr)[()]
+        return self._slots[node]
+
+
+def _operands(group: Group) -> list[Node]:
+    """What a group reads, in the order that it first does."""
+    outside = group.operands - group.nodes
+    return [node for node in topological(group.outputs, outside) if node in outside]
+
+
+def _store_leaves(outputs: Sequence[Node]) -> list[Node]:
+    """Only a kernel can read a literal, a number or an index, so one copies it for the rest."""
+
+    def in_memory(node: Node) -> Node:
+        virtual = node.op in ("literal", "index") or (node.op == "constant" and not node.shape)
+        return Node("copy", (node,), node.dtype, node.shape, None, node.origin) if virtual else node
+
+    def store_operands(node: Node) -> Node:
+        return node if node.op in FUSIBLE else node.with_args(tuple(map(in_memory, node.args)))
+
+    return [in_memory(node) for node in rewrite(outputs, store_operands)]

@@ -1,0 +1,193 @@
+"""The dtype table, and the rule that two dtypes meet by. Needs no NumPy."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Literal
+
+from tensorsh.core.errors import TensorshError
+
+Kind = Literal["bool", "int", "uint", "float"]
+
+# What a float format does with its last codes:
+#   ieee    the top exponent holds inf and NaN
+#   fn      no inf; all ones is NaN
+#   fnuz    no inf and no -0; the code of -0 is NaN
+#   finite  every code is a number
+#   scale   an unsigned power of two; all ones is NaN
+Specials = Literal["ieee", "fn", "fnuz", "finite", "scale"]
+
+
+class DType:
+    """An element type. There is one instance of each, so `is` compares them."""
+
+    def __init__(
+        self,
+        name: str,
+        long_name: str,
+        kind: Kind,
+        bits: int,
+        fraction_bits: int = 0,
+        specials: Specials = "ieee",
+    ) -> None:
+        self.name = name
+        self.long_name = long_name  # Its name in NumPy or ml_dtypes.
+        self.kind = kind
+        self.bits = bits
+        self.fraction_bits = fraction_bits
+        self.specials = specials
+        self.itemsize = (bits + 7) // 8
+        self.is_float = kind == "float"
+        self.is_integer = kind in ("int", "uint")
+        self.is_narrow = self.is_float and bits <= 16
+        # Narrow floats are stored as unsigned words on every device: no library then computes on
+        # them by its own rules, and ml_dtypes is needed only to hand them to Python.
+        self.storage = f"uint{8 * self.itemsize}" if self.is_narrow else long_name
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[object, tuple[str]]:
+        return named, (self.name,)
+
+    @property
+    def exponent_bits(self) -> int:
+        return self.bits - self.fraction_bits - (self.specials != "scale")
+
+    @property
+    def bias(self) -> int:
+        return (1 << (self.exponent_bits - 1)) - (self.specials != "fnuz")
+
+    @property
+    def has_inf(self) -> bool:
+        return self.is_float and self.specials == "ieee"
+
+    @property
+    def has_nan(self) -> bool:
+        return self.is_float and self.specials != "finite"
+
+    @property
+    def sign_mask(self) -> int:
+        return 1 << (self.bits - 1)
+
+    @property
+    def max_code(self) -> int:
+        """The bits of the largest finite float."""
+        all_ones = (1 << (self.exponent_bits + self.fraction_bits)) - 1
+        reserved = {"ieee": 1 << self.fraction_bits, "fn": 1, "scale": 1}
+        return all_ones - reserved.get(self.specials, 0)
+
+    @property
+    def nan_code(self) -> int:
+        if self.specials == "ieee":
+            return self.max_code + 1 + (1 << (self.fraction_bits - 1))
+        return self.max_code + 1
+
+    @property
+    def eps(self) -> float:
+        return math.ldexp(1.0, -self.fraction_bits)
+
+    @property
+    def smallest_normal(self) -> float:
+        return math.ldexp(1.0, (self.specials != "scale") - self.bias)
+
+    @property
+    def smallest_subnormal(self) -> float:
+        return self.smallest_normal * self.eps
+
+    @property
+    def max(self) -> int | float:
+        """The largest finite value."""
+        if not self.is_float:
+            return 1 if self.kind == "bool" else (1 << (self.bits - (self.kind == "int"))) - 1
+        exponent, fraction = divmod(self.max_code, 1 << self.fraction_bits)
+        return math.ldexp(1 + fraction * self.eps, exponent - self.bias)
+
+    @property
+    def min(self) -> int | float:
+        """The lowest finite value."""
+        if self.is_float:
+            return self.smallest_normal if self.specials == "scale" else -self.max
+        return -self.max - 1 if self.kind == "int" else 0
+
+    def spacing(self, value: float) -> float:
+        """One ULP at a finite value: the gap to the next float away from zero."""
+        _, exponent = math.frexp(max(abs(value), self.smallest_normal))
+        return math.ldexp(self.eps, exponent - 1)
+
+
+bool_ = DType("bool", "bool", "bool", 8)
+i8, i16, i32, i64 = (DType(f"i{n}", f"int{n}", "int", n) for n in (8, 16, 32, 64))
+u8, u16, u32, u64 = (DType(f"u{n}", f"uint{n}", "uint", n) for n in (8, 16, 32, 64))
+f64 = DType("f64", "float64", "float", 64, 52)
+f32 = DType("f32", "float32", "float", 32, 23)
+f16 = DType("f16", "float16", "float", 16, 10)
+bf16 = DType("bf16", "bfloat16", "float", 16, 7)
+f8e4m3 = DType("f8e4m3", "float8_e4m3fn", "float", 8, 3, "fn")
+f8e5m2 = DType("f8e5m2", "float8_e5m2", "float", 8, 2)
+f8e4m3fnuz = DType("f8e4m3fnuz", "float8_e4m3fnuz", "float", 8, 3, "fnuz")
+f8e5m2fnuz = DType("f8e5m2fnuz", "float8_e5m2fnuz", "float", 8, 2, "fnuz")
+f8e8m0 = DType("f8e8m0", "float8_e8m0fnu", "float", 8, 0, "scale")
+f6e2m3 = DType("f6e2m3", "float6_e2m3fn", "float", 6, 3, "finite")
+f6e3m2 = DType("f6e3m2", "float6_e3m2fn", "float", 6, 2, "finite")
+f4e2m1 = DType("f4e2m1", "float4_e2m1fn", "float", 4, 1, "finite")
+
+INTEGERS = (i8, u8, i16, u16, i32, u32, i64, u64)
+# Both tuples run from small to large, which is the order that promotion tries them in.
+FLOATS = (f4e2m1, f6e2m3, f6e3m2, f8e4m3, f8e5m2, f8e4m3fnuz, f8e5m2fnuz, f16, bf16, f32, f64)
+ALL = (bool_, *INTEGERS, *FLOATS, f8e8m0)
+BY_NAME = {name: dtype for dtype in ALL for name in (dtype.name, dtype.long_name)}
+
+
+def named(name: str) -> DType:
+    if name not in BY_NAME:
+        raise TensorshError(
+            f"tensorsh has no dtype {name}", f"the dtypes are {' '.join(map(str, ALL))}"
+        )
+    return BY_NAME[name]
+
+
+def unsigned(dtype: DType) -> DType:
+    """The unsigned integer dtype of the same size."""
+    return BY_NAME[f"u{8 * dtype.itemsize}"]
+
+
+def signed(dtype: DType) -> DType:
+    return BY_NAME[f"i{8 * dtype.itemsize}"]
+
+
+def holds(outer: DType, inner: DType) -> bool:
+    """Whether every value of `inner` is exactly a value of `outer`."""
+    if outer is inner:
+        return True
+    if not (outer.min <= inner.min and inner.max <= outer.max):
+        return False
+    if not inner.is_float:
+        return not outer.is_float or inner.max <= 2 / outer.eps
+    return (
+        outer.is_float
+        and outer.fraction_bits >= inner.fraction_bits
+        and outer.smallest_subnormal <= inner.smallest_subnormal
+        and outer.has_inf >= inner.has_inf
+        and outer.has_nan >= inner.has_nan
+        and (outer.specials != "fnuz" or inner.specials == "fnuz")
+    )
+
+
+@cache
+def promote(a: DType, b: DType) -> DType:
+    """The dtype that tensors of these two dtypes give together."""
+    if a is b or b is bool_:
+        return a
+    if a is bool_:
+        return b
+    if a.is_float != b.is_float:
+        return a if a.is_float else b
+    for candidate in FLOATS if a.is_float else INTEGERS:
+        if holds(candidate, a) and holds(candidate, b):
+            return candidate
+    raise TensorshError(
+        f"no integer dtype holds both {a} and {b}",
+        "cast one side first, as in `i64(x)` or `u64(x)`",
+    )

@@ -1,0 +1,68 @@
+"""How values show themselves to Python and Jupyter: the one import that points up the layers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from importlib import import_module
+from typing import Any
+
+from tensorsh.core.errors import TensorshError
+
+
+class Shown:
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        text: str = import_module("tensorsh.render").to_text(self)
+        return text
+
+    def _repr_html_(self) -> str:
+        html: str = import_module("tensorsh.render").to_html(self)
+        return html
+
+
+class Report(Shown):
+    """A result made of named fields, which a script reads as `report.name`.
+
+    The fields are the public attributes. `render` has a layout for each subclass that needs
+    more than a list of them.
+    """
+
+    def __init__(self, **fields: Any) -> None:
+        vars(self).update(fields)
+
+    def fields(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def no_verdict(self) -> TensorshError:
+        hint = f"test one of its fields, such as {', '.join(list(self.fields())[:6])}"
+        return TensorshError("a report is neither true nor false", hint)
+
+
+class Findings(Report):
+    """A report with no verdict, on which an `assert` would otherwise always pass."""
+
+    def __bool__(self) -> bool:
+        raise self.no_verdict()
+
+
+class Container(Shown):
+    """A value that a script can index, measure with `len` and loop over, such as a checkpoint."""
+
+    def item(self, runtime: Any, key: Any) -> Any:
+        """`value[key]`. A tensor is made through the runtime, so that it is on the right device."""
+        raise NotImplementedError
+
+    def items(self, runtime: Any) -> Iterable[Any]:
+        """What `for` goes through."""
+        raise NotImplementedError
+
+    def names(self) -> Mapping[str, str]:
+        """The string keys, each with a few words on its value, for completion. It reads no data."""
+        return {}
+
+    def __contains__(self, key: Any) -> bool:
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Statistics and differences of whole collections, in bounded memory."""

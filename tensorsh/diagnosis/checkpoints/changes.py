@@ -1,0 +1,153 @@
+"""What kind of change one tensor has gone through between two checkpoints."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorsh.core.progress import Advance
+from tensorsh.diagnosis.checkpoints import roundings
+from tensorsh.diagnosis.checkpoints.deviation import Bounds, Deviation, Sides, Worst, ratio
+from tensorsh.diagnosis.checkpoints.roundings import Rounding
+from tensorsh.diagnosis.measures.scanning import index_of
+from tensorsh.files.arrays import compute
+from tensorsh.files.entry import Entry, Unsupported
+from tensorsh.files.reports import Change, Kind
+from tensorsh.kernels.node import Node
+from tensorsh.ops.distance import count
+
+_RUINOUS = 0.25  # A relative L2 error that rounding alone cannot make, even to four bits.
+_CONVINCING = 16  # Distinct values, all of which a rounding explains.
+_SAMPLE = 1 << 12
+
+
+class Allowance(NamedTuple):
+    """A value passes within `atol + rtol * abs(first)` or `ulp`, and a tensor within `rel_l2`."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    ulp: float | None = None
+    rel_l2: float | None = None
+    casts: bool = False  # Whether an exact cast passes, if it ruined nothing.
+
+    def __str__(self) -> str:
+        stated = zip(self._fields, self[:4], strict=False)
+        return ", ".join(f"{name}={bound:g}" for name, bound in stated if bound is not None)
+
+    @property
+    def bounds(self) -> Bounds | None:
+        stated = any(bound is not None for bound in self[:3])
+        return (self.rtol or 0.0, self.atol or 0.0, self.ulp or 0.0) if stated else None
+
+    def admits(self, found: Deviation) -> bool:
+        small = self.rel_l2 is None or found.rel_l2 <= self.rel_l2
+        outside = found.counts.outside if self.bounds else found.counts.broken
+        return bool(str(self)) and small and not outside
+
+
+class Verdict(NamedTuple):
+    change: Change
+    # Small weights reset to 0, or ones near 1 reset to 1, look just like a trip through fp8. So on
+    # few values, such a reading holds only if another tensor proves the same trip.
+    guess: Change | None = None
+
+
+def change_of(first: Entry | None, second: Entry | None, kind: Kind, **found: Any) -> Change:
+    sides = first, second
+    counts = dict.fromkeys(("mismatches", "changed", "new_nans", "new_infs", "flushes"), 0)
+    blank = {"cast": None, **counts, "max_abs": 0.0, "rel_l2": 0.0, "worst": None, "values": None}
+    return Change(
+        name=next(side.name for side in sides if side),
+        kind=kind,
+        dtypes=tuple(side and side.stored_as for side in sides),
+        shapes=tuple(side and side.shape for side in sides),
+        **{"ok": kind == "same"} | blank | {"severity": 0.0} | found,
+    )
+
+
+def compare_entries(first: Entry, second: Entry, allowance: Allowance, advance: Advance) -> Verdict:
+    """Two tensors of one shape."""
+    retyped = first.stored_as != second.stored_as
+    if isinstance(first, Unsupported) or isinstance(second, Unsupported):
+        a, b = (getattr(side, "raw", None) for side in (first, second))
+        same = a and b and a.size == b.size and Sides(a, b, advance).have_the_same_bytes()
+        return Verdict(change_of(first, second, "same" if same and not retyped else "unreadable"))
+
+    ok = not retyped or bool(str(allowance)) or allowance.casts
+    unchanged = Verdict(change_of(first, second, "dtype" if retyped else "same", ok=ok))
+    sides, direct = Sides(first, second, advance), roundings.direct(first.dtype, second.dtype)
+    if not first.size or (first.dtype is second.dtype and sides.have_the_same_bytes()):
+        return unchanged
+    found = sides.deviation(direct, allowance.bounds)
+    if not found.counts.mismatches:
+        return unchanged
+
+    change = _judged(sides, found, direct, allowance)
+    other = found.counts.changed and found.worst and _other_cast(sides, found.worst)
+    if not other:
+        return Verdict(change)
+    explained = found._replace(counts=found.counts._replace(unexplained=0, changed=0))
+    cast = _judged(sides, explained, other, allowance)
+    rounded = first if other.backward else second
+    sure = other.dtype is rounded.dtype or _is_varied(rounded)
+    return Verdict(cast) if sure else Verdict(change, cast)
+
+
+def _judged(
+    sides: Sides, found: Deviation, rounding: Rounding | None, allowance: Allowance
+) -> Change:
+    counts, worst, within = found.counts, found.worst, allowance.admits(found)
+    kind = _kind(found, rounding, allowance)
+    values = worst and (worst.first.item(), worst.second.item())
+    error = abs(values[1] - values[0]) if values else 0.0
+    return change_of(
+        sides.first,
+        sides.second,
+        kind,
+        ok=within or (allowance.casts and kind in ("cast", "close")),
+        cast=str(rounding) if rounding and 2 * counts.unexplained <= sides.first.size else None,
+        mismatches=counts.mismatches,
+        changed=0 if kind == "close" else counts.changed or counts.unexplained,
+        new_nans=counts.new_nans,
+        new_infs=counts.new_infs,
+        flushes=counts.flushes,
+        max_abs=found.max_abs,
+        rel_l2=found.rel_l2,
+        worst=worst and index_of(worst.position, sides.first.shape),
+        values=values,
+        severity=max(found.rel_l2, ratio(error, found.rms)) if error < math.inf else math.inf,
+    )
+
+
+def _kind(found: Deviation, rounding: Rounding | None, allowance: Allowance) -> Kind:
+    counts, within = found.counts, allowance.admits(found)
+    if rounding and not counts.unexplained:
+        if not within and (counts.broken or rounding.saturating):
+            return "overflow"
+        return "underflow" if not within and counts.flushes and found.rel_l2 > _RUINOUS else "cast"
+    if counts.new_nans or counts.new_infs:
+        return "nonfinite"
+    # What a cast explains may be outside the bounds, as long as nothing else is.
+    rest = found._replace(counts=counts._replace(outside=counts.changed + counts.broken))
+    return "close" if within or allowance.admits(rest) else "values"
+
+
+def _other_cast(sides: Sides, worst: Worst) -> Rounding | None:
+    """Only one that explains the worst value is worth a pass over the rest."""
+    for rounding in roundings.others(sides.first.dtype, sides.second.dtype):
+        if not compute(_unexplained, worst.first, worst.second, rounding).item() and not any(
+            compute(_unexplained, a, b, rounding).item() for a, b in sides.tensors()
+        ):
+            return rounding
+    return None
+
+
+def _unexplained(first: Node, second: Node, rounding: Rounding) -> Node:
+    return count(~rounding.explains(first, second))
+
+
+def _is_varied(result: Entry) -> bool:
+    piece = next(result.pieces())
+    return np.unique(piece[:: 1 + piece.size // _SAMPLE]).size >= _CONVINCING

@@ -1,0 +1,58 @@
+"""Everything that differs between two collections, worst first."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import get_args
+
+from tensorsh.core.errors import TensorshError
+from tensorsh.diagnosis.checkpoints.changes import Allowance, change_of, compare_entries
+from tensorsh.diagnosis.checkpoints.jobs import Job, Workers
+from tensorsh.files.collection import Collection
+from tensorsh.files.reports import Change, Difference, Kind
+
+_KINDS = get_args(Kind)
+
+
+def difference(
+    first: Collection, second: Collection, allowance: Allowance, workers: Workers
+) -> Difference:
+    for name, bound in allowance._asdict().items():
+        if bound is not None and not bound >= 0:
+            raise TensorshError(f"`{name}` must be zero or more, not {bound}")
+    ours, theirs = first.entries, second.entries
+    if len(first) == len(second) == 1 and (first.bare or second.bare):
+        (name,) = theirs if first.bare and not second.bare else ours
+        ours, theirs = ({name: next(iter(side)).named(name)} for side in (first, second))
+    found = [change_of(None, b, "added") for name, b in theirs.items() if name not in ours]
+    jobs = []
+    for name, a in ours.items():
+        if (b := theirs.get(name)) is None or a.shape != b.shape:
+            found.append(change_of(a, b, "shape" if b else "missing"))
+        else:
+            jobs.append(Job(partial(compare_entries, a, b, allowance), a.size))
+    verdicts = workers.run(jobs, "diff")
+    proved = {change.cast for change, _ in verdicts if change.kind == "cast"}
+    found += (guess if guess and guess.cast in proved else change for change, guess in verdicts)
+    changes = sorted((change for change in found if change.kind != "same"), key=_rank)
+
+    def names(*kinds: Kind) -> tuple[str, ...]:
+        return tuple(change.name for change in changes if change.kind in kinds)
+
+    return Difference(
+        equal=not changes,
+        ok=all(change.ok for change in changes),
+        same=len(found) - len(changes),
+        changes=tuple(changes),
+        missing=names("missing"),
+        added=names("added"),
+        damaged=names("shape", "nonfinite", "overflow", "values", "underflow"),
+        casts=names("cast", "dtype"),
+        _collections=(first, second),
+        _allowance=str(allowance),
+    )
+
+
+def _rank(change: Change) -> tuple[float, ...]:
+    """An error counts by its size beside the tensor's values. In ULP, a flush would come first."""
+    return _KINDS.index(change.kind), -change.new_nans - change.new_infs, -change.severity

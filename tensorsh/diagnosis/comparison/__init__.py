@@ -1,0 +1,1 @@
+"""How two tensors differ, and why."""

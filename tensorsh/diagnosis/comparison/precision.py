@@ -1,0 +1,187 @@
+"""Whether one tensor is another after a trip through a float format, and what the trip did."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from tensorsh.compiler.constants import WeakScalars
+from tensorsh.core import dtypes
+from tensorsh.core.dtypes import DType, bf16, f16, f32, f64
+from tensorsh.diagnosis.measures import scanning
+from tensorsh.ir.tensor import Tensor
+from tensorsh.kernels.node import Node, apply, copysign, maximum
+from tensorsh.ops.distance import Axes, Pair, binade, count, is_finite, is_nan
+from tensorsh.runtime.runtime import Runtime
+
+_TF32 = DType("tf32", "tf32", "float", 19, 10)
+_FORMATS = (bf16, f16, _TF32, f32, *(t for t in reversed(dtypes.FLOATS) if t.bits <= 8))
+_NOISE_ULPS = 4
+_WITNESSES = 4  # Fewer elements than this can fit a coarse format by chance.
+_WITNESSES_OF_A_GRID = 16
+
+
+class _Tally(NamedTuple):
+    """How many elements have each fate, if `want` went through one format."""
+
+    overflowed: int
+    saturated: int
+    flushed: int
+    subnormal: int  # In `got`, which then was not flushed.
+    changed: int  # In any other way.
+    not_nearest: int
+    not_truncated: int
+    not_near: int
+    got_off_grid: int
+    want_off_grid: int
+
+    @property
+    def events(self) -> int:
+        return self.overflowed + self.saturated + self.flushed
+
+    @property
+    def coherent(self) -> bool:
+        return not (self.flushed and self.subnormal) and not (self.overflowed and self.saturated)
+
+
+class Trip:
+    """`sample` holds some pairs of `got` and `want`, which rule most formats out cheaply."""
+
+    def __init__(
+        self, runtime: Runtime, got: Tensor, want: Tensor, sample: tuple[Tensor, Tensor]
+    ) -> None:
+        self.runtime, self.got, self.want = runtime, got, want
+        narrower = [t for t in _FORMATS if t.bits < got.dtype.bits]
+        formats = [got.dtype, *narrower]
+        limits = zip(*map(_limits, formats), strict=True)
+        columns = [WeakScalars(list(limit), (len(formats), 1)) for limit in limits]
+        counts = scanning.fetch(runtime, _tally, *sample, *columns, (1,))
+        self.sampled = {t: _Tally(*(int(c[k]) for c in counts)) for k, t in enumerate(formats)}
+        self._whole = dict(self.sampled) if sample[0].size == got.size else {}
+
+    def rounding(self, names: tuple[str, str]) -> str | None:
+        """Every element is the other's, rounded or truncated to one format."""
+        for mode, misses in (("rounded", "not_nearest"), ("truncated", "not_truncated")):
+            fitting = [
+                t
+                for t, sampled in self.sampled.items()
+                if not getattr(sampled, misses) and not getattr(self.whole(t), misses)
+            ]
+            if not fitting:
+                continue
+            dtype, tally = fitting[0], self.whole(fitting[0])
+            own = dtype is self.got.dtype
+            likely = mode == "rounded" and (own or dtype.bits > 8)
+            alone = own or all(t.eps == dtype.eps for t in fitting)
+            if alone and tally.changed >= (1 if likely else _WITNESSES):
+                if mode == "rounded" and not tally.coherent:
+                    continue
+                events = self._events(dtype) if mode == "rounded" else ""
+                how = f"{mode} {'to' if own else 'through'} {dtype}"
+                how += " or tf32" * (dtype is f16 and _TF32 in fitting)  # They differ in range.
+                return f"{names[0]} is exactly {names[1]} {how}" + f"; {events}" * bool(events)
+        return None
+
+    def range_limit(self) -> str | None:
+        """All but noise is at the ends of one format's range."""
+        for dtype, sampled in self.sampled.items():
+            if sampled.not_near or (sampled.changed and dtype is not self.got.dtype):
+                continue
+            if not sampled.events and dtype is not self.got.dtype:
+                continue
+            tally = self.whole(dtype)
+            if dtype is self.got.dtype:
+                proven = tally.events >= _WITNESSES or tally.saturated or not tally.not_nearest
+            else:
+                telling = dtype.bits > 8 or (dtype.bits == 8 and tally.saturated == tally.events)
+                proven = telling and not tally.changed and not self._has_a_rival(dtype)
+            if proven and tally.events and tally.coherent and not tally.not_near:
+                return self._events(dtype)
+        return None
+
+    def _has_a_rival(self, dtype: DType) -> bool:
+        """Whether a format with another range explains the sample just as well."""
+        ours = self.sampled[dtype]
+        return any(
+            t.bits > 8 and t.exponent_bits != dtype.exponent_bits and theirs[:3] == ours[:3]
+            for t, theirs in self.sampled.items()
+        )
+
+    def grid(self, rel_l2: float) -> str | None:
+        """Whatever came before it, the last step was a rounding to a narrower format."""
+        for dtype in sorted(self.sampled, key=lambda t: -t.eps)[:-1]:
+            sampled = self.sampled[dtype]
+            suits = sampled.want_off_grid >= _WITNESSES_OF_A_GRID and rel_l2 < dtype.eps
+            if suits and not sampled.got_off_grid and not self.whole(dtype).got_off_grid:
+                return (
+                    f"got was rounded through {dtype}, which each of its values fits; "
+                    "that is only part of the error"
+                )
+        return None
+
+    def whole(self, dtype: DType) -> _Tally:
+        if dtype not in self._whole:
+            limits = [WeakScalars([limit]) for limit in _limits(dtype)]
+            counts = scanning.totals(self.runtime, _tally, self.got, self.want, *limits, None)
+            self._whole[dtype] = _Tally(*map(int, counts))
+        return self._whole[dtype]
+
+    def _events(self, dtype: DType) -> str:
+        tally, largest = self.whole(dtype), f"{dtype}'s largest value, {dtype.max:g}"
+        events = (
+            (tally.overflowed, f"overflowed {largest}"),
+            (tally.saturated, f"saturated at {largest}"),
+            (tally.flushed, f"flushed to zero, being subnormal in {dtype}"),
+        )
+        return "; ".join(f"{number:,} {what}" for number, what in events if number)
+
+
+def _limits(dtype: DType) -> tuple[float, ...]:
+    overflow = math.inf if dtype.has_inf else math.nan if dtype.has_nan else 0.0
+    return dtype.eps, dtype.smallest_normal, dtype.max, overflow
+
+
+def _tally(
+    a: Node,
+    b: Node,
+    eps: WeakScalars,
+    tiny: WeakScalars,
+    top: WeakScalars,
+    overflow: WeakScalars,
+    axes: Axes,
+) -> list[Node]:
+    """The format is given as numbers, so that one kernel serves all, even at once."""
+    pair = Pair(a, b)
+    smallest, largest, beyond_range = (x.node(f64) for x in (tiny, top, overflow))
+    got, want = pair.got, pair.want
+
+    def step_at(x: Node) -> Node:
+        return maximum(binade(x), smallest) * eps.node(f64)
+
+    def to_grid(x: Node, how: str) -> Node:
+        return apply(how, x / step_at(x)) * step_at(x)
+
+    def off_grid(x: Node) -> Node:
+        return is_finite(x) & (to_grid(x, "rint").ne(x) | (abs(x) > largest))
+
+    nearest = to_grid(want, "rint")
+    beyond = (abs(nearest) > largest) | abs(want).eq(math.inf)
+    as_overflow = got.eq(want * beyond_range) | (is_nan(got) & is_nan(beyond_range))
+    overflowed = beyond & pair.broken & as_overflow
+    saturated = beyond & got.eq(copysign(largest, want))
+    flushed = got.eq(0) & nearest.ne(0) & (abs(want) < smallest)
+    in_range = ~(overflowed | saturated | (pair.equal & ~pair.finite))
+    ordinary = in_range & ~flushed
+    fates = (
+        overflowed,
+        saturated,
+        flushed,
+        got.ne(0) & (abs(got) < smallest),
+        ordinary & ~pair.equal,
+        ordinary & (beyond | got.ne(nearest)),
+        in_range & (got.ne(to_grid(want, "trunc")) | (abs(got) > largest)),
+        ordinary & ~(pair.error <= step_at(want) * _NOISE_ULPS),
+        off_grid(got),
+        off_grid(want),
+    )
+    return [count(fate, axes) for fate in fates]

@@ -1,0 +1,1 @@
+"""Which step of a computation loses its accuracy."""

@@ -1,0 +1,1 @@
+"""Counts and statistics of a tensor, taken on its device."""

@@ -1,0 +1,1 @@
+"""The data that histograms, heat maps and plots are drawn from."""

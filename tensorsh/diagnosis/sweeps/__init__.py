@@ -1,0 +1,1 @@
+"""The error of a function over every input of a dtype."""

@@ -1,0 +1,1 @@
+"""Named ops, the tensors that they take, and the graphs that they form."""

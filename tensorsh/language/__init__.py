@@ -1,0 +1,1 @@
+"""The language: its syntax, evaluator, built-in names, sessions, commands and completion."""

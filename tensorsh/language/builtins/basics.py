@@ -1,0 +1,72 @@
+"""Printing, loops and plain values"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorsh.compiler.constants import Number
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.shown import Container
+from tensorsh.ir.tensor import Tensor
+from tensorsh.language.builtins.registry import builtin
+from tensorsh.render import to_text
+from tensorsh.render.values import Printed
+from tensorsh.runtime.context import Context, describe
+
+
+@builtin("host", 'print("third:", f16(1 / 3))')
+def print_(context: Context, *values: Any) -> Any:
+    """Show strings, numbers and tensors, and give back the first, to fit in an expression."""
+    context.emit(Printed(values))
+    return values[0] if values else None
+
+
+@builtin("host", "len(zeros((4, 2)))")
+def len_(context: Context, x: Any) -> int:
+    """The size of a tensor's first axis, or the number of items."""
+    if isinstance(x, Tensor) and x.ndim:
+        return x.shape[0]
+    if not isinstance(x, list | tuple | range | str | Container):
+        raise TensorshError(f"{describe(x)} has no length")
+    return len(x)
+
+
+@builtin("host", "range(0, 10, 3)")
+def range_(context: Context, start: int, stop: int | None = None, step: int = 1) -> range:
+    """Integers for a loop, as in Python."""
+    if step == 0:
+        raise TensorshError("the step of `range` is zero")
+    numbers = range(0, start, step) if stop is None else range(start, stop, step)
+    if numbers[2**62 :]:
+        raise TensorshError("this range is past the limit of 2**62 items")
+    return numbers
+
+
+@builtin("host", "f16([0.1]).item()")
+def item(context: Context, x: Number) -> Number:
+    """The one element of a tensor as a number, which has no dtype."""
+    return x
+
+
+@builtin("host", "int(f32(2.7))")
+def int_(context: Context, x: Number | str) -> int:
+    """An integer number, from a number (rounded toward zero), one element or a string."""
+    try:
+        return int(x)
+    except (ValueError, OverflowError):
+        raise TensorshError(f"{x!r:.40} is not an integer") from None
+
+
+@builtin("host", 'float("1e-3")')
+def float_(context: Context, x: float | str) -> float:
+    """A float number, from a number, one element or a string such as a script's argument."""
+    try:
+        return float(x)
+    except ValueError:
+        raise TensorshError(f"{x!r:.40} is not a number") from None
+
+
+@builtin("host", '"layers." + str(3)')
+def str_(context: Context, x: Any) -> str:
+    """The text that `print` would show."""
+    return x if isinstance(x, str) else to_text(x)

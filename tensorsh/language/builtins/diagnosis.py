@@ -1,0 +1,107 @@
+"""Finding out why a number is wrong"""
+
+from __future__ import annotations
+
+import math
+from importlib import import_module
+from typing import Any
+
+from tensorsh.compiler.constants import WeakScalars
+from tensorsh.compiler.promotion import Operand
+from tensorsh.core.dtypes import DType
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.shown import Report
+from tensorsh.kernels.node import Node
+from tensorsh.language.builtins.registry import builtin
+from tensorsh.ops.axes import check_axis
+from tensorsh.ops.distance import Pair
+from tensorsh.runtime.context import Context, Function
+
+_MOST_BITS_ROWS = 1 << 16
+
+
+@builtin("host", "bits(0.1, f32, bf16, f8e4m3)")
+def bits(context: Context, x: Any, *dtypes: DType) -> Report:
+    """The sign, exponent and fraction of each element, as it is or cast to each of the dtypes.
+
+    With them come its hex, its exact decimal value, its class and the spacing there.
+    """
+    from tensorsh.diagnosis.bits import dissect
+    from tensorsh.language.builtins import pairs
+
+    import_module("tensorsh.render.reports.bits")
+    side = pairs.side(context, x)
+    if math.prod(side.shape) > _MOST_BITS_ROWS:
+        raise TensorshError(
+            f"`bits` takes at most {_MOST_BITS_ROWS:,} elements, not shape {side.shape}",
+            "index the tensor; `bitcast` gives the bits of all of it",
+        )
+    if isinstance(side, WeakScalars):
+        sources, dtypes = side.values, dtypes or (pairs.own_dtype(side),)
+    else:
+        sources = side.values().ravel().tolist()
+    return dissect([context.apply("cast", x, t) for t in dtypes] or [side], sources)
+
+
+@builtin("elementwise", "ulp(f16([0.1, 1]), [0.1, 1.001])")
+def ulp(got: Operand, want: Operand, dtype: DType | None = None) -> Node:
+    """The error of each element in f64, in units of the spacing of `got`'s dtype at `want`.
+
+    `dtype` chooses another spacing. A NaN or an inf on one side alone is an infinite error, unless
+    `want` itself rounds to it.
+    """
+    from tensorsh.language.builtins.pairs import own_dtype
+
+    a, b = (x.node(own_dtype(x)) if isinstance(x, WeakScalars) else x for x in (got, want))
+    typed = [x.dtype for x in (got, want) if isinstance(x, Node)]
+    floats = [x.dtype for x in (a, b) if x.dtype.is_float]
+    return Pair(a, b).ulps(dtype or (*typed, *floats, a.dtype)[0])
+
+
+@builtin(
+    "host", "x = f32(randn(4, 64)); compare(f32(bf16(x)), x)", on_collections="compare_collections"
+)
+def compare(
+    context: Context, got: Any, want: Any, by: int | None = None, dtype: DType | None = None
+) -> Report:
+    """How two tensors differ: by how much, where, and why, if the data proves a cause.
+
+    `by` gives the error at each position along an axis. ULP are of `dtype`, or else of `got`'s.
+    Two collections or paths go the other way round, the original first, as in `tensorsh diff`.
+    """
+    from tensorsh.diagnosis.comparison import comparison
+    from tensorsh.language.builtins import pairs
+
+    import_module("tensorsh.render.reports.comparisons")
+    a, b = pairs.matched(context, pairs.side(context, got), pairs.side(context, want), True)
+    axis = None if by is None else check_axis(by, a.shape)
+    return comparison.compare(context.runtime, a, b, dtype, axis)
+
+
+@builtin("host", "naive(x) = x * tanh(log(1 + exp(x))); sweep(naive, f16, ref=mish)")
+def sweep(
+    context: Context,
+    f: Function,
+    dtype: DType,
+    ref: Function | None = None,
+    exhaustive: bool = False,
+    low: float = -math.inf,
+    high: float = math.inf,
+    on: str | None = None,
+) -> Report:
+    """The error of `f` on every finite input from `low` to `high`, against `ref` or itself in f64.
+
+    A dtype of 32 or 64 bits gets a sample of every binade; `exhaustive` tries all of 32 bits.
+    `on` names a framework, such as "torch", to run `f` on.
+    """
+    from tensorsh.language.builtins.sweeping import Trial
+
+    return Trial(context, f, ref, on).over(dtype, exhaustive, low, high)
+
+
+@builtin("host", "rms(x) = x / sqrt(mean(x * x)); explain(rms, f16([25984, 1]))")
+def explain(context: Context, f: Function, *arguments: Any) -> Report:
+    """The report of `:explain f(...)` as a value, for a script to assert on."""
+    from tensorsh.language.builtins.explaining import explained
+
+    return explained(context, lambda: context.call(f, *arguments))

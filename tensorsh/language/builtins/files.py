@@ -1,0 +1,192 @@
+"""Files"""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from tensorsh.core.dtypes import DType, bf16, f8e4m3, f8e5m2, f16
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.shown import Report
+from tensorsh.diagnosis.checkpoints.jobs import Workers
+from tensorsh.files.collection import Collection, take
+from tensorsh.files.entry import Entry, Shape
+from tensorsh.files.reports import (
+    CollectionStatistics,
+    Difference,
+    Fits,
+    Listing,
+    Statistics,
+    listing,
+)
+from tensorsh.files.request import Request
+from tensorsh.ir.tensor import Tensor
+from tensorsh.language.builtins.registry import builtin
+from tensorsh.render.layout import comment
+from tensorsh.render.reports import differences, listings
+from tensorsh.render.values import Page, layout
+from tensorsh.runtime.context import Context, describe
+
+# They are registered here because the command line uses them without NumPy, which `layout` needs.
+layout.register(Collection, listings.collection_layout)
+layout.register(Listing, listings.listing_layout)
+layout.register(Statistics, listings.statistics_layout)
+layout.register(CollectionStatistics, listings.collection_statistics_layout)
+layout.register(Fits, listings.fits_layout)
+layout.register(Difference, differences.difference_layout)
+
+
+@builtin("host", 'save("x.npy", f16([1, 2])); load("x.npy")')
+def load(
+    context: Context,
+    path: str,
+    dtype: DType | None = None,
+    shape: Shape | None = None,
+    *,
+    format: str | None = None,
+    offset: int | None = None,
+    skip: int | None = None,
+    columns: Any = None,
+    delimiter: str | None = None,
+    decimal: Literal["point", "comma"] | None = None,
+    empty: Literal["nan", "skip"] | None = None,
+) -> Any:
+    """A file's tensor, or a collection of its tensors that reads each when it is asked for.
+
+    Raw bytes need `dtype`, and take `shape` and `offset`. The other options are for text.
+    """
+    request = Request(
+        dtype, shape, format, offset, skip, _columns(columns), delimiter, decimal, empty
+    )
+    collection = _opened(context, path, request)
+    return take(next(iter(collection)), context.runtime) if collection.bare else collection
+
+
+@builtin("host", 'save("layer.safetensors", weight=bf16([[1, 2]]), bias=f32([0]))')
+def save(context: Context, path: str, /, *values: Any, **named: Any) -> None:
+    """Write a tensor, named tensors, a collection or a picture, as the path's ending says.
+
+    A name that is not a keyword goes in a pair, as in `("fc.weight", w)`.
+    """
+    from tensorsh.files import saving
+
+    if len(values) == 1 and not named and _is_picture(values[0]):
+        from tensorsh.language.builtins.plots import save_picture
+
+        save_picture(values[0], path)
+        return
+    entries: list[Entry] = []
+    metadata: dict[str, Any] = {}
+    for position, value in enumerate(values):
+        if isinstance(value, Collection):
+            entries += value
+            metadata |= value.metadata
+        elif isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], str):
+            entries += _entries(context, *value)
+        else:
+            entries += _entries(context, f"arr_{position}", value)
+    for name, value in named.items():
+        entries += _entries(context, name, value)
+    if not values and not named:
+        raise TensorshError("`save` needs something to write", 'as in `save("x.npy", x)`')
+    saving.save(path, Collection(path, entries, metadata))
+
+
+@builtin("host", 'save("m.npz", w=f16([[1, 2]]), ids=[7, 8]); ls("m.npz")')
+def ls(context: Context, x: Any) -> Listing:
+    """The names, dtypes, shapes, sizes and metadata of a collection or a path, from its headers."""
+    return listing(_collection(context, x))
+
+
+@builtin("host", "stats(bf16([0, 1, 2, 2, 8, nan]))")
+def stats(context: Context, x: Any) -> Any:
+    """The range, the moments, the counts of special values and a histogram.
+
+    It takes a tensor, or a collection or a path, which is gone through piece by piece.
+    """
+    from tensorsh.diagnosis.checkpoints.statistics import of_collection
+
+    collection = _collection(context, x)
+    found = of_collection(collection, _workers(context))
+    return found.tensors[0] if collection.bare and found.tensors else found
+
+
+@builtin("host", "fits(f32([1e-9, 1, 1000]), f16, f8e4m3)")
+def fits(context: Context, x: Any, *dtypes: DType) -> Fits:
+    """How many values of a tensor, a collection or a path would overflow or flush in each dtype."""
+    from tensorsh.diagnosis.checkpoints import fitting
+
+    targets = dtypes or (bf16, f16, f8e5m2, f8e4m3)
+    return fitting.fits(_collection(context, x), targets, _workers(context))
+
+
+@builtin("host", 'save("m.npz", w=[0.1]); cast(load("m.npz"), f16)', listed=False)
+def cast_collection(context: Context, x: Any, dtype: DType, saturate: bool = False) -> Collection:
+    """A collection with its floats converted, each as it is read."""
+    return _collection(context, x).cast(dtype, saturate)
+
+
+@builtin("host", 'save("m.npz", w=[0.1]); m = load("m.npz"); compare(m, f16(m))', listed=False)
+def compare_collections(
+    context: Context,
+    first: Any,
+    second: Any,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    ulp: float | None = None,
+    rel_l2: float | None = None,
+    casts: bool = False,
+) -> Difference:
+    """Everything that differs between two collections, worst first."""
+    from tensorsh.diagnosis.checkpoints.changes import Allowance
+    from tensorsh.diagnosis.checkpoints.difference import difference
+
+    sides = _collection(context, first), _collection(context, second)
+    return difference(*sides, Allowance(rtol, atol, ulp, rel_l2, casts), _workers(context))
+
+
+def _is_picture(value: Any) -> bool:
+    if not isinstance(value, Report):  # Saving a tensor should not import what draws.
+        return False
+    from tensorsh.render.reports.pictures import Picture
+
+    return isinstance(value, Picture)
+
+
+def _workers(context: Context) -> Workers:
+    return Workers(context.runtime.threads)
+
+
+def _collection(context: Context, value: Any) -> Collection:
+    if isinstance(value, Collection):
+        return value
+    if isinstance(value, str):
+        return _opened(context, value)
+    return Collection("the tensor", _entries(context, "tensor", value), bare=True)
+
+
+def _columns(value: Any) -> tuple[int | str, ...] | None:
+    columns = tuple(value[:100_000]) if isinstance(value, list | tuple | range) else (value,)
+    if value is not None and not (columns and all(type(x) in (int, str) for x in columns)):
+        raise TensorshError("`columns` of `load` must be names or numbers of columns")
+    return None if value is None else columns
+
+
+def _opened(context: Context, path: str, request: Request | None = None) -> Collection:
+    from tensorsh.files.opening import open_path
+
+    collection = open_path(path, request)
+    if collection.notes:
+        context.emit(Page(*map(comment, collection.notes)))
+    return collection
+
+
+def _entries(context: Context, name: str, value: Any) -> list[Entry]:
+    from tensorsh.files.arrays import InMemory
+
+    if isinstance(value, Collection):
+        return [entry.named(f"{name}.{entry.name}") for entry in value]
+    if not isinstance(value, Tensor | list | tuple | range | int | float):
+        raise TensorshError(f"expected a tensor or a collection, found {describe(value)}")
+    tensor = context.tensor(value)
+    return [InMemory(name, tensor.dtype, tensor.array, tensor.device)]

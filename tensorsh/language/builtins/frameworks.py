@@ -1,0 +1,77 @@
+"""Other frameworks"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.shown import Report
+from tensorsh.ir.tensor import Tensor
+from tensorsh.language.builtins.registry import builtin
+from tensorsh.runtime.context import Context, Function, describe
+
+if TYPE_CHECKING:
+    from tensorsh.bridges.dynamic import Stated
+
+
+@builtin("host", 'm(x: f32[2, ?, 4, 5]) = mish(x); export(m, "m.onnx")')
+def export(context: Context, function: Function, path: str) -> Report:
+    """Write a function with annotated parameters as an ONNX model. `?` and names are dynamic."""
+    import tensorsh.render.reports.frameworks  # noqa: F401
+    from tensorsh.bridges import dynamic, export
+
+    if not path.lower().endswith(".onnx"):  # It would replace whatever the name stands for.
+        raise TensorshError(f"cannot write {path}: the name of a model must end in .onnx")
+    stated = _stated_parameters(function)
+    traced = dynamic.trace_function(context, stated, lambda x: function.call(context, (), x))
+    if not traced.recipe.outputs:
+        raise TensorshError(
+            f"`{function.name}` must return a tensor or several, not {describe(traced.value)}"
+        )
+    return export.export(function.name, stated, traced, path)
+
+
+def _stated_parameters(function: Any) -> dict[str, Stated]:
+    """The model's inputs. A parameter with a default and no annotation is a constant."""
+    if not hasattr(function, "definition"):
+        raise TensorshError(
+            "only a function of your own, with annotated parameters, can be exported",
+            f"wrap it: `f(x: f32[?]) = {function.name}(x)`",
+        )
+    stated: dict[str, Stated] = {}
+    for span, name, annotation, default in function.definition.parameters:
+        if annotation is None and default is not None:
+            continue
+        if annotation is None or "..." in annotation.sizes:
+            raise TensorshError(
+                f"to be exported, `{name}` must state its dtype and each of its axes",
+                f"write `?` or a name for an axis of any size, as in `{name}: f32[?, n, 4]`",
+                span,
+            )
+        sizes: list[Hashable] = [
+            (name, axis) if size == "?" else size for axis, size in enumerate(annotation.sizes)
+        ]
+        stated[name] = function.stated_dtypes[name], sizes
+    return stated
+
+
+@builtin("host", 'sweep(tanh, f8e4m3, on="tensorsh.compiler")', listed=False)
+def call_on(context: Context, framework: str, function: Function, x: Tensor) -> Tensor:
+    """`function(x)` as a framework computes it, in the mode named or else its first."""
+    from tensorsh.bridges import running, targets, tracing
+    from tensorsh.bridges.recipe import Recipe
+
+    target = targets.targets_named(framework)[0]
+    tracer = tracing.Tracer(context.runtime.device)
+    value = tracer.trace(context, lambda: context.call(function, x))
+    if not isinstance(value, Tensor):
+        raise TensorshError(f"the function must return a tensor, not {describe(value)}")
+    recipe = Recipe(tracer.steps, [value])
+    if target.framework == targets.TENSORSH:
+        answer = running.run_in_tensorsh(recipe, target, context.runtime.threads)
+    else:
+        answer = running.Request(recipe, target.framework, targets.Settings()).send(target)
+    if answer.failure:
+        raise TensorshError(f"on {target}: {answer.failure}")
+    return context.runtime.upload(answer.outputs[0].stored(), answer.outputs[0].dtype)

@@ -1,0 +1,164 @@
+"""The value of an expression."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tensorsh.core.dtypes import DType
+from tensorsh.core.errors import TensorshError
+from tensorsh.ir.tensor import Tensor
+from tensorsh.language.builtins import operators
+from tensorsh.language.evaluator.functions import UserFunction
+from tensorsh.language.evaluator.scopes import UNSET, Globals, Scope, built_in, unknown_name
+from tensorsh.language.syntax import tree
+from tensorsh.runtime.context import Context, Function, describe
+
+
+class ExpressionEvaluator:
+    def __init__(self, context: Context, variables: Globals) -> None:
+        self.context = context
+        self.variables = variables
+        self._rules: dict[type, Callable[[Any, Scope], Any]] = {
+            tree.Constant: lambda node, scope: node.value,
+            tree.Name: lambda node, scope: self.lookup(node.name, scope),
+            tree.Sequence: self._sequence,
+            tree.Unary: self._unary,
+            tree.Arithmetic: self._arithmetic,
+            tree.Comparison: self._comparison,
+            tree.Logic: self._logic,
+            tree.Conditional: self._conditional,
+            tree.Call: self._call,
+            tree.Attribute: self._attribute,
+            tree.Subscript: self._subscript,
+            tree.Slice: self._slice,
+        }
+
+    def evaluate(self, node: tree.Expression, scope: Scope) -> Any:
+        try:
+            return self._rules[type(node)](node, scope)
+        except TensorshError as error:
+            error.at(node.span)
+            raise
+
+    def test(self, node: tree.Expression, scope: Scope) -> bool:
+        return self._truth(self.evaluate(node, scope), node)
+
+    def lookup(self, name: str, scope: Scope, called: bool = False) -> Any:
+        """The user's names, then borrowed ones, which are never functions, then the built-in."""
+        value = scope.get(name)
+        if value is UNSET and self.variables.outside and not called:
+            value = self.variables.outside(name)
+        if value is UNSET and (value := built_in(name)) is UNSET:
+            raise unknown_name(name, scope, "function" if called else "name")
+        if type(value) is Tensor and value.device is not self.context.runtime.device:
+            # A variable follows a switch of device when it is first used.
+            follows = self.variables.values.get(name) is value
+            value = value.to(self.context.runtime.device)
+            if follows:
+                self.variables.set(name, value)
+        return value
+
+    def _truth(self, value: Any, node: tree.Expression | tree.Link) -> bool:
+        try:
+            return operators.truth(self.context, value)
+        except TensorshError as error:
+            error.at(node.span)
+            raise
+
+    def _apply(self, link: tree.Link, left: Any, right: Any) -> Any:
+        self.context.span = link.span
+        try:
+            return operators.binary(self.context, link.operator, left, right)
+        except TensorshError as error:
+            error.at(link.span)
+            raise
+
+    def _sequence(self, node: tree.Sequence, scope: Scope) -> Any:
+        return node.build([self.evaluate(item, scope) for item in node.items])
+
+    def _unary(self, node: tree.Unary, scope: Scope) -> Any:
+        operand = self.evaluate(node.operand, scope)
+        self.context.span = node.span
+        return operators.unary(self.context, node.operator, operand)
+
+    def _arithmetic(self, node: tree.Arithmetic, scope: Scope) -> Any:
+        value = self.evaluate(node.first, scope)
+        for link in node.links:
+            value = self._apply(link, value, self.evaluate(link.operand, scope))
+        return value
+
+    def _comparison(self, node: tree.Comparison, scope: Scope) -> Any:
+        left = self.evaluate(node.first, scope)
+        for link in node.links:
+            right = self.evaluate(link.operand, scope)
+            result = self._apply(link, left, right)
+            if len(node.links) > 1 and not self._truth(result, node):
+                break
+            left = right
+        return result
+
+    def _logic(self, node: tree.Logic, scope: Scope) -> Any:
+        for operand in node.operands:
+            value = self.evaluate(operand, scope)
+            if self._truth(value, operand) == (node.operator == "or"):
+                break
+        return value
+
+    def _conditional(self, node: tree.Conditional, scope: Scope) -> Any:
+        return self.evaluate(
+            node.then if self.test(node.condition, scope) else node.otherwise, scope
+        )
+
+    def _call(self, node: tree.Call, scope: Scope) -> Any:
+        callee, arguments = node.callee, []
+        if isinstance(callee, tree.Attribute):
+            arguments.append(self.evaluate(callee.owner, scope))
+        function = self.callee(node, scope)
+        arguments += [self.evaluate(argument, scope) for argument in node.arguments]
+        keywords = {name: self.evaluate(value, scope) for name, value in node.keywords}
+        self.context.span = node.span
+        return self.context.call(function, *arguments, **keywords)
+
+    def callee(self, node: tree.Call, scope: Scope) -> Any:
+        callee = node.callee
+        if not isinstance(callee, tree.Name | tree.Attribute):
+            return self.evaluate(callee, scope)
+        span, name = callee if isinstance(callee, tree.Name) else callee.name
+        if isinstance(callee, tree.Attribute) and not isinstance(scope.get(name), UserFunction):
+            function = built_in(name)
+            if function is not UNSET:
+                return function
+        try:
+            function = self.lookup(name, scope, called=True)
+        except TensorshError as error:
+            error.at(span)
+            raise
+        if not isinstance(function, Function | DType):
+            hidden = name in scope.names() and built_in(name) is not UNSET
+            hint = (
+                f"the variable hides the built-in; `x.{name}()` still reaches it"
+                if hidden
+                else None
+            )
+            raise TensorshError(
+                f"`{name}` is {describe(function)}, which cannot be called", hint, span
+            )
+        return function
+
+    def _attribute(self, node: tree.Attribute, scope: Scope) -> Any:
+        from tensorsh.language.builtins.attributes import attribute
+
+        owner = self.evaluate(node.owner, scope)
+        self.context.span = node.span
+        return attribute(self.context, owner, node.name.name)
+
+    def _subscript(self, node: tree.Subscript, scope: Scope) -> Any:
+        from tensorsh.language.builtins.subscripts import get_item
+
+        owner, key = self.evaluate(node.owner, scope), self.evaluate(node.key, scope)
+        self.context.span = node.span
+        return get_item(self.context, owner, key)
+
+    def _slice(self, node: tree.Slice, scope: Scope) -> slice:
+        return slice(*[part and self.evaluate(part, scope) for part in node.parts])

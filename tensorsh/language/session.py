@@ -1,0 +1,298 @@
+"""Variables and settings: what the shell, the notebook and the script runner share."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, Literal
+
+from tensorsh.core.errors import Source, Span, TensorshError
+from tensorsh.ir.tensor import Tensor
+from tensorsh.kernels import open_device
+from tensorsh.kernels.cpu import threads as cpu_threads
+from tensorsh.kernels.device import distinct_part
+from tensorsh.language.builtins import registry
+from tensorsh.language.evaluator.scopes import UNSET, Globals, built_in
+from tensorsh.language.evaluator.statements import Evaluator
+from tensorsh.language.syntax import tree
+from tensorsh.language.syntax.lexer import KEYWORDS
+from tensorsh.language.syntax.parser import parse, parse_expression
+from tensorsh.render import to_text
+from tensorsh.render.layout import Display
+from tensorsh.render.terminal import display_for
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.interop import from_python
+from tensorsh.runtime.runtime import Runtime
+
+MODES = {"pynative": False, "eager": False, "graph": True}
+
+_CACHED_SOURCE_LENGTH = 10_000
+_PYTHON_FRAMES = 20_000  # Room for the deepest calls that the language allows.
+
+
+class Session:
+    """One workspace. `output` gets each value that is shown; by default, its text is printed."""
+
+    def __init__(
+        self,
+        device: str = "cpu",
+        mode: str = "pynative",
+        *,
+        threads: int | None = None,
+        output: Callable[[Any], None] | None = None,
+    ) -> None:
+        self.runtime = Runtime(open_device(str(device)))
+        self.mode, self.threads = mode, threads
+        self.display = Display()
+        self.output = output or self._print
+        self.variables = Globals()
+        self.context = Context(self.runtime, lambda value: self.output(value), registry.find)
+        self.evaluator = Evaluator(self.context, self.variables, self._run_command)
+        self.history: list[tree.Statement] | None = None  # If set, it gets each that succeeds.
+        self._running = False
+
+    @property
+    def device(self) -> str:
+        return self.runtime.device.name
+
+    @device.setter
+    def device(self, name: str) -> None:
+        self.runtime.flush()
+        self.runtime.device = open_device(name)
+
+    @property
+    def mode(self) -> str:
+        return "graph" if self.runtime.graph else "pynative"
+
+    @mode.setter
+    def mode(self, name: str) -> None:
+        if str(name) not in MODES:
+            raise TensorshError(
+                f"unknown mode `{name}`", "the modes are pynative (or eager) and graph"
+            )
+        self.runtime.graph = MODES[name]
+
+    @property
+    def threads(self) -> int | None:
+        """How many CPU threads a kernel may use. None is as many as the process has CPUs."""
+        return self.runtime.threads
+
+    @threads.setter
+    def threads(self, count: int | None) -> None:
+        if count is not None and not (isinstance(count, int) and 1 <= count <= cpu_threads.MOST):
+            raise TensorshError(f"the number of threads must be from 1 to {cpu_threads.MOST}")
+        self.runtime.threads = count
+
+    def eval(self, source: str, name: str = "<input>") -> Any:
+        """Run source text and give the last statement's value. Only `print` shows anything."""
+        value = None
+        for statement in _parsed(source, name):
+            value = None  # A variable that is about to be replaced should not be kept alive here.
+            value = self._run_statement(statement, show=False)
+        self.runtime.device.synchronize()
+        if type(value) is list:
+            from tensorsh.render.values import as_tensor
+
+            tensor = as_tensor(value)
+            return value if tensor is None else tensor
+        return value
+
+    def run(self, source: str, name: str = "<input>") -> None:
+        """Run source text as a script does, showing the value of each top-level expression."""
+        for statement in _parsed(source, name):
+            self._run_statement(statement, show=True)
+
+    def value_of(self, span: Span) -> Any:
+        """The value of an expression that is a command's argument."""
+        return self.evaluator.evaluate(parse_expression(span), self.variables)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise UnknownVariable(f"there is no variable `{name}`")
+        with _Transaction(self):
+            return self.evaluator.lookup(name, self.variables)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if not (isinstance(name, str) and name.isidentifier()) or name in KEYWORDS:
+            raise TensorshError(f"{name!r} cannot be the name of a variable")
+        with _Transaction(self):
+            self.variables.set(name, from_python(value, self.runtime.device))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.variables.values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self.variables.values))
+
+    @contextmanager
+    def using(self, device: str | None = None, mode: str | None = None) -> Iterator[None]:
+        """Switch the device or the mode for a while."""
+        before = self.device, self.mode
+        try:
+            self.device, self.mode = device or self.device, mode or self.mode
+            yield
+        finally:
+            self.device = before[0] if device else self.device
+            self.mode = before[1] if mode else self.mode
+
+    @contextmanager
+    def borrowing(self, values: Mapping[str, Any]) -> Iterator[None]:
+        """Let names that the session lacks be read from `values`, without a copy, for a while.
+
+        Whatever outlives that and shares their memory is copied at the end.
+        """
+        borrowed: dict[str, Any] = {}
+        lent: list[Tensor] = []
+        made = self.runtime.made = weakref.WeakSet[Tensor]()
+
+        def borrow(name: str) -> Any:
+            if name not in borrowed and name in values:
+                try:
+                    borrowed[name] = from_python(values[name], self.runtime.device, adopt)
+                except TensorshError:
+                    if built_in(name) is UNSET:
+                        raise
+            return borrowed.get(name, UNSET)
+
+        def adopt(tensor: Tensor) -> None:
+            made.add(tensor)
+            lent.append(Tensor.of(tensor.array, tensor.dtype, tensor.device))
+
+        self.variables.outside = borrow
+        try:
+            yield
+        finally:
+            self.variables.outside = self.runtime.made = None
+            borrowed.clear()
+            for tensor in made:
+                device, array = tensor.device, tensor.cell.array
+                if array is not None and any(
+                    x.device is device and device.shares_memory(array, x.array) for x in lent
+                ):
+                    copy = device.copy(distinct_part(array))
+                    same = copy.shape == array.shape
+                    tensor.cell.array = copy if same else device.xp.broadcast_to(copy, array.shape)
+            for tensor in lent:  # Its owner may write to it as soon as this returns.
+                tensor.device.synchronize()
+
+    def _run_statement(self, statement: tree.Statement, show: bool) -> Any:
+        transaction = _Transaction(self, statement.span)
+        try:  # Unlike `with`, this leaves no gap in which Ctrl-C could skip the reset.
+            self._running = True
+            return self._run_within(transaction, statement, show)
+        finally:
+            self._running = transaction.nested
+
+    def _run_within(self, transaction: _Transaction, statement: tree.Statement, show: bool) -> Any:
+        with transaction:
+            value, shown = None, False
+            if isinstance(statement, tree.Evaluate):
+                value = self.evaluator.value(statement.value, self.variables)
+                self.runtime.flush()
+                shown = not self._prints(statement.value)
+                if value is not None:
+                    self.variables.set("_", value)
+            elif isinstance(statement, tree.Command):
+                value, shown = self._run_command(statement), True
+            else:
+                self.evaluator.run_block((statement,), self.variables)
+            if show and shown and value is not None:
+                self.output(value)
+        if self.history is not None:
+            if not isinstance(statement, tree.Command):  # A loop would `:run` its files again.
+                del self.history[transaction.history_length :]
+            self.history.append(statement)
+        return value
+
+    def _prints(self, expression: tree.Expression) -> bool:
+        if not isinstance(expression, tree.Call):
+            return False
+        callee = expression.callee
+        name = callee.name if isinstance(callee, tree.Attribute) else callee
+        if not (isinstance(name, tree.Name) and name.name == "print"):
+            return False
+        return self.evaluator.callee(expression, self.variables) is built_in("print")
+
+    def _run_command(self, command: tree.Command) -> Any:
+        from tensorsh.language.commands import run_command
+
+        return run_command(self, command)
+
+    def _print(self, value: Any) -> None:
+        print(to_text(value, display_for(sys.stdout, self.display)))
+
+
+class _Transaction:
+    """Undo a top-level statement that fails. A statement inside another is part of that one."""
+
+    def __init__(self, session: Session, span: Span | None = None) -> None:
+        self.session, self.span, self.nested = session, span, session._running
+
+    def __enter__(self) -> _Transaction:
+        session, runtime = self.session, self.session.runtime
+        self.settings = runtime.device, runtime.graph, runtime.threads
+        self.state = session.display, session.context.random_state
+        self.frames = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(self.frames, _PYTHON_FRAMES))
+        session.context.span = self.span
+        if not self.nested:
+            session.variables.commit()  # Ctrl-C may have come just as the last one ended.
+        self.history_length = len(session.history or ())
+        return self
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: object
+    ) -> Literal[False]:
+        session, runtime = self.session, self.session.runtime
+        sys.setrecursionlimit(self.frames)
+        if self.nested:
+            return False
+        if error is None:
+            session.variables.commit()
+            return False
+        session.variables.roll_back()
+        if session.history:
+            del session.history[self.history_length :]
+        runtime.discard()
+        runtime.device, runtime.graph, runtime.threads = self.settings
+        session.display, session.context.random_state = self.state
+        if isinstance(error, MemoryError):
+            hint = "free a large variable with `x = None`, or work in parts; nothing was lost"
+            raise TensorshError(f"out of memory on the {session.device}", hint, self.span) from None
+        if isinstance(error, RecursionError):
+            raise TensorshError("values or calls are nested too deeply", span=self.span) from None
+        if isinstance(error, TensorshError) and self.span:
+            error.at(self.span)
+        return False
+
+
+class UnknownVariable(TensorshError, KeyError):
+    """A KeyError too, as Python code expects of a failed lookup."""
+
+
+def evaluate(source: str, /, *, device: str = "cpu", mode: str = "pynative", **values: Any) -> Any:
+    """The value of source text in a fresh session, with `values` borrowed as its variables."""
+    session = Session(device, mode)
+    with session.borrowing(values):
+        result = session.eval(source)
+        session.variables.values.clear()
+    return result
+
+
+def _parsed(source: str, name: str) -> tree.Block:
+    if not isinstance(source, str):
+        raise TensorshError(f"source must be a string, not {type(source).__name__}")
+    return (_parse_cached if len(source) < _CACHED_SOURCE_LENGTH else _parse)(source, name)
+
+
+def _parse(source: str, name: str) -> tree.Block:
+    try:
+        return parse(Source(source, name))
+    except RecursionError:
+        raise TensorshError(f"{name} is nested too deeply") from None
+
+
+_parse_cached = lru_cache(maxsize=256)(_parse)

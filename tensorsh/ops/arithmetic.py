@@ -1,0 +1,190 @@
+"""Arithmetic and bitwise operators"""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Literal
+
+from tensorsh.compiler.casts import cast
+from tensorsh.compiler.constants import WeakScalars
+from tensorsh.compiler.guards import checked
+from tensorsh.compiler.promotion import Operand, enter
+from tensorsh.compiler.rules import BITWISE, COUNTING, FLOATING, PROMOTED, SHIFTING
+from tensorsh.core import dtypes
+from tensorsh.core.dtypes import bool_, f64
+from tensorsh.core.errors import TensorshError
+from tensorsh.kernels.node import Node, apply, copysign, literal, select
+from tensorsh.language.builtins.registry import builtin
+from tensorsh.ops import numbers
+from tensorsh.ops.numbers import dividing, on_integers, pythons
+
+
+@builtin("elementwise", "bf16([256, 1]) + 1", rule=PROMOTED, on_numbers=pythons(operator.add))
+def add(a: Node, b: Node) -> Node:
+    """`a + b`. Integers wrap."""
+    return a | b if a.dtype is bool_ else a + b
+
+
+@builtin("elementwise", "u8([1, 2]) - 2", "sub", rule=PROMOTED, on_numbers=pythons(operator.sub))
+def subtract(a: Node, b: Node) -> Node:
+    """`a - b`."""
+    if a.dtype is bool_:
+        raise TensorshError("bools cannot be subtracted", "use `^`, or cast them: `i8(a) - b`")
+    return a - b
+
+
+@builtin("elementwise", "f16([300]) * 300", "mul", rule=PROMOTED, on_numbers=pythons(operator.mul))
+def multiply(a: Node, b: Node) -> Node:
+    """`a * b`."""
+    return a & b if a.dtype is bool_ else a * b
+
+
+@builtin("elementwise", "-f32([1, 0])", "neg", rule=PROMOTED, on_numbers=operator.neg)
+def negative(x: Node) -> Node:
+    """`-x`."""
+    if x.dtype is bool_:
+        raise TensorshError("bools cannot be negated with `-`", "use `~`")
+    return -x
+
+
+@builtin("elementwise", "+i8([1, -2])", rule=PROMOTED, on_numbers=operator.pos)
+def positive(x: Node) -> Node:
+    """`+x`."""
+    return x
+
+
+@builtin(
+    "elementwise",
+    "i32([7]) / 2",
+    "true_divide",
+    rule=FLOATING,
+    on_numbers=pythons(operator.truediv),
+)
+def divide(a: Node, b: Node) -> Node:
+    """`a / b`, always a float."""
+    return a / b
+
+
+@builtin("elementwise", "i32([-7, 7]) // 2", rule=COUNTING, on_numbers=dividing(operator.floordiv))
+def floor_divide(a: Node, b: Node) -> Node:
+    """`a // b`, rounded down as in Python."""
+    if not a.dtype.is_float:
+        return _quotient(a, b) - _overshoots(fmod(a, b), b).convert(a.dtype)
+    # The exact remainder decides, since `floor(a / b)` goes wrong where the division rounds up.
+    rest = fmod(a, b)
+    nearly_whole = (a - rest) / b - _overshoots(rest, b).convert(a.dtype)
+    below = apply("floor", nearly_whole)
+    whole = select(nearly_whole - below > 0.5, below + 1, below)
+    zero = copysign(literal(0, a.dtype), a / b)
+    return select(b.eq(0), a / b, select(nearly_whole.eq(0), zero, whole))
+
+
+@builtin("elementwise", "i32([-7, 7]) % 2", "mod", rule=COUNTING, on_numbers=dividing(operator.mod))
+def remainder(a: Node, b: Node) -> Node:
+    """`a % b`, with the sign of `b` as in Python."""
+    rest = fmod(a, b)
+    rest = select(_overshoots(rest, b), rest + b, rest)
+    return copysign(rest, b) if a.dtype.is_float else rest
+
+
+@builtin(
+    "elementwise",
+    "fmod(i32([-7, 7]), 2)",
+    rule=COUNTING,
+    on_numbers=dividing(numbers.truncated_remainder),
+)
+def fmod(a: Node, b: Node) -> Node:
+    """The remainder with the sign of `a`, as in C."""
+    return apply("fmod", a, b) if a.dtype.is_float else apply("rem", a, _safe_divisor(b))
+
+
+@builtin("elementwise", 'div(i32([-7, 7]), 2, rounding="trunc")', on_numbers=numbers.div)
+def div(a: Operand, b: Operand, rounding: Literal["floor", "trunc"] | None = None) -> Node:
+    """Division, rounded down ("floor"), toward zero ("trunc") or, by default, not at all."""
+    if rounding is None:
+        return FLOATING.around(divide)(a, b)
+    return COUNTING.around(floor_divide if rounding == "floor" else _quotient)(a, b)
+
+
+def _quotient(a: Node, b: Node) -> Node:
+    if a.dtype.is_float:
+        return apply("trunc", a / b)
+    quotient = apply("quot", a, _safe_divisor(b))
+    return select(b.eq(-1), -a, quotient) if a.dtype.kind == "int" else quotient
+
+
+def _safe_divisor(b: Node) -> Node:
+    """Hardware traps on a divisor of 0, and on `MIN / -1`."""
+    traps = b.eq(0) | b.eq(-1) if b.dtype.kind == "int" else b.eq(0)
+    return checked(select(traps, 1, b), b.eq(0), numbers.ZERO_DIVISOR, numbers.ZERO_DIVISOR_HINT)
+
+
+def _overshoots(rest: Node, b: Node) -> Node:
+    """Where rounding toward zero went up, so that a floor is one less."""
+    return rest.ne(0) & ((rest < 0) ^ (b < 0))
+
+
+@builtin("elementwise", "f32([2, -2]) ** 3", "pow", on_numbers=numbers.power)
+def power(a: Operand, b: Operand) -> Node:
+    """`a ** b`: C's `pow` for floats. A negative power of an integer tensor is an error."""
+    dtype = COUNTING.result(a, b)
+    base, exponent = enter(dtype, a, b)
+    if not dtype.is_float:
+        cause = "an integer tensor cannot be raised to the negative power {}"
+        exponent = checked(exponent, exponent < 0, cause, "cast it to a float first", exponent)
+        return apply("power", base, exponent)
+    known = b.values[0] if isinstance(b, WeakScalars) and not b.shape else None
+    if known == 2:
+        return cast(base * base, dtype)
+    if known == 0.5:
+        return cast(select(base.eq(-math.inf), math.inf, apply("sqrt", base + 0.0)), dtype)
+    if known == -1:
+        return cast(1 / base, dtype)
+    # Through f64, a power is rounded as correctly as C's, and no NaN is a signalling one.
+    base, exponent = base.convert(f64), exponent.convert(f64)
+    if known in (3, 4) and dtype is not f64:
+        return cast(base * base * (base if known == 3 else base * base), dtype)
+    return cast(apply("power", base, exponent), dtype)
+
+
+@builtin("elementwise", "u8([12]) & 10", rule=BITWISE, on_numbers=on_integers(operator.and_))
+def bitwise_and(a: Node, b: Node) -> Node:
+    """`a & b`."""
+    return a & b
+
+
+@builtin("elementwise", "u8([12]) | 10", rule=BITWISE, on_numbers=on_integers(operator.or_))
+def bitwise_or(a: Node, b: Node) -> Node:
+    """`a | b`."""
+    return a | b
+
+
+@builtin("elementwise", "u8([12]) ^ 10", rule=BITWISE, on_numbers=on_integers(operator.xor))
+def bitwise_xor(a: Node, b: Node) -> Node:
+    """`a ^ b`."""
+    return a ^ b
+
+
+@builtin("elementwise", "~u8([1, 255])", "bitwise_not", rule=BITWISE, on_numbers=numbers.invert)
+def invert(x: Node) -> Node:
+    """`~x`: the opposite of each bool, or of each bit."""
+    return ~x
+
+
+@builtin("elementwise", "i8([1]) << [1, 7, 8]", rule=SHIFTING, on_numbers=numbers.left_shift)
+def left_shift(a: Node, b: Node) -> Node:
+    """`a << b`. A shift by the width or more gives 0."""
+    return select(_within_width(b), a << (b & (a.dtype.bits - 1)), 0)
+
+
+@builtin("elementwise", "i8([-8]) >> [1, 8]", rule=SHIFTING, on_numbers=numbers.right_shift)
+def right_shift(a: Node, b: Node) -> Node:
+    """`a >> b`. A shift by the width or more gives 0, or -1 for a negative value."""
+    if a.dtype.kind == "int":
+        return a >> select(_within_width(b), b, a.dtype.bits - 1)
+    return select(_within_width(b), a >> (b & (a.dtype.bits - 1)), 0)
+
+
+def _within_width(count: Node) -> Node:
+    return count.bitcast(dtypes.unsigned(count.dtype)) < count.dtype.bits

@@ -1,0 +1,202 @@
+"""Comparisons and choices"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from tensorsh.compiler.casts import cast, widen
+from tensorsh.compiler.constants import Number, WeakScalars, store
+from tensorsh.compiler.promotion import Operand, as_node, enter, result_dtype
+from tensorsh.compiler.rules import PROMOTED
+from tensorsh.core.dtypes import DType, bool_, f64, u8
+from tensorsh.kernels import narrow
+from tensorsh.kernels.node import Node, apply, broadcast_shapes, select
+from tensorsh.language.builtins.registry import builtin
+from tensorsh.ops.numbers import on_integers
+
+
+def _compare(a: Operand, b: Operand, holds: Callable[[Any, Any], Any]) -> Node:
+    """`holds` is Python's own operator, which also says what the answer is on a tie."""
+    broadcast_shapes(a.shape, b.shape)
+    if isinstance(a, WeakScalars) and isinstance(b, Node):
+        return _compare(b, a, _MIRRORED.get(holds, holds))
+    if isinstance(a, WeakScalars) or isinstance(b, Node):
+        dtype = result_dtype(a, b)
+        return _primitive(holds, *enter(u8 if dtype is bool_ else dtype, a, b))
+    stand_ins, sides = _stand_ins(b.values, u8 if a.dtype is bool_ else a.dtype)
+    left = a.convert(u8) if a.dtype is bool_ else widen(a)
+    if not left.dtype.is_float and any(math.isnan(side) for side in sides):
+        return _compare(left.convert(f64), b, holds)
+    right = WeakScalars(stand_ins, b.shape).node(left.dtype)
+    if not any(sides):
+        return _primitive(holds, left, right)
+    on_tie = WeakScalars([holds(0, side) for side in sides], b.shape).node(bool_)
+    return select(left.eq(right), on_tie, _primitive(holds, left, right))
+
+
+_MIRRORED: dict[Any, Any] = {
+    operator.lt: operator.gt,
+    operator.gt: operator.lt,
+    operator.le: operator.ge,
+    operator.ge: operator.le,
+}
+
+
+def _primitive(holds: Callable[[Any, Any], Any], a: Node, b: Node) -> Node:
+    result: Node = holds(a, b) if holds in _MIRRORED else apply(holds.__name__, a, b)
+    return result
+
+
+def _stand_ins(numbers: list[Number], dtype: DType) -> tuple[list[Number], list[float]]:
+    """A value of the dtype beside each number, and on which side of it the number truly is.
+
+    A float dtype takes the rounded number as the number itself, unless it overflows or vanishes.
+    """
+    inside = [x if x != x else max(dtype.min, min(dtype.max, x)) for x in numbers]
+    if not dtype.is_float:
+        near: list[Number] = [0 if x != x else math.floor(x) for x in inside]
+        sides = [x if x != x else (x > y) - (x < y) for x, y in zip(numbers, near, strict=True)]
+        return near, sides
+    if dtype.specials == "scale":
+        return _stand_ins(numbers, widen(Node("input", (), dtype)).dtype)
+    rounded = narrow.values_of(store([x if x == x else 0 for x in inside], dtype), dtype).tolist()
+    overflow = dtype.spacing(dtype.max) / 2
+    near, sides = [], []
+    for x, y in zip(numbers, rounded, strict=True):
+        special = isinstance(x, float) and not math.isfinite(x)
+        excess = 0 if special or abs(x) <= dtype.max else abs(x) - type(x)(dtype.max)
+        lost = excess > overflow or (excess == overflow and dtype.max_code & 1) or y == 0
+        near.append(x if special else y)
+        sides.append((x > y) - (x < y) if lost and not special else 0)
+    return near, sides
+
+
+@builtin("elementwise", "bf16([0.1, 1]) == 0.1", "eq", on_numbers=operator.eq)
+def equal(a: Operand, b: Operand) -> Node:
+    """`a == b`. A number is first rounded to a float tensor's dtype."""
+    return _compare(a, b, operator.eq)
+
+
+@builtin("elementwise", "f32([nan, 1]) != f32([nan, 1])", "ne", on_numbers=operator.ne)
+def not_equal(a: Operand, b: Operand) -> Node:
+    """`a != b`."""
+    return _compare(a, b, operator.ne)
+
+
+@builtin("elementwise", "u8([1, 255]) < 256", "lt", on_numbers=operator.lt)
+def less(a: Operand, b: Operand) -> Node:
+    """`a < b`. A number outside the dtype's range goes by its true value."""
+    return _compare(a, b, operator.lt)
+
+
+@builtin("elementwise", "i32([2, 3]) <= 2.5", "le", on_numbers=operator.le)
+def less_equal(a: Operand, b: Operand) -> Node:
+    """`a <= b`."""
+    return _compare(a, b, operator.le)
+
+
+@builtin("elementwise", "f16([65504, inf]) > 1e5", "gt", on_numbers=operator.gt)
+def greater(a: Operand, b: Operand) -> Node:
+    """`a > b`."""
+    return _compare(a, b, operator.gt)
+
+
+@builtin("elementwise", "f32([-0.0, -1]) >= 0", "ge", on_numbers=operator.ge)
+def greater_equal(a: Operand, b: Operand) -> Node:
+    """`a >= b`."""
+    return _compare(a, b, operator.ge)
+
+
+@builtin("elementwise", "logical_and(i32([0, 2]), True)")
+def logical_and(a: Operand, b: Operand) -> Node:
+    """Whether both are non-zero."""
+    return as_node(a, bool_) & as_node(b, bool_)
+
+
+@builtin("elementwise", "logical_or(i32([0, 2]), False)")
+def logical_or(a: Operand, b: Operand) -> Node:
+    """Whether either is non-zero."""
+    return as_node(a, bool_) | as_node(b, bool_)
+
+
+@builtin("elementwise", "logical_xor(i32([0, 2]), True)")
+def logical_xor(a: Operand, b: Operand) -> Node:
+    """Whether exactly one is non-zero."""
+    return as_node(a, bool_) ^ as_node(b, bool_)
+
+
+@builtin("elementwise", "logical_not(f32([0, nan]))")
+def logical_not(x: Operand) -> Node:
+    """Whether it is zero."""
+    return ~as_node(x, bool_)
+
+
+@builtin(
+    "elementwise", "maximum(f32([nan, -0.0, 2]), 0)", rule=PROMOTED, on_numbers=on_integers(max)
+)
+def maximum(a: Node, b: Node) -> Node:
+    """The larger of the two. NaN wins, and -0 is below +0."""
+    return a | b if a.dtype is bool_ else apply("maximum", a, b)
+
+
+@builtin(
+    "elementwise", "minimum(f32([nan, -0.0, 2]), 0)", rule=PROMOTED, on_numbers=on_integers(min)
+)
+def minimum(a: Node, b: Node) -> Node:
+    """The smaller of the two. NaN wins, and -0 is below +0."""
+    return a & b if a.dtype is bool_ else apply("minimum", a, b)
+
+
+@builtin("elementwise", "fmax(f32([nan, 2]), 1)", rule=PROMOTED, on_numbers=on_integers(max))
+def fmax(a: Node, b: Node) -> Node:
+    """The larger of the two, skipping NaN."""
+    return _skipping_nan(maximum, a, b)
+
+
+@builtin("elementwise", "fmin(f32([nan, 0]), 1)", rule=PROMOTED, on_numbers=on_integers(min))
+def fmin(a: Node, b: Node) -> Node:
+    """The smaller of the two, skipping NaN."""
+    return _skipping_nan(minimum, a, b)
+
+
+def _skipping_nan(choose: Callable[[Node, Node], Node], a: Node, b: Node) -> Node:
+    if not a.dtype.is_float:
+        return choose(a, b)
+    return choose(select(a.ne(a), b, a), select(b.ne(b), a, b))
+
+
+def _clip_integer(x: int, low: int | None, high: int | None) -> int:
+    x = x if low is None else max(x, low)
+    return x if high is None else min(x, high)
+
+
+@builtin(
+    "elementwise", "clip(i8([-128, 127]), -5, 1000)", "clamp", on_numbers=on_integers(_clip_integer)
+)
+def clip(x: Operand, min: Operand | None = None, max: Operand | None = None) -> Node:
+    """Limit values to a range; either bound may be left out. NaN passes through."""
+    dtype = PROMOTED.result(*(operand for operand in (x, min, max) if operand is not None))
+    (result,) = enter(dtype, x)
+    for bound, choose, side in ((min, maximum, -1), (max, minimum, 1)):
+        if isinstance(bound, WeakScalars) and dtype.is_integer:
+            edge = dtype.max if side > 0 else dtype.min
+            bound = WeakScalars(
+                [edge if v * side > edge * side else v for v in bound.values], bound.shape
+            )
+        if bound is not None:
+            result = choose(result, *enter(dtype, bound))
+    return cast(result, dtype)
+
+
+@builtin(
+    "elementwise",
+    "where(f32([1, -1]) > 0, f32([1, 2]), -inf)",
+    on_numbers=lambda condition, a, b: a if condition else b,
+)
+def where(condition: Operand, a: Operand, b: Operand) -> Node:
+    """`a` where the condition holds, and `b` elsewhere."""
+    dtype = result_dtype(a, b)
+    return select(as_node(condition, bool_), as_node(a, dtype), as_node(b, dtype))

@@ -1,0 +1,53 @@
+"""Casts"""
+
+from __future__ import annotations
+
+from tensorsh.compiler import casts
+from tensorsh.compiler.constants import WeakScalars
+from tensorsh.compiler.promotion import Operand, as_node
+from tensorsh.core import dtypes
+from tensorsh.core.dtypes import DType, bool_, f64
+from tensorsh.core.errors import TensorshError
+from tensorsh.kernels.node import Node
+from tensorsh.language.builtins.registry import builtin
+
+
+@builtin(
+    "cast",
+    "cast(f32([465, -1000]), f8e4m3, saturate=True)",
+    "astype",
+    on_collections="cast_collection",
+)
+def cast(x: Operand, dtype: DType, saturate: bool = False) -> Node:
+    """Convert to a dtype, as `dtype(x)` does. `saturate` clamps to its finite range."""
+    if isinstance(x, Node):
+        return casts.cast(x, dtype, saturate)
+    if saturate and dtype is not bool_:
+        x = WeakScalars(
+            [v if v != v else max(dtype.min, min(dtype.max, v)) for v in x.values], x.shape
+        )
+    return x.node(dtype)
+
+
+@builtin("cast", "array([1, 2.5])", "asarray", "tensor")
+def array(x: Operand, dtype: DType | None = None) -> Node:
+    """A tensor of these values, by default i64 or f64."""
+    return as_node(x, dtype)
+
+
+@builtin("cast", "bitcast(bf16([1, -2]), u16)")
+def bitcast(x: Operand, dtype: DType) -> Node:
+    """The same bits as another dtype of the same size. Integer numbers are taken as the bits."""
+    if isinstance(x, WeakScalars):
+        words = dtypes.signed(dtype) if min(x.values, default=0) < 0 else dtypes.unsigned(dtype)
+        x = x.node(f64 if x.default_dtype is f64 else words)
+    if x.dtype.itemsize != dtype.itemsize:
+        raise TensorshError(
+            f"cannot bitcast {x.dtype} to {dtype}: they have {x.dtype.bits} and {dtype.bits} bits",
+            "the sizes must be equal; split or join words with `>>`, `<<` and integer casts",
+        )
+    if dtype is bool_ and x.dtype is not bool_:
+        raise TensorshError("most bytes are not bools, so nothing bitcasts to bool", "use `x != 0`")
+    if x.dtype is bool_:
+        return x if dtype is bool_ else x.convert(dtypes.u8).bitcast(dtype)
+    return (x.bits & ((1 << dtype.bits) - 1) if dtype.bits < 8 else x).bitcast(dtype)

@@ -1,0 +1,109 @@
+"""Creation"""
+
+from __future__ import annotations
+
+import math
+
+from tensorsh.compiler import views
+from tensorsh.compiler.casts import cast
+from tensorsh.compiler.constants import Number, WeakScalars, as_float, number
+from tensorsh.compiler.promotion import Operand, as_node
+from tensorsh.core.dtypes import DType, f64, i64, u64
+from tensorsh.core.errors import TensorshError
+from tensorsh.kernels.node import Node, Shape, apply, select
+from tensorsh.language.builtins.registry import builtin
+from tensorsh.ops.axes import check_broadcasts_to, check_sizes
+
+
+@builtin("creation", "full((2, 3), 0.1, bf16)")
+def full(shape: Shape, fill_value: Operand, dtype: DType | None = None) -> Node:
+    """A tensor filled with one value."""
+    check_broadcasts_to(fill_value.shape, check_sizes(shape))
+    return views.fill(as_node(fill_value, dtype), shape)
+
+
+@builtin("creation", "zeros((2, 3), f16)")
+def zeros(shape: Shape, dtype: DType | None = None) -> Node:
+    """A tensor of zeros, by default f64."""
+    return full(shape, WeakScalars([0]), dtype or f64)
+
+
+@builtin("creation", "ones(3, i8)")
+def ones(shape: Shape, dtype: DType | None = None) -> Node:
+    """A tensor of ones, by default f64."""
+    return full(shape, WeakScalars([1]), dtype or f64)
+
+
+@builtin("creation", "full_like(f16([1, 2]), 0.1)")
+def full_like(x: Node, fill_value: Operand, dtype: DType | None = None) -> Node:
+    """One value in the shape and dtype of `x`."""
+    return full(x.shape, fill_value, dtype or x.dtype)
+
+
+@builtin("creation", "zeros_like(u8([1, 2]))")
+def zeros_like(x: Node, dtype: DType | None = None) -> Node:
+    """Zeros in the shape and dtype of `x`."""
+    return zeros(x.shape, dtype or x.dtype)
+
+
+@builtin("creation", "ones_like(bf16([5, 6]))")
+def ones_like(x: Node, dtype: DType | None = None) -> Node:
+    """Ones in the shape and dtype of `x`."""
+    return ones(x.shape, dtype or x.dtype)
+
+
+@builtin("creation", "eye(2, 3, dtype=f32)")
+def eye(N: int, M: int | None = None, k: int = 0, dtype: DType | None = None) -> Node:
+    """An N by M matrix with ones on its k-th diagonal."""
+    distance, wanted = diagonal_offsets(check_sizes((N, N if M is None else M)), k)
+    return cast(distance.eq(wanted), dtype or f64)
+
+
+def diagonal_offsets(shape: Shape, k: int) -> tuple[Node, Node]:
+    """Which diagonal each element of a matrix is on, and `k` in a form to compare that with."""
+    distance = views.positions(shape, [1]) - views.positions(shape, [0])
+    return distance, number(max(-shape[0], min(shape[1], k)), i64)
+
+
+@builtin("creation", "arange(0, 1, 0.25, f16)")
+def arange(
+    start: Number, stop: Number | None = None, step: Number = 1, dtype: DType | None = None
+) -> Node:
+    """Evenly spaced values up to, and without, `stop`. With one argument, that is `stop`."""
+    if stop is None:
+        start, stop = 0, start
+    if step == 0:
+        raise TensorshError("the step of `arange` is zero")
+    if any(isinstance(x, float) for x in (start, stop, step)):
+        first, stride = as_float(start), as_float(step)
+        steps = (as_float(stop) - first) / stride
+        if not math.isfinite(steps):
+            raise TensorshError("the bounds of `arange` must be finite")
+        places = views.positions((max(0, math.ceil(steps)),)).convert(f64)
+        # NumPy steps by the difference of the first two values.
+        return cast(places * number(first + stride - first, f64) + number(first, f64), dtype or f64)
+    count = max(0, -int((start - stop) // step))
+    wide = dtype if dtype is u64 else i64
+    if count:  # The ends must fit, as numbers must.
+        WeakScalars([start, start + (count - 1) * step], (2,)).node(
+            dtype if dtype and dtype.is_integer else i64
+        )
+    places = views.positions((count,)).convert(u64)
+    values = places * number(step % 2**64, u64) + number(start % 2**64, u64)
+    return cast(values.bitcast(wide), dtype or i64)
+
+
+@builtin("creation", "linspace(0, 1, 5, dtype=f32)")
+def linspace(
+    start: float, stop: float, num: int = 50, endpoint: bool = True, dtype: DType | None = None
+) -> Node:
+    """`num` evenly spaced values from `start` to `stop`, computed in f64."""
+    places = views.positions(check_sizes((num,)))
+    gaps = as_float(max(1, num - endpoint))
+    # Halving both ends keeps the span finite over the whole range of f64.
+    scale = 1.0 if math.isfinite(stop - start) else 2.0
+    step = (stop / scale - start / scale) / gaps
+    values = (places.convert(f64) * number(step, f64) + number(start / scale, f64)) * scale
+    if endpoint and num > 1:
+        values = select(places.eq(number(min(num - 1, 2**62), i64)), number(stop, f64), values)
+    return cast(apply("floor", values) if dtype and dtype.is_integer else values, dtype or f64)

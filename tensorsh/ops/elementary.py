@@ -1,0 +1,121 @@
+"""Elementary functions"""
+
+from __future__ import annotations
+
+import math
+import operator
+
+from tensorsh.compiler.promotion import Operand
+from tensorsh.compiler.rules import COUNTING, FLOATING, PROMOTED
+from tensorsh.core.dtypes import bool_, f64
+from tensorsh.kernels.node import Node, apply, maximum, select
+from tensorsh.language.builtins.registry import builtin
+from tensorsh.ops import error_function
+from tensorsh.ops.numbers import on_integers, pythons
+
+# The maths library's functions: name, primitive, help, and the values of an example.
+_LIBRARY = (
+    ("sqrt", "sqrt", "The square root, correctly rounded.", "[4, 2, -1]"),
+    ("exp", "exp", "e to the power x.", "[0, 1, 89]"),
+    ("exp2", "exp2", "2 to the power x.", "[3, -149]"),
+    ("expm1", "expm1", "`exp(x) - 1`, accurate near zero.", "[1e-10, 1]"),
+    ("log", "log", "The natural logarithm.", "[1, 2, 0]"),
+    ("log2", "log2", "The logarithm to base 2.", "[8, 0.5]"),
+    ("log10", "log10", "The logarithm to base 10.", "[1, 100]"),
+    ("log1p", "log1p", "`log(1 + x)`, accurate near zero.", "[1e-10, -1]"),
+    ("sin", "sin", "The sine of an angle in radians.", "[0, 1]"),
+    ("cos", "cos", "The cosine of an angle in radians.", "[0, 1]"),
+    ("tan", "tan", "The tangent of an angle in radians.", "[0, 1]"),
+    ("asin", "arcsin", "The inverse sine.", "[0, 1, 2]"),
+    ("acos", "arccos", "The inverse cosine.", "[0, 1]"),
+    ("atan", "arctan", "The inverse tangent.", "[0, 1, inf]"),
+    ("sinh", "sinh", "The hyperbolic sine.", "[0, 1]"),
+    ("cosh", "cosh", "The hyperbolic cosine.", "[0, 1]"),
+    ("tanh", "tanh", "The hyperbolic tangent.", "[0, 1, 10]"),
+    ("asinh", "arcsinh", "The inverse hyperbolic sine.", "[0, 1]"),
+    ("acosh", "arccosh", "The inverse hyperbolic cosine.", "[1, 2]"),
+    ("atanh", "arctanh", "The inverse hyperbolic tangent.", "[0.5, 1]"),
+)
+
+
+def _register(name: str, primitive: str, help: str, values: str) -> None:
+    def function(x: Node) -> Node:
+        return apply(primitive, x)
+
+    function.__name__, function.__doc__ = name, help
+    aliases = {primitive} - {name}
+    builtin("elementwise", f"{name}(f16({values}))", *aliases, rule=FLOATING)(function)
+
+
+for _row in _LIBRARY:
+    _register(*_row)
+
+
+@builtin("elementwise", "abs(i8([-3, -128]))", "absolute", rule=PROMOTED, on_numbers=operator.abs)
+def abs_(x: Node) -> Node:
+    """The magnitude. The lowest integer wraps to itself."""
+    return abs(x) if x.dtype.is_float else maximum(x, -x) if x.dtype.kind == "int" else x
+
+
+@builtin(
+    "elementwise",
+    "sign(f32([-2, 0, 3, nan]))",
+    rule=PROMOTED,
+    on_numbers=on_integers(lambda x: (x > 0) - (x < 0)),
+)
+def sign(x: Node) -> Node:
+    """-1, 0 or 1, and NaN for NaN."""
+    if x.dtype is bool_:
+        return x
+    signs = (x > 0).convert(x.dtype) - (x < 0).convert(x.dtype)
+    return select(x.ne(x), x, signs) if x.dtype.is_float else signs
+
+
+@builtin("elementwise", "square(f16([3, 256]))", rule=COUNTING, on_numbers=pythons(lambda x: x * x))
+def square(x: Node) -> Node:
+    """`x * x`."""
+    return x * x
+
+
+@builtin("elementwise", "reciprocal(f32([4, -0.0]))", rule=FLOATING)
+def reciprocal(x: Node) -> Node:
+    """`1 / x`, always a float."""
+    return 1 / x
+
+
+@builtin("elementwise", "rsqrt(bf16([4, 2, 0]))", rule=FLOATING)
+def rsqrt(x: Node) -> Node:
+    """`1 / sqrt(x)`."""
+    return 1 / apply("sqrt", x)
+
+
+@builtin("elementwise", "atan2(f16([1, 0]), -1)", "arctan2", rule=FLOATING)
+def atan2(y: Node, x: Node) -> Node:
+    """The angle of the point (x, y), from -pi to pi."""
+    return apply("arctan2", y, x)
+
+
+@builtin("elementwise", "hypot(f16([3, 300]), [4, 400])", rule=FLOATING)
+def hypot(a: Node, b: Node) -> Node:
+    """`sqrt(a*a + b*b)` without overflow on the way."""
+    return apply("hypot", a, b)
+
+
+@builtin("elementwise", "logaddexp(f16([0, 1000]), [0, 1000])", rule=FLOATING)
+def logaddexp(a: Node, b: Node) -> Node:
+    """`log(exp(a) + exp(b))` without overflow on the way."""
+    a, b = a.convert(f64), b.convert(f64)  # The two terms cancel where the result is near zero.
+    excess = apply("log1p", apply("exp", -abs(a - b)))
+    return maximum(a, b) + select(a.eq(b), math.log(2), excess)
+
+
+@builtin("elementwise", "erf(f32([0, 1, -3]))")
+def erf(x: Operand) -> Node:
+    """The error function."""
+    return error_function.rounded(error_function.erf, x)
+
+
+@builtin("elementwise", "erfc(f32([0, 1, 9]))")
+def erfc(x: Operand) -> Node:
+    """`1 - erf(x)`, accurate in its tail."""
+    return error_function.rounded(error_function.erfc, x)

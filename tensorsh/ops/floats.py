@@ -1,0 +1,174 @@
+"""Rounding and the parts of a float"""
+
+from __future__ import annotations
+
+import math
+
+from tensorsh.compiler.casts import cast, widen
+from tensorsh.compiler.constants import as_float, number
+from tensorsh.compiler.promotion import Operand, as_node, enter
+from tensorsh.compiler.rules import FLOATING, PREDICATE, PROMOTED
+from tensorsh.core.dtypes import DType, bool_, u64
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.shown import Report
+from tensorsh.ir.tensor import Tensor
+from tensorsh.kernels import node
+from tensorsh.kernels.node import Node, apply, select
+from tensorsh.language.builtins.registry import builtin
+from tensorsh.ops.distance import spacing
+from tensorsh.ops.numbers import on_integers
+from tensorsh.runtime.context import Context
+
+_WHOLE = on_integers(lambda x: x)
+
+
+@builtin("elementwise", "floor(f32([1.5, -1.5]))", rule=PROMOTED, on_numbers=_WHOLE)
+def floor(x: Node) -> Node:
+    """Round down."""
+    return apply("floor", x) if x.dtype.is_float else x
+
+
+@builtin("elementwise", "ceil(f32([1.5, -0.5]))", rule=PROMOTED, on_numbers=_WHOLE)
+def ceil(x: Node) -> Node:
+    """Round up."""
+    return apply("ceil", x) if x.dtype.is_float else x
+
+
+@builtin("elementwise", "trunc(f32([1.5, -1.5]))", "fix", rule=PROMOTED, on_numbers=_WHOLE)
+def trunc(x: Node) -> Node:
+    """Round toward zero."""
+    return apply("trunc", x) if x.dtype.is_float else x
+
+
+@builtin(
+    "elementwise",
+    "round(f32([0.5, 1.5, 2.5]))",
+    "around",
+    "rint",
+    rule=PROMOTED,
+    on_numbers=on_integers(lambda x, decimals: round(x, max(decimals, -3000))),
+)
+def round_(x: Node, decimals: int = 0) -> Node:
+    """Round to a number of decimals, with ties to even."""
+    if not x.dtype.is_float:
+        return x if decimals >= 0 or x.dtype is bool_ else _round_integer(x, min(-decimals, 20))
+    if decimals == 0:
+        return apply("rint", x)
+    scale = number(min(as_float(10 ** min(abs(decimals), 400)), x.dtype.max), x.dtype)
+    if decimals < 0:
+        return apply("rint", x / scale) * scale
+    return select(isfinite(x * scale), apply("rint", x * scale) / scale, x)
+
+
+def _round_integer(x: Node, digits: int) -> Node:
+    if 10**digits > u64.max:
+        return x * 0
+    magnitude, unit = select(x < 0, -x.convert(u64), x.convert(u64)), number(10**digits, u64)
+    units, rest = apply("quot", magnitude, unit), apply("rem", magnitude, unit)
+    rounded = (units + (rest + (units & 1) > (unit >> 1)).convert(u64)) * unit
+    return select(x < 0, -rounded, rounded).convert(x.dtype)
+
+
+@builtin("elementwise", "isnan(bf16([1, nan]))", rule=PREDICATE, on_numbers=lambda x: x != x)
+def isnan(x: Node) -> Node:
+    """Whether it is NaN."""
+    return x.ne(x)
+
+
+@builtin(
+    "elementwise", "isinf(f16([1, 1e5]))", rule=PREDICATE, on_numbers=on_integers(lambda x: False)
+)
+def isinf(x: Node) -> Node:
+    """Whether it is inf or -inf."""
+    return abs(x).eq(math.inf)
+
+
+@builtin(
+    "elementwise",
+    "isfinite(f32([1, inf, nan]))",
+    rule=PREDICATE,
+    on_numbers=on_integers(lambda x: True),
+)
+def isfinite(x: Node) -> Node:
+    """Whether it is neither NaN nor infinite."""
+    return abs(x) < math.inf
+
+
+@builtin("elementwise", "signbit(f32([0.0, -0.0]))", rule=PREDICATE)
+def signbit(x: Node) -> Node:
+    """Whether the sign bit is set."""
+    return x.bits >= x.dtype.sign_mask
+
+
+@builtin("elementwise", "copysign(f32([1, 2]), -0.0)", rule=FLOATING)
+def copysign(a: Node, b: Node) -> Node:
+    """The magnitude of `a` with the sign of `b`."""
+    return node.copysign(a, b)
+
+
+@builtin("elementwise", "nextafter(bf16([1, 0]), inf)")
+def nextafter(a: Operand, b: Operand) -> Node:
+    """The next value of the dtype after `a`, in the direction of `b`."""
+    dtype = FLOATING.result(a, b)
+    start, (goal,) = widen(as_node(a, dtype)), enter(dtype, b)
+    rises = start < goal
+    inward = select(rises, start < 0, start > 0)
+    # Inward from a power of two, the gap is that of the binade below.
+    gap = spacing((abs(start).bits - inward.convert(start.bits.dtype)).bitcast(start.dtype), dtype)
+    stepped = start + select(rises, gap, -gap)
+    stepped = select(isinf(start), dtype.max, stepped)
+    stepped = select(inward, node.copysign(stepped, start), stepped)
+    return cast(select(start.eq(goal) | isnan(goal), goal, stepped), dtype)
+
+
+@builtin("elementwise", "nan_to_num(f16([nan, inf, -inf]))")
+def nan_to_num(
+    x: Operand, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Node:
+    """Replace NaN with zero and the infinities with the dtype's limits, or with these values."""
+    result = as_node(x)
+    dtype = result.dtype
+    if not dtype.is_float:
+        return result
+    wide = widen(result)
+    for found, value in (
+        (isnan(wide), nan),
+        (wide.eq(math.inf), dtype.max if posinf is None else posinf),
+        (wide.eq(-math.inf), dtype.min if neginf is None else neginf),
+    ):
+        result = select(found, number(value, dtype), result)
+    return result
+
+
+@builtin("host", "finfo(bf16)")
+def finfo(context: Context, dtype: DType | Tensor) -> Report:
+    """The layout and the limits of a float dtype."""
+    if not isinstance(dtype, DType):
+        dtype = dtype.dtype
+    if not dtype.is_float:
+        raise TensorshError(f"{dtype} is not a float dtype", f"use `iinfo({dtype})`")
+    return Report(
+        dtype=dtype,
+        bits=dtype.bits,
+        nexp=dtype.exponent_bits,
+        nmant=dtype.fraction_bits,
+        eps=dtype.eps,
+        max=dtype.max,
+        min=dtype.min,
+        tiny=dtype.smallest_normal,
+        smallest_normal=dtype.smallest_normal,
+        smallest_subnormal=dtype.smallest_subnormal,
+        has_inf=dtype.has_inf,
+        has_nan=dtype.has_nan,
+    )
+
+
+@builtin("host", "iinfo(i8)")
+def iinfo(context: Context, dtype: DType | Tensor) -> Report:
+    """The limits of an integer dtype."""
+    if not isinstance(dtype, DType):
+        dtype = dtype.dtype
+    if not dtype.is_integer:
+        hint = f"use `finfo({dtype})`" if dtype.is_float else None
+        raise TensorshError(f"{dtype} is not an integer dtype", hint)
+    return Report(dtype=dtype, bits=dtype.bits, min=dtype.min, max=dtype.max)

@@ -1,0 +1,186 @@
+"""Sorting and order statistics"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal, NamedTuple
+
+from tensorsh.compiler import views
+from tensorsh.compiler.casts import cast, widen
+from tensorsh.compiler.constants import WeakScalars, number
+from tensorsh.compiler.guards import checked
+from tensorsh.compiler.promotion import Operand, float_dtype
+from tensorsh.core import dtypes
+from tensorsh.core.dtypes import bool_, f64, i64, u8
+from tensorsh.core.errors import TensorshError
+from tensorsh.ir.tensor import Tensor
+from tensorsh.kernels.node import Node, apply, select
+from tensorsh.language.builtins.registry import builtin
+from tensorsh.language.builtins.subscripts import get_item, with_item
+from tensorsh.ops.axes import check_axes, check_axis, flat_unless
+from tensorsh.ops.indexing import pick
+from tensorsh.runtime.arguments import Axes
+from tensorsh.runtime.context import Context
+
+
+# Floats are sorted as integers that are in the same order. No library's view of NaN, of -0 or of
+# subnormals comes into it then.
+def _keys(x: Node, merge_zeros: bool) -> Node:
+    if not x.dtype.is_float:
+        return x.convert(u8) if x.dtype is bool_ else x
+    wide = widen(x) + 0.0 if merge_zeros else widen(x)
+    bits = wide.bitcast(dtypes.signed(wide.dtype))
+    return select(wide.ne(wide), bits.dtype.max, _reflect_negatives(bits))
+
+
+def _reflect_negatives(bits: Node) -> Node:
+    return bits ^ ((bits >> (bits.dtype.bits - 1)) & int(bits.dtype.max))
+
+
+def _along_last(op: str, keys: Node, axis: int) -> Node:
+    rows = views.move_axis(keys, axis, keys.ndim - 1)
+    result = Node(op, (rows,), keys.dtype if op == "sort" else i64, rows.shape)
+    return views.move_axis(result, keys.ndim - 1, axis)
+
+
+@builtin("opaque", "sort(bf16([3, nan, -1]))")
+def sort(x: Node, axis: int | None = -1, descending: bool = False) -> Node:
+    """Sort along an axis. NaN counts as the largest value."""
+    x, axis = flat_unless(axis, x)
+    ordered = _along_last("sort", _keys(x, merge_zeros=False), axis)
+    if x.dtype.is_float:
+        ordered = _reflect_negatives(ordered).bitcast(widen(x).dtype)
+    return views.along(cast(ordered, x.dtype), axis, slice(None, None, -1 if descending else 1))
+
+
+@builtin("opaque", "argsort(f32([3, 1, 2, 1]))")
+def argsort(x: Node, axis: int | None = -1, descending: bool = False) -> Node:
+    """The indices that sort along an axis. Equal values keep their order."""
+    x, axis = flat_unless(axis, x)
+    keys = _keys(x, merge_zeros=True)
+    return _along_last("argsort", ~keys if descending else keys, axis)
+
+
+class TopK(NamedTuple):
+    values: Node
+    indices: Node
+
+
+@builtin("opaque", "topk(f32([1, 5, 3, 4]), 2)")
+def topk(x: Node, k: int, axis: int = -1, largest: bool = True) -> TopK:
+    """The `values` and `indices` of the k largest or smallest, in order. NaN is the largest."""
+    axis = check_axis(axis, x.shape)
+    if not 0 <= k <= x.shape[axis]:
+        raise TensorshError(f"cannot take {k} values along axis {axis} of shape {x.shape}")
+    indices = views.along(argsort(x, axis, descending=largest), axis, slice(k))
+    return TopK(pick(x, indices, axis), indices)
+
+
+@builtin("opaque", "quantile(f32([1, 2, 3, 4]), [0.5, 0.9])")
+def quantile(
+    x: Node,
+    q: Operand,
+    axis: Axes | None = None,
+    method: Literal["linear", "lower", "higher", "nearest", "midpoint"] = "linear",
+    keepdims: bool = False,
+) -> Node:
+    """The value that a share `q` of the data lies below. A row with NaN gives NaN."""
+    axes = check_axes(axis, x.shape)
+    kept = [k for k in range(x.ndim) if k not in axes]
+    count = math.prod(x.shape[k] for k in axes)
+    shares = q.node(f64) if isinstance(q, WeakScalars) else cast(q, f64)
+    outside = ~((shares >= 0) & (shares <= 1))
+    shares = checked(shares, outside, "a quantile must be from 0 to 1, not {}", None, shares)
+    shape = shares.shape + tuple(
+        x.shape[k] if k in kept else 1 for k in range(x.ndim) if keepdims or k in kept
+    )
+    if not count:
+        return views.fill(number(math.nan, float_dtype(x)), shape)
+    rows = views.reshape(views.transpose(x, [*kept, *axes]), (x.size // count, count))
+    columns = views.transpose(sort(rows), (1, 0))
+    place = views.flatten(shares) * number(count - 1, f64)
+    result = _value_at(columns, place, method)
+    if x.dtype.is_float:
+        last = views.along(columns, 0, slice(-1, None))
+        result = select(widen(last).ne(widen(last)), last, result)
+    return views.reshape(result, shape)
+
+
+def _value_at(columns: Node, place: Node, method: str) -> Node:
+    """Sorted columns at fractional places."""
+
+    def rounded(rounding: str) -> Node:
+        return views.gather(columns, apply(rounding, place).convert(i64))
+
+    if method not in ("linear", "midpoint"):
+        return rounded({"lower": "floor", "higher": "ceil", "nearest": "rint"}[method])
+    low, high = cast(rounded("floor"), f64), cast(rounded("ceil"), f64)
+    part = views.reshape(place - apply("floor", place), (place.size, 1))
+    if method == "midpoint":
+        part = select(part.eq(0), part, 0.5)
+    gap = high - low
+    between = select(part < 0.5, low + gap * part, high - gap * (1 - part))
+    weighted = low * (1 - part) + high * part  # Right for a midpoint, and beside an infinity.
+    between = select(part.eq(0.5) | ~(abs(gap) < math.inf), weighted, between)
+    return cast(select(low.eq(high), low, between), float_dtype(columns))
+
+
+@builtin("opaque", "median(f16([4, 1, 3, 2]))")
+def median(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
+    """The middle value, or the mean of the middle two."""
+    return quantile(x, WeakScalars([0.5]), axis, "linear", keepdims)
+
+
+@builtin("host", "unique(i32([3, 1, 3, 2]), return_counts=True)")
+def unique(
+    context: Context,
+    x: Tensor,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+) -> Any:
+    """The distinct values in order and, if asked, their first places, inverse and counts.
+
+    With `axis`, they are the distinct slices along it.
+    """
+    if axis is not None:
+        ranks = _slice_ranks(context, x, check_axis(axis, x.shape))
+        _, places, *more = unique(context, ranks, True, return_inverse, return_counts)
+        found = (context.apply("take", x, places, axis), *[places] * return_index, *more)
+        return found if len(found) > 1 else found[0]
+    call, flat = context.apply, context.apply("flatten", x)
+    order = call("argsort", flat) if return_index or return_inverse else None
+    ordered = call("sort", flat) if order is None else call("take", flat, order)
+    first = context.runtime.apply(_starts_run, ordered)
+    (starts,) = call("nonzero", first)
+    results = [call("take", ordered, starts)]
+    if return_index:
+        results.append(call("take", order, starts))
+    if return_inverse:
+        ranks = call("subtract", call("cumsum", first), 1)
+        results.append(call("reshape", with_item(context, ranks, order, ranks, False), x.shape))
+    if return_counts:
+        edges = call("concatenate", [starts, [flat.size]])
+        ends = get_item(context, edges, slice(1, None))
+        results.append(call("subtract", ends, starts))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _slice_ranks(context: Context, x: Tensor, axis: int) -> Tensor:
+    """Integers in the order of the slices. Each round ranks pairs of neighbouring ranks as one."""
+    call, count = context.apply, x.shape[axis]
+    keys = call("transpose", x, (axis, *(k for k in range(x.ndim) if k != axis)))
+    keys = call("reshape", keys, (count, -1)) if x.size else call("zeros", (count, 1), i64)
+    while True:
+        distinct, keys = unique(context, keys, return_inverse=True)
+        if keys.shape[1] == 1:
+            return context.tensor(call("flatten", keys))
+        even = call("pad", keys, ((0, 0), (0, keys.shape[1] % 2)))
+        keys = call("matmul", call("reshape", even, (count, -1, 2)), [distinct.size, 1])
+
+
+def _starts_run(ordered: Node) -> Node:
+    keys = _keys(ordered, merge_zeros=True)
+    changes = views.along(keys, 0, slice(1, None)).ne(views.along(keys, 0, slice(-1)))
+    return views.concatenate([views.fill(number(True, bool_), (min(1, keys.size),)), changes], 0)

@@ -1,0 +1,268 @@
+"""Reductions"""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from tensorsh.compiler import views
+from tensorsh.compiler.casts import cast, widen
+from tensorsh.compiler.constants import number
+from tensorsh.compiler.promotion import compute_dtype, float_dtype
+from tensorsh.core.dtypes import DType, bool_, f64, i64, u8, u64
+from tensorsh.core.errors import TensorshError
+from tensorsh.kernels.node import Node, Shape, apply, literal, select
+from tensorsh.language.builtins.registry import builtin
+from tensorsh.ops import scaled_product
+from tensorsh.ops.axes import check_axes, drop_axes, flat_unless
+from tensorsh.runtime.arguments import Axes
+
+
+def accumulator_dtype(dtype: DType) -> DType:
+    return f64 if compute_dtype(dtype).is_float else u64 if dtype.kind == "uint" else i64
+
+
+def _accumulator(x: Node, dtype: DType | None) -> tuple[Node, DType]:
+    """`x` in the dtype that it adds up in, and the dtype of the result."""
+    x = cast(x, dtype or x.dtype)
+    wide = accumulator_dtype(x.dtype)
+    return cast(x, wide), dtype or (x.dtype if x.dtype.is_float else wide)
+
+
+def average(x: Node, axes: Shape, ddof: float = 0) -> Node:
+    """The f64 mean, with its axes kept."""
+    count = max(0, math.prod(x.shape[axis] for axis in axes) - ddof)
+    return views.reduce("sum", cast(x, f64), axes) / number(count, f64)
+
+
+def variance(x: Node, axes: Shape, ddof: float = 0) -> Node:
+    deviation = cast(x, f64) - average(x, axes)
+    return average(deviation * deviation, axes, ddof)
+
+
+def extreme(op: str, x: Node, axes: Shape) -> Node:
+    """The `max` or `min`, with its axes kept. A narrow float gives f32, and a bool u8."""
+    if any(x.shape[axis] == 0 for axis in axes):
+        raise TensorshError(f"there is no {op}imum along an empty axis of shape {x.shape}")
+    return views.reduce(op, _ordered(x), axes)
+
+
+def _ordered(x: Node) -> Node:
+    return x.convert(u8) if x.dtype is bool_ else widen(x)
+
+
+def _without_nan(x: Node, value: float) -> Node:
+    return select(widen(x).ne(widen(x)), number(value, x.dtype), x) if x.dtype.is_float else x
+
+
+def safe_scale(x: Node, axes: Shape) -> Node:
+    """A power of two for each f64 row, after which its squares neither overflow nor vanish."""
+    largest = views.reduce("max", abs(x), axes)
+    return select(
+        largest > 2.0**400, 2.0**-600, select(largest < 2.0**-400, 2.0**600, literal(1, f64))
+    )
+
+
+@builtin("reduction", "sum(ones((1000, 2), bf16), axis=0)")
+def sum_(
+    x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
+) -> Node:
+    """Add up. Floats accumulate in f64 and round once; integers give i64 or u64."""
+    axes = check_axes(axis, x.shape)
+    wide, dtype = _accumulator(x, dtype)
+    return drop_axes(cast(views.reduce("sum", wide, axes), dtype), axes, keepdims)
+
+
+@builtin("reduction", "prod(i8([100, 100]))")
+def prod(
+    x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
+) -> Node:
+    """Multiply together, accumulating as `sum` does. Floats never overflow on the way."""
+    axes = check_axes(axis, x.shape)
+    wide, dtype = _accumulator(x, dtype)
+    total = (
+        scaled_product.product(wide, axes)
+        if wide.dtype is f64
+        else views.reduce("prod", wide, axes)
+    )
+    return drop_axes(cast(total, dtype), axes, keepdims)
+
+
+@builtin("reduction", "nansum(bf16([3, nan, 5]))")
+def nansum(
+    x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
+) -> Node:
+    """The sum, skipping NaN."""
+    return sum_(_without_nan(x, 0), axis, dtype, keepdims)
+
+
+@builtin("opaque", "cumsum(ones(3000, f16))[-1]")
+def cumsum(x: Node, axis: int | None = None, dtype: DType | None = None) -> Node:
+    """The running sum, accumulating as `sum` does."""
+    x, axis = flat_unless(axis, x if x.ndim else views.flatten(x))
+    wide, dtype = _accumulator(x, dtype)
+    return cast(Node("cumsum", (wide,), wide.dtype, wide.shape, axis), dtype)
+
+
+@builtin("reduction", "mean(f16([60000, 60000]))")
+def mean(
+    x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
+) -> Node:
+    """The average, computed in f64."""
+    axes = check_axes(axis, x.shape)
+    return drop_axes(cast(average(x, axes), dtype or float_dtype(x)), axes, keepdims)
+
+
+@builtin("reduction", "nanmean(f16([3, nan, 5]))")
+def nanmean(
+    x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
+) -> Node:
+    """The average, skipping NaN."""
+    axes, wide = check_axes(axis, x.shape), cast(x, f64)
+    total = views.reduce("sum", _without_nan(wide, 0), axes)
+    count = views.reduce("sum", wide.eq(wide).convert(f64), axes)
+    return drop_axes(cast(total / count, dtype or float_dtype(x)), axes, keepdims)
+
+
+@builtin("reduction", "var(f32([1, 2, 3, 4]), ddof=1)")
+def var(
+    x: Node,
+    axis: Axes | None = None,
+    dtype: DType | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Node:
+    """The variance, computed in f64 in two passes. It divides by the count less `ddof`."""
+    axes = check_axes(axis, x.shape)
+    return drop_axes(cast(variance(x, axes, ddof), dtype or float_dtype(x)), axes, keepdims)
+
+
+@builtin("reduction", "std(f16([-300, 300]))")
+def std(
+    x: Node,
+    axis: Axes | None = None,
+    dtype: DType | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Node:
+    """The standard deviation: the square root of `var`, before any rounding."""
+    axes = check_axes(axis, x.shape)
+    deviation = apply("sqrt", variance(x, axes, ddof))
+    return drop_axes(cast(deviation, dtype or float_dtype(x)), axes, keepdims)
+
+
+@builtin("reduction", "norm(f16([300, 400]))")
+def norm(
+    x: Node,
+    ord: float | Literal["fro"] | None = None,
+    axis: Axes | None = None,
+    keepdims: bool = False,
+) -> Node:
+    """A vector norm along one axis or a matrix norm over two; by default, L2 over everything."""
+    axes, magnitude = check_axes(axis, x.shape), abs(cast(x, f64))
+    if ord is None or (ord, len(axes)) in (("fro", 2), (2, 1)):
+        scale = safe_scale(magnitude, axes) if x.dtype is f64 else literal(1, f64)
+        scaled = magnitude * scale if x.dtype is f64 else magnitude
+        result = apply("sqrt", views.reduce("sum", scaled * scaled, axes)) / scale
+    elif len(axes) == 1 and ord != "fro":
+        result = _vector_norm(magnitude, ord, axes)
+    elif len(axes) == 2 and ord != "fro" and abs(ord) in (1, math.inf):
+        summed, compared = axes if abs(ord) == 1 else reversed(axes)
+        sums = views.reduce("sum", magnitude, [summed])
+        result = extreme("max" if ord > 0 else "min", sums, (compared,))
+    else:
+        raise TensorshError(
+            f"`norm` has no order {ord} over {len(axes)} axes",
+            'a matrix takes "fro", 1 or inf; for a vector norm, give one `axis` or flatten it',
+        )
+    return drop_axes(cast(result, float_dtype(x)), axes, keepdims)
+
+
+def _vector_norm(magnitude: Node, order: float, axes: Shape) -> Node:
+    if math.isinf(order):
+        return extreme("max" if order > 0 else "min", magnitude, axes)
+    if order in (0, 1):
+        return views.reduce("sum", magnitude if order else magnitude.ne(0).convert(f64), axes)
+    total = views.reduce("sum", apply("power", magnitude, number(order, f64)), axes)
+    return apply("power", total, number(1 / order, f64))
+
+
+def _extreme_value(op: str, x: Node, axis: Axes | None, keepdims: bool) -> Node:
+    if not x.ndim and isinstance(axis, int):
+        raise TensorshError(
+            f"the second argument of `{op}` is an axis, and a scalar has none",
+            f"to choose between two values, use `{op}imum(a, b)`",
+        )
+    axes = check_axes(axis, x.shape)
+    return drop_axes(cast(extreme(op, x, axes), x.dtype), axes, keepdims)
+
+
+@builtin("reduction", "max(f32([[1, nan], [3, 2]]), axis=1)", "amax")
+def max_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
+    """The largest value. NaN wins, and -0 is below +0."""
+    return _extreme_value("max", x, axis, keepdims)
+
+
+@builtin("reduction", "min(f32([0.0, -0.0]))", "amin")
+def min_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
+    """The smallest value. NaN wins, and -0 is below +0."""
+    return _extreme_value("min", x, axis, keepdims)
+
+
+def _extreme_of_numbers(op: str, x: Node, axis: Axes | None, keepdims: bool) -> Node:
+    axes, wide = check_axes(axis, x.shape), _ordered(x)
+    result = extreme(op, _without_nan(wide, -math.inf if op == "max" else math.inf), axes)
+    if x.dtype.is_float:
+        result = select(extreme("max", wide.eq(wide), axes).ne(0), result, math.nan)
+    return drop_axes(cast(result, x.dtype), axes, keepdims)
+
+
+@builtin("reduction", "nanmax(f32([1, nan, 2]))")
+def nanmax(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
+    """The largest value, skipping NaN."""
+    return _extreme_of_numbers("max", x, axis, keepdims)
+
+
+@builtin("reduction", "nanmin(f32([1, nan, 2]))")
+def nanmin(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
+    """The smallest value, skipping NaN."""
+    return _extreme_of_numbers("min", x, axis, keepdims)
+
+
+def _place_of(op: str, x: Node, axis: int | None, keepdims: bool) -> Node:
+    axes, wide = check_axes(axis, x.shape), _ordered(x)
+    found = wide.eq(extreme(op, wide, axes)) | wide.ne(wide)
+    first = views.reduce("min", select(found, views.positions(x.shape, axes), i64.max), axes)
+    return drop_axes(first, axes, keepdims)
+
+
+@builtin("reduction", "argmax(f32([3, nan, 5]))")
+def argmax(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
+    """The index of the first NaN or else of the first largest value."""
+    return _place_of("max", x, axis, keepdims)
+
+
+@builtin("reduction", "argmin(i32([[3, 1], [0, 5]]), axis=1)")
+def argmin(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
+    """The index of the first NaN or else of the first smallest value."""
+    return _place_of("min", x, axis, keepdims)
+
+
+@builtin("reduction", "any(f32([0, -1]) < 0)")
+def any_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
+    """Whether any value is non-zero."""
+    axes = check_axes(axis, x.shape)
+    return drop_axes(views.reduce("max", cast(x, bool_).convert(u8), axes).ne(0), axes, keepdims)
+
+
+@builtin("reduction", "all(isfinite(f16([1, 1e5])))")
+def all_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
+    """Whether every value is non-zero."""
+    axes = check_axes(axis, x.shape)
+    return drop_axes(views.reduce("min", cast(x, bool_).convert(u8), axes).ne(0), axes, keepdims)
+
+
+@builtin("reduction", "count_nonzero(f32([0, -0.0, nan, 2]))")
+def count_nonzero(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
+    """How many values are not zero."""
+    return sum_(cast(x, bool_), axis, None, keepdims)

@@ -1,0 +1,163 @@
+"""The layout of what differs between two collections."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+
+from tensorsh.core.dtypes import BY_NAME, f32
+from tensorsh.files.reports import Change, Difference, Kind
+from tensorsh.render.digits import element
+from tensorsh.render.figures import counted, figure, subscript
+from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, Style, Table, comment
+from tensorsh.render.reports.listings import Cell, clipped, folded, some
+
+ROWS_SHOWN = 20
+
+_HEADINGS: dict[Kind, str] = {
+    "missing": "only in the first",
+    "added": "only in the second",
+    "shape": "with another shape",
+    "nonfinite": "with new NaN or inf",
+    "overflow": "that overflowed in a cast",
+    "values": "with changed values",
+    "underflow": "that a cast largely flushed to zero",
+    "unreadable": "that cannot be read, and may differ",
+}
+_UNCOMPARED = ("missing", "added", "shape", "unreadable")
+
+
+def difference_layout(found: Difference, display: Display, rows: int | None = ROWS_SHOWN) -> Layout:
+    groups: dict[Kind, list[Change]] = defaultdict(list)
+    for change in found.changes:
+        groups[change.kind].append(change)
+    items: list[Layout] = []
+    for kind, changes in groups.items():
+        if kind in _HEADINGS:
+            items += _damage(changes, changes[:rows], display)
+    return Stack([*items, *_harmless(found, display), *_notes(found), _verdict(found)])
+
+
+def _damage(changes: list[Change], shown: list[Change], display: Display) -> list[Layout]:
+    """Changes of one kind. A remark that they all share is made once, in the heading."""
+    heading = f"{counted(len(changes), 'tensor')} {_HEADINGS[changes[0].kind]}"
+    remarks = set(map(_remark, changes))
+    shared = remarks.pop() if len(remarks) == 1 else ""
+    rows: list[list[Cell]] = []
+    for change in shown:
+        remark = Piece("" if shared else _remark(change), "comment")
+        rows.append(["", clipped(change.name, 200), *_details(change, display), remark])
+    more = len(changes) - len(shown)
+    return [
+        Line(Piece(heading, "bad"), Piece(shared and f" ({shared})", "comment")),
+        folded(Table(rows), slice(2, -1), display),
+        *[comment(f"and {more:,} more")] * bool(more),
+    ]
+
+
+def _details(change: Change, display: Display) -> list[Cell]:
+    if change.kind in _UNCOMPARED:
+        sides = zip(change.dtypes, change.shapes, strict=True)
+        return [" → ".join(f"{x[:30]}{list(shape or ())}" for x, shape in sides if x)]
+    size = math.prod(change.shapes[0] or ())
+    tallies = [(change.new_nans, "NaN"), (change.new_infs, "inf")]
+    tallies += [(change.flushes, f"of {size:,} flushed")] * (change.kind == "underflow")
+    words = [f"{count:,} {what}" for count, what in tallies if count]
+    if change.changed > change.new_nans + change.new_infs:
+        words.append(f"{change.changed:,} of {size:,} changed")
+    error = [Line("rel L2 ", figure(change.rel_l2))] * (change.kind in ("values", "underflow"))
+    return [", ".join(words), _worst(change, display), *error]
+
+
+def _worst(change: Change, display: Display) -> Line:
+    if not change.values or change.worst is None:
+        return Line()
+    a, b = (
+        element(value, BY_NAME.get(dtype or "", f32), display)
+        for value, dtype in zip(change.values, change.dtypes, strict=True)
+    )
+    return Line(f"at {subscript(change.worst)}: " * bool(change.worst), a, " → ", b)
+
+
+def _remark(change: Change) -> str:
+    first, second = change.dtypes
+    if change.cast:
+        return f"{'else ' * bool(change.changed)}exactly {change.cast}"
+    return "" if first == second or change.kind in _UNCOMPARED else f"{first} → {second}"
+
+
+def _harmless(found: Difference, display: Display) -> list[Line]:
+    """One line for each way in which tensors differ that is no damage."""
+    groups: dict[tuple[str, bool], list[Change]] = defaultdict(list)
+    for change in found.changes:
+        if change.kind not in _HEADINGS:
+            groups[_predicate(change, found), change.ok].append(change)
+    lines = []
+    for (predicate, ok), changes in groups.items():
+        style: Style = "good" if ok else "warning"
+        details = []
+        if error := max(change.max_abs for change in changes):
+            details.append(f"largest error {figure(error).text}")
+        if flushes := sum(change.flushes for change in changes if change.kind == "cast"):
+            details.append(f"{counted(flushes, 'value')} flushed to zero")
+        if not ok and found._allowance:
+            details.append(f"outside {found._allowance}")
+        detail = Piece(f" ({', '.join(details)})" if details else "", "comment")
+        claim = Piece(f"{_are(len(changes))} {predicate}", style)
+        line = Line(claim, detail)
+        lines += [line] if line.width <= display.width else [Line(claim), Line(" ", detail)]
+    if found.same and found.changes:
+        lines.append(Line(Piece(f"{_are(found.same)} identical", "good")))
+    return lines
+
+
+def _predicate(change: Change, found: Difference) -> str:
+    first, second = change.dtypes
+    if change.kind == "close":
+        return f"within {found._allowance}" + f", in {second} for {first}" * (first != second)
+    if change.kind == "dtype":
+        floats = all(x in BY_NAME and BY_NAME[x].is_float for x in change.dtypes)
+        return (
+            f"exactly {second} of the first file"
+            if floats
+            else f"the same in {second} as in {first}"
+        )
+    assert change.cast is not None
+    cast, _, manner = change.cast.partition(",")
+    kept = f", kept as {second}" * all(not cast.startswith(f"{x} ") for x in change.dtypes)
+    return f"exactly {cast} file{',' * bool(manner)}{manner}{kept}"
+
+
+def _are(count: int) -> str:
+    return f"{counted(count, 'tensor')} {'is' if count == 1 else 'are'}"
+
+
+def _notes(found: Difference) -> list[Line]:
+    first, second = (side.metadata for side in found._collections)
+    keys = [key for key in first if key in second and str(first[key]) != str(second[key])]
+    notes = [f"metadata that differs, which does not count: {some(keys)}"] * bool(keys)
+    for side, longer, shorter in (
+        ("second", found.added, found.missing),
+        ("first", found.missing, found.added),
+    ):
+        if shorter and len(longer) >= len(shorter):
+            prefix = next(
+                (x.removesuffix(shorter[0]) for x in longer if x.endswith(shorter[0])), ""
+            )
+            if prefix and {prefix + name for name in shorter} <= set(longer):
+                notes.append(f"the {side} has the same names behind the prefix `{prefix[:100]}`")
+    return list(map(comment, notes))
+
+
+def _verdict(found: Difference) -> Line:
+    total = found.same + len(found.changes)
+    if found.equal:
+        return Line(Piece(f"identical: {counted(total, 'tensor')}", "good"))
+    if found.ok:
+        return Line(Piece("no difference is outside the tolerance", "good"))
+    failed = sum(not change.ok for change in found.changes)
+    harmful = sum(change.kind in _HEADINGS for change in found.changes)
+    text = f"different: {failed:,} of {counted(total, 'tensor')}"
+    if harmful < failed:
+        text += f", {harmful:,} by more than cast noise" if harmful else ", by casts alone"
+    return Line(Piece(text, "heading"))

@@ -1,0 +1,38 @@
+"""The layout of a quantised tensor."""
+
+from __future__ import annotations
+
+from tensorsh.ops.quantization import Quantized
+from tensorsh.render import digits
+from tensorsh.render.figures import aside, facts, figure
+from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, comment
+from tensorsh.render.tensors import type_of
+from tensorsh.render.values import layout
+
+
+@layout.register(Quantized)
+def _quantized(report: Quantized, display: Display) -> Layout:
+    scheme, values = report._scheme, report.values
+    title = f"{report._source}{list(values.shape)} as {scheme.name}, with {_sharing(report)}"
+    packed = f"  {digits.size_in_bytes(report.nbytes)} when packed"
+    reach = f"  from {-scheme.largest:g} to {scheme.largest:g}"
+    scale = Line(Piece(type_of(report.scale), "dtype"))
+    if report.scale.size == 1:
+        scale = Line(scale, "  ", digits.element(report.scale.item(), scheme.scale, display))
+    rows = [
+        ("relative L2", Line(figure(report.rel_l2), aside(f"  SQNR {report.sqnr:.1f} dB"))),
+        ("max abs", Line(figure(report.max_abs))),
+        ("bits each", Line(f"{report.bits:.4g}", aside(packed))),
+        ("values", Line(Piece(type_of(values), "dtype"), aside(reach))),
+        ("scale", scale),
+    ]
+    return Stack([comment(title), facts([(name, [line]) for name, line in rows])])
+
+
+def _sharing(report: Quantized) -> str:
+    shape, block = report.values.shape, report.block
+    if report.scale.size == 1:
+        return "one scale"
+    if len(shape) == 2 and block in ((1, shape[1]), (shape[0], 1)):
+        return f"a scale for each {'row' if block[0] == 1 else 'column'}"
+    return f"a scale for each block of {' x '.join(map(str, block))}"

@@ -1,0 +1,1 @@
+"""The interpreters of named ops, and how a call reaches one."""

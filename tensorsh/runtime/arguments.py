@@ -1,0 +1,271 @@
+"""Match a call to a built-in's parameters, and check each argument against its annotation."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tensorsh.compiler.constants import WeakScalars, as_float, flatten_nest
+from tensorsh.core import dtypes, limits
+from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.ir.tensor import Tensor
+from tensorsh.runtime.context import NUMBER_TYPES, Context, Function, describe
+
+Axes = int | tuple[int, ...]
+
+_RENAMED_KEYWORDS = {
+    "dim": "axis",
+    "dims": "axis",
+    "keepdim": "keepdims",
+    "rounding_mode": "rounding",
+    "correction": "ddof",
+    "unbiased": "ddof",
+    "p": "ord",
+    "size": "shape",
+}
+_REFUSED_KEYWORDS = {
+    "out": "tensors are values, so assign the result instead",
+    "device": "choose the device with `:device`",
+}
+_EMPTY = inspect.Parameter.empty
+
+
+class Mismatch(Exception):
+    """An argument is not of the kind that a converter takes."""
+
+
+def operand(context: Context, value: Any) -> Tensor | WeakScalars:
+    """A tensor, or numbers that have no dtype yet. A list that holds tensors is stacked."""
+    if type(value) is Tensor:
+        return value
+    if type(value) in NUMBER_TYPES:
+        return WeakScalars([value])
+    if not isinstance(value, list | tuple | range):
+        raise Mismatch
+    leaves, shape = flatten_nest(listed(value))
+    if all(type(leaf) in NUMBER_TYPES for leaf in leaves):
+        return WeakScalars(leaves, shape)
+    stacked: Tensor = context.apply("stack", leaves)
+    return (
+        stacked if len(shape) == 1 else context.apply("reshape", stacked, shape + stacked.shape[1:])
+    )
+
+
+def listed(items: list[Any] | tuple[Any, ...] | range) -> list[Any]:
+    if isinstance(items, range) and items[limits.SEQUENCE_LENGTH :]:
+        raise TensorshError(
+            f"this range is past the limit of {limits.SEQUENCE_LENGTH:,} items", "use `arange`"
+        )
+    return list(items)
+
+
+def _tensor(context: Context, value: Any) -> Tensor:
+    if not isinstance(value, Tensor | list | tuple | range | int | float):
+        raise Mismatch
+    return context.tensor(value)
+
+
+def _operands(context: Context, value: Any) -> list[Tensor | WeakScalars]:
+    if isinstance(value, Tensor) and value.ndim:
+        value = [context.apply("index", value, (row,)) for row in range(value.shape[0])]
+    if not isinstance(value, list | tuple):
+        raise Mismatch
+    try:
+        return [operand(context, item) for item in value]
+    except Mismatch:
+        odd = next(x for x in value if not isinstance(x, Tensor | list | tuple | int | float))
+        raise TensorshError(f"expected numbers or tensors, found {describe(odd)}") from None
+
+
+def number(context: Context, value: Any) -> bool | int | float:
+    if isinstance(value, Tensor) and value.size == 1:
+        return value.item()
+    if not isinstance(value, int | float):
+        raise Mismatch
+    return value
+
+
+def integer(context: Context, value: Any) -> int:
+    value = number(context, value)
+    if isinstance(value, float) and not (math.isfinite(value) and value.is_integer()):
+        raise Mismatch
+    return int(value)
+
+
+def _integers(context: Context, value: Any) -> tuple[int, ...]:
+    if isinstance(value, Tensor) and value.ndim == 1 and value.size <= limits.SEQUENCE_LENGTH:
+        value = value.tolist()
+    items = listed(value) if isinstance(value, list | tuple | range) else [value]
+    return tuple(integer(context, item) for item in items)
+
+
+def _axes(context: Context, value: Any) -> Axes:
+    if type(value) is float or (type(value) is Tensor and value.dtype.is_float):
+        raise Mismatch  # Or `max(x, 0.0)`, meant as `maximum`, would reduce an axis.
+    several = isinstance(value, list | tuple | range) or (type(value) is Tensor and value.ndim)
+    return _integers(context, value) if several else integer(context, value)
+
+
+def _flag(context: Context, value: Any) -> bool:
+    if number(context, value) not in (0, 1):
+        raise Mismatch
+    return bool(value)
+
+
+def _dtype(context: Context, value: Any) -> dtypes.DType:
+    if isinstance(value, str):
+        return dtypes.named(value)
+    if isinstance(value, Function) and value.name in ("int", "float"):
+        return dtypes.named(f"{value.name}64")
+    if not isinstance(value, dtypes.DType):
+        raise Mismatch
+    return value
+
+
+def _instance_of(*kinds: type) -> Callable[[Context, Any], Any]:
+    def check(context: Context, value: Any) -> Any:
+        if not isinstance(value, kinds):
+            raise Mismatch
+        return value
+
+    return check
+
+
+# By an annotation's text: what it accepts, in words, and how to convert to it.
+CONVERTERS: dict[str, tuple[str, Callable[[Context, Any], Any]]] = {
+    "Operand": ("a tensor or a number", operand),
+    "Node": ("a tensor", _tensor),
+    "Tensor": ("a tensor", _tensor),
+    "list[Operand]": ("a list of tensors", _operands),
+    "Number": ("a number", number),
+    "float": ("a number", lambda context, value: as_float(number(context, value))),
+    "int": ("an integer", integer),
+    "bool": ("True or False", _flag),
+    "Shape": ("an integer or a tuple of integers", _integers),
+    "Axes": ("an integer or a tuple of integers", _axes),
+    "DType": ("a dtype", _dtype),
+    "str": ("a string", _instance_of(str)),
+    "Function": ("a function", _instance_of(Function, dtypes.DType)),
+    "None": ("None", _instance_of(type(None))),
+    "Any": ("anything", lambda context, value: value),
+}
+
+
+def _choice(annotation: str) -> tuple[str, Callable[[Context, Any], Any]]:
+    words = [word.strip(" '\"") for word in annotation.removeprefix("Literal[")[:-1].split(",")]
+
+    def check(context: Context, value: Any) -> Any:
+        if not isinstance(value, str) or value not in words:
+            raise Mismatch
+        return value
+
+    return " or ".join(f'"{word}"' for word in words), check
+
+
+class Parameter(NamedTuple):
+    name: str
+    annotation: str
+    default: Any
+    converters: list[tuple[str, Callable[[Context, Any], Any]]]
+
+    def convert(self, context: Context, function: str, value: Any) -> Any:
+        for _, convert in self.converters:
+            try:
+                return convert(context, value)
+            except Mismatch:
+                continue
+        wanted = " or ".join(words for words, _ in self.converters if words != "None")
+        found = f'"{value[:40]}"' if isinstance(value, str) else describe(value)
+        hint = "name it: `dtype=...`" if isinstance(value, dtypes.DType) else None
+        if self.name == "dtype" and type(value) is int and function != "cast":
+            hint = f"a shape goes in brackets, as in `{function}((2, {value}))`"
+        if function in ("float", "int") and isinstance(value, Tensor):
+            hint = f"to cast a tensor, write `{function[0]}32(x)`"
+        if self.name == "axis" and function in ("max", "min"):
+            hint = f"for the elementwise result, use `{function}imum(a, b)`"
+        raise TensorshError(f"`{self.name}` of `{function}` must be {wanted}, not {found}", hint)
+
+
+class Signature:
+    """The parameters of a built-in, read from its Python function."""
+
+    def __init__(self, name: str, function: Callable[..., Any], renames: Mapping[str, str]) -> None:
+        self.name = name
+        self.positional: list[Parameter] = []
+        self.named: dict[str, Parameter] = {}
+        self.rest: Parameter | None = None
+        self.other_keywords = False
+        self.words: list[str] = []
+        for found in inspect.signature(function).parameters.values():
+            if found.annotation != "Context":
+                self._add(found, renames)
+
+    def _add(self, found: inspect.Parameter, renames: Mapping[str, str]) -> None:
+        converters = [
+            _choice(kind) if kind.startswith("Literal") else CONVERTERS[renames.get(kind, kind)]
+            for kind in found.annotation.split(" | ")
+        ]
+        parameter = Parameter(found.name, found.annotation, found.default, converters)
+        if found.kind is found.KEYWORD_ONLY and not self.rest and "*" not in self.words:
+            self.words.append("*")
+        self.words.append(str(found.replace(annotation=_EMPTY)).replace("'", '"'))
+        if found.kind is found.VAR_POSITIONAL:
+            self.rest = parameter
+        elif found.kind is found.VAR_KEYWORD:
+            self.other_keywords = True
+        else:
+            self.named[found.name] = parameter
+            if found.kind is not found.KEYWORD_ONLY:
+                self.positional.append(parameter)
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(self.words)})"
+
+    def bind(
+        self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """Converted arguments: every positional one, defaults included, and the keyword-only."""
+        name, count = self.name, len(self.positional)
+        if len(arguments) > count and self.rest is None:
+            raise TensorshError(
+                f"`{name}` takes at most {count} argument{'s' * (count != 1)}, "
+                f"but was given {len(arguments)}",
+                f"it is {self}"
+                + "; a shape goes in brackets, as in (2, 3)" * ("shape" in self.named),
+            )
+        bound = [p.convert(context, name, x) for p, x in zip(self.positional, arguments)]  # noqa: B905
+        extra = self._bind_keywords(context, len(bound), keywords) if keywords else {}
+        for parameter in self.positional[len(bound) :]:
+            bound.append(extra.pop(parameter.name, parameter.default))
+            if bound[-1] is _EMPTY:
+                raise TensorshError(f"`{name}` needs `{parameter.name}`", f"it is {self}")
+        if self.rest:
+            bound += [self.rest.convert(context, name, x) for x in arguments[count:]]
+        return bound, extra
+
+    def _bind_keywords(
+        self, context: Context, given: int, keywords: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        bound = {}
+        for keyword, value in keywords.items():
+            parameter = self.named.get(keyword)
+            if parameter in self.positional[:given]:
+                if not self.other_keywords:
+                    raise TensorshError(
+                        f"`{self.name}` was given `{keyword}` twice", f"it is {self}"
+                    )
+                parameter = None  # `save("f.npz", path=x)` names a tensor.
+            if parameter is None and not self.other_keywords:
+                raise TensorshError(
+                    f"`{self.name}` has no parameter `{keyword}`", self._keyword_hint(keyword)
+                )
+            bound[keyword] = parameter.convert(context, self.name, value) if parameter else value
+        return bound
+
+    def _keyword_hint(self, keyword: str) -> str:
+        if _RENAMED_KEYWORDS.get(keyword) in self.named:
+            return f"write `{_RENAMED_KEYWORDS[keyword]}=` for `{keyword}=`"
+        hint = _REFUSED_KEYWORDS.get(keyword) or did_you_mean(keyword, self.named)
+        return hint or f"it is {self}"

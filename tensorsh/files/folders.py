@@ -11,9 +11,9 @@ from typing import Any
 from tensorsh.core.errors import TensorshError
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry
+from tensorsh.files.formats.safetensors import natural
 from tensorsh.files.opening import read_source
 from tensorsh.files.request import Request, stem
-from tensorsh.files.safetensors import natural
 from tensorsh.files.source import Source, Sources, os_errors
 
 # A model is often there in several formats. The first of these that matches is the one to read.

@@ -73,7 +73,8 @@ def open_plain(path: str, request: Request) -> Collection | None:
 
 
 def read_source(source: Source, request: Request) -> Collection:
-    reader = import_module(f"tensorsh.files.{request.format or _format_of(source, request)}")
+    name = request.format or _format_of(source, request)
+    reader = import_module(f"tensorsh.files.{'formats.' * (name != 'shards')}{name}")
     request.refuse_all_but(reader.OPTIONS, source.path)
     collection: Collection = reader.read(source, request)
     return collection

@@ -58,7 +58,7 @@ def save(path: str, collection: Collection) -> None:
             f"cannot write {path}: its ending names no format that tensorsh writes tensors in",
             f"those are {' '.join(_WRITERS)}; .png and .svg are for a picture, such as `heat(x)`",
         )
-    writer = import_module(f"tensorsh.files.{_WRITERS[suffix]}")
+    writer = import_module(f"tensorsh.files.formats.{_WRITERS[suffix]}")
     path = expanded(path)
     total = sum(entry.size * entry.dtype.itemsize for entry in collection)
     with os_errors("write", path), replacing(path) as file, progress(total, "B", path) as advance:

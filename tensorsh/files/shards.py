@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tensorsh.core.errors import TensorshError
 from tensorsh.files.collection import Collection
+from tensorsh.files.formats.safetensors import json_object, natural
 from tensorsh.files.opening import read_source
 from tensorsh.files.request import Request
-from tensorsh.files.safetensors import json_object, natural
 from tensorsh.files.source import Source, Sources, beside
 
 OPTIONS = ()

@@ -14,7 +14,7 @@ from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Dense, Entry, Nibbles, Shape, Unsupported, checked_shape, raw_bytes
-from tensorsh.files.protobuf import Span, Wire
+from tensorsh.files.formats.protobuf import Span, Wire
 from tensorsh.files.request import Request, extra, stem
 from tensorsh.files.source import Source, Sources, beside
 

@@ -10,9 +10,9 @@ from contextlib import suppress
 from itertools import islice
 
 from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.files.formats.text.cells import BLANK, is_blank, is_comment, is_value
 from tensorsh.files.request import Request
 from tensorsh.files.source import Source
-from tensorsh.files.text_cells import BLANK, is_blank, is_comment, is_value
 
 Row = tuple[int, list[str]]  # The number of its line, and its cells.
 

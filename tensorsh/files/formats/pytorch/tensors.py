@@ -11,7 +11,6 @@ from typing import Any, BinaryIO, NamedTuple
 
 from tensorsh.core import dtypes, limits
 from tensorsh.core.errors import TensorshError
-from tensorsh.files import npy
 from tensorsh.files.entry import (
     Dense,
     Entry,
@@ -23,7 +22,8 @@ from tensorsh.files.entry import (
     checked_shape,
     raw_bytes,
 )
-from tensorsh.files.pickles import Built, Global
+from tensorsh.files.formats import npy
+from tensorsh.files.formats.pytorch.pickles import Built, Global
 from tensorsh.files.source import Source
 
 _MOST_EXPANDED = 1 << 28  # Elements of a view that repeats a smaller storage.

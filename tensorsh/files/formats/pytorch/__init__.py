@@ -13,11 +13,11 @@ from typing import Any
 
 from tensorsh.core import limits
 from tensorsh.core.errors import TensorshError
-from tensorsh.files.archive import Archive
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry, Region
-from tensorsh.files.pickles import Built, Global, unpickle
-from tensorsh.files.pytorch_tensors import Storages, is_tensor, numpy_scalar, storage_of
+from tensorsh.files.formats.archive import Archive
+from tensorsh.files.formats.pytorch.pickles import Built, Global, unpickle
+from tensorsh.files.formats.pytorch.tensors import Storages, is_tensor, numpy_scalar, storage_of
 from tensorsh.files.request import Request, stem
 from tensorsh.files.source import HEADER_BYTES, Source
 

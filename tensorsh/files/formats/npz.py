@@ -5,10 +5,10 @@ from __future__ import annotations
 import zipfile
 
 from tensorsh.core.errors import TensorshError
-from tensorsh.files import npy
-from tensorsh.files.archive import Archive, Member
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry, Unsupported, raw_bytes
+from tensorsh.files.formats import npy
+from tensorsh.files.formats.archive import Archive, Member
 from tensorsh.files.request import Request
 from tensorsh.files.saving import Output
 from tensorsh.files.source import Source

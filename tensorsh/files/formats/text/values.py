@@ -13,9 +13,9 @@ import numpy as np
 from tensorsh.core.dtypes import DType, bool_
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.progress import progress
+from tensorsh.files.formats.text.cells import BLANK, BOOLS, is_missing, plain
+from tensorsh.files.formats.text.table import Table
 from tensorsh.files.request import Request
-from tensorsh.files.text_cells import BLANK, BOOLS, is_missing, plain
-from tensorsh.files.text_table import Table
 from tensorsh.kernels.narrow import HostArray
 
 _HEX_WORD = re.compile(r"\s*0[xX][\da-fA-F]+\s*")

@@ -11,11 +11,11 @@ from tensorsh.core.errors import TensorshError
 from tensorsh.files.arrays import Converted, InMemory
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry
+from tensorsh.files.formats.text.table import Table
+from tensorsh.files.formats.text.values import parse
 from tensorsh.files.request import Request, stem
 from tensorsh.files.saving import Output
 from tensorsh.files.source import Source
-from tensorsh.files.text_table import Table
-from tensorsh.files.text_values import parse
 from tensorsh.kernels.narrow import values_of
 
 OPTIONS = ("dtype", "shape", "skip", "columns", "delimiter", "decimal", "empty")

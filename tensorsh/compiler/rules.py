@@ -16,7 +16,7 @@ from tensorsh.kernels.primitives import LIBRARY
 
 class Rule(NamedTuple):
     result: Callable[..., DType]
-    through_f64: bool = False  # Whether f32 needs more bits than its own to stay accurate.
+    through_f64: bool = False  # Whether it computes in f64, so that only the result is rounded.
     rounds: bool = True
 
     def around(self, function: Callable[..., Node]) -> Callable[..., Node]:
@@ -33,16 +33,24 @@ class Rule(NamedTuple):
 
     def enter(self, dtype: DType, *operands: Operand) -> list[Node]:
         nodes = enter(dtype, *operands)
-        return [x.convert(f64) for x in nodes] if self.through_f64 and dtype is f32 else nodes
+        if not self.through_f64:
+            return nodes
+        # A tensor is not rounded on the way, as an integer one would be by f32.
+        return [
+            cast(x if isinstance(x, Node) else node, f64)
+            for x, node in zip(operands, nodes, strict=True)
+        ]
 
     def leave(self, result: Node, dtype: DType) -> Node:
-        if self.through_f64 and dtype is f32:
+        if self.through_f64 and dtype is not f64:
             (result,) = rewrite([result], _with_f32_accuracy)
         return cast(result, dtype) if self.rounds else result
 
 
 def _with_f32_accuracy(node: Node) -> Node:
-    return Node(node.op, node.args, node.dtype, node.shape, f32) if node.op in LIBRARY else node
+    if node.op not in LIBRARY or node.attr:
+        return node
+    return Node(node.op, node.args, node.dtype, node.shape, f32)
 
 
 def _broadcasting(result: Callable[..., DType]) -> Callable[..., DType]:

@@ -26,10 +26,11 @@ EXACT = frozenset(
     | {"convert"}  # C's cast, never to bool. A float is within the range of its integer target.
 )
 
-# These come from the device's maths library, under NumPy's names. Only `power` takes integers.
-# attr: f32, on an f64 result that needs no more accuracy than an f32 has.
+# Functions under NumPy's names. Only `power` takes integers. attr: the accuracy at which our own
+# maths library is to compute one, or None for the device's.
 LIBRARY = frozenset(
     {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "power", "hypot", "fmod"}
+    | {"logaddexp"}
     | {"sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"}
     | {"sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"}
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -50,6 +50,13 @@ class Program(NamedTuple):
         for op, dtype, args, attr in self.steps:
             nodes.append(Node(op, tuple(nodes[arg] for arg in args), dtype, (), attr))
         return [nodes[output] for output in self.outputs]
+
+
+def slow_path(needed: Node, usual: Node, function: Callable[..., Node], *operands: Node) -> Node:
+    """`select(needed, function(*operands), usual)`, but the function runs only where needed."""
+    parameters = [Node("input", (), x.dtype) for x in operands]
+    program = Program.of([function(*parameters)], parameters)
+    return Node("slow_path", (needed, usual, *operands), usual.dtype, usual.shape, program)
 
 
 class Ramp(NamedTuple):

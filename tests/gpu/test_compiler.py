@@ -75,7 +75,8 @@ def test_each_form_compiles(nvrtc, kernels_of, form, architecture, dtype, source
 def test_every_primitive_compiles(nvrtc):
     either = {"add", "sub", "mul", "neg", "maximum", "minimum", "power", "eq", "ne", "lt", "le"}
     on_integers = {"quot", "rem", "and", "or", "xor", "not", "shl", "shr"}
-    binary = (either | on_integers | {"div", "hypot", "fmod", "arctan2"}) - {"neg", "not"}
+    on_two_floats = {"div", "hypot", "fmod", "arctan2", "logaddexp"}
+    binary = (either | on_integers | on_two_floats) - {"neg", "not"}
     on_floats = primitives.ELEMENTWISE - on_integers - {"select", "bitcast", "copy", "convert"}
     for dtype in (dtypes.f32, dtypes.f64, dtypes.i8, dtypes.u64):
         steps = [Step("input", dtype, (), 0), Step("input", dtype, (), 1)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import NamedTuple
@@ -171,6 +171,18 @@ class Assembly:
         self.lines.append(f"br label %{name}")
         self._label(f"{name}.end")
         carried[:] = current
+
+    def rarely(self, condition: Value, usual: Value, body: Callable[[], Value]) -> Value:
+        """`usual`, unless the condition holds: then the value of a branch that is kept aside."""
+        name, before = f"rare{next(self._numbers)}", self._block
+        weights = '!prof !{!"branch_weights", i32 1, i32 2000}'
+        self.lines.append(f"br {condition}, label %{name}, label %{name}.end, {weights}")
+        self._label(name)
+        rare = body()
+        phi = f"phi {usual.type} [{usual.name}, %{before}], [{rare.name}, %{self._block}]"
+        self.lines.append(f"br label %{name}.end")
+        self._label(f"{name}.end")
+        return self.emit(usual.element, usual.lanes, phi)
 
     def _label(self, block: str) -> None:
         self.lines.append(f"{block}:")

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from tensorsh.core.dtypes import bool_, i64, u16
 from tensorsh.kernels.cpu import numpy_loops
 from tensorsh.kernels.cpu.assembly import Assembly, Value, constant, element_of, word
-from tensorsh.kernels.cpu.instructions import bounded, instruction
+from tensorsh.kernels.cpu.instructions import bounded, instruction, slow_path
 from tensorsh.kernels.cpu.loop_order import LANES
 from tensorsh.kernels.cpu.stages import Buffer, Call, Stage, Staging, Stream
 from tensorsh.kernels.node import literal_value
@@ -254,6 +254,8 @@ class _Nest:
         last, operands = self.steps[args[-1]], [values[arg] for arg in args]
         if op in ("maximum", "minimum") and dtype.is_float and last.op == "literal":
             return bounded(code, op, operands[0], literal_value(last.attr))
+        if op == "slow_path":
+            return slow_path(code, attr, *operands)
         return instruction(code, op, dtype, last.dtype, operands)
 
     def _stream(self, buffer: Buffer) -> Stream:

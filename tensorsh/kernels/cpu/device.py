@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorsh.kernels.cpu import blocks, interpreter, maths, memory
+from tensorsh.kernels import maths
+from tensorsh.kernels.cpu import blocks, interpreter, memory
 from tensorsh.kernels.device import Array, Device, Options
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Node, Shape

@@ -6,7 +6,9 @@ import math
 from collections.abc import Sequence
 
 from tensorsh.core.dtypes import DType, bool_
-from tensorsh.kernels.cpu.assembly import Assembly, Value, constant, element_of
+from tensorsh.kernels.cpu.assembly import Assembly, Value, constant, element_of, word
+from tensorsh.kernels.node import literal_value
+from tensorsh.kernels.program import Program
 
 # For a float, a signed integer, and an unsigned integer or a bool.
 _BINARY = {
@@ -78,6 +80,41 @@ def bounded(code: Assembly, op: str, x: Value, bound: float) -> Value:
     comparison = {"maximum": "ol", "minimum": "og"}[op] + ("e" if wins_ties else "t")
     limit = constant(bound, x.element, x.lanes)
     return code.select(code.binary(f"fcmp {comparison}", x, limit), limit, x)
+
+
+def slow_path(
+    code: Assembly, program: Program, needed: Value, usual: Value, *operands: Value
+) -> Value:
+    """Run a program on the lanes that need it, one by one, which keeps the code short."""
+    if usual.lanes == 1:
+        return code.rarely(needed, usual, lambda: _scalar_code(code, program, operands))
+
+    def each_lane() -> Value:
+        carried = [usual]
+        with code.loop(word(0), word(usual.lanes), word(1), carried) as lane:
+            scalars = [
+                code.emit(x.element, 1, f"extractelement {x}, {lane}")
+                for x in (needed, usual, *operands)
+            ]
+            insertion = f"insertelement {carried[0]}, {slow_path(code, program, *scalars)}, {lane}"
+            carried[0] = code.emit(usual.element, usual.lanes, insertion)
+        return carried[0]
+
+    mask = code.emit(f"i{needed.lanes}", 1, f"bitcast {needed} to i{needed.lanes}")
+    return code.rarely(code.binary("icmp ne", mask, 0), usual, each_lane)
+
+
+def _scalar_code(code: Assembly, program: Program, operands: Sequence[Value]) -> Value:
+    values: list[Value] = []
+    for op, dtype, args, attr in program.steps:
+        if op == "input":
+            values.append(operands[attr])
+        elif op == "literal":
+            values.append(constant(literal_value(attr), element_of(dtype)))
+        else:
+            source = program.steps[args[-1]].dtype
+            values.append(instruction(code, op, dtype, source, [values[arg] for arg in args]))
+    return values[program.outputs[0]]
 
 
 def _conversion(source: DType, target: DType) -> str:

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorsh.kernels.cpu import blocks, maths, threads, ufuncs
+from tensorsh.core.dtypes import DType
+from tensorsh.kernels import maths
+from tensorsh.kernels.cpu import blocks, threads, ufuncs
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Shape, literal_value
 from tensorsh.kernels.primitives import REDUCTIONS
-from tensorsh.kernels.program import Kernel, Program, Ramp
+from tensorsh.kernels.program import Kernel, Program, Ramp, Step
 
 BLOCK_ELEMENTS = 1 << 16
 
@@ -32,7 +34,7 @@ class Interpreter:
             elif not step.args:
                 self.operands.append((at, step.attr))
             else:
-                function = ufuncs.implementation(step, program.steps[step.args[0]].dtype)
+                function = _implementation(step, program.steps[step.args[0]].dtype)
                 spent = [
                     arg for arg in step.args if last_use[arg] == at and arg not in self.outputs
                 ]
@@ -54,6 +56,21 @@ class Interpreter:
 
 
 interpreter_for = lru_cache(maxsize=1024)(Interpreter)
+
+
+def _implementation(step: Step, source: DType) -> Callable[..., Any]:
+    if step.op == "slow_path":
+        return partial(_slow_path, step.attr)
+    return ufuncs.implementation(step, source)
+
+
+def _slow_path(program: Program, needed: Any, usual: Any, *operands: Any) -> Any:
+    if not needed.any():
+        return usual
+    needed, usual, *spread = np.broadcast_arrays(needed, usual, *operands)
+    result = usual.copy()
+    (result[needed],) = interpreter_for(program)([x[needed] for x in spread])
+    return result
 
 
 def launch(kernel: Kernel, operands: Sequence[Any], thread_count: int | None) -> list[HostArray]:

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorsh.kernels.cpu import blocks, codegen, jit, maths, memory, threads
+from tensorsh.kernels import maths
+from tensorsh.kernels.cpu import blocks, codegen, jit, memory, threads
 from tensorsh.kernels.cpu.loop_order import LANES, Loops, arrange
 from tensorsh.kernels.cpu.stages import Specialisation, Staging, Stream
 from tensorsh.kernels.cpu.tables import tabulate

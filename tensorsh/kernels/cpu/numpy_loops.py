@@ -1,7 +1,7 @@
 """The addresses of NumPy's inner loops.
 
-Native kernels call these for the functions that `maths` leaves out, and for all of f64. They are
-what the interpreter runs, so the two agree to the bit by construction.
+Native kernels call these for `fmod`, integer powers and the functions of f64. They are what the
+interpreter runs, so the two agree to the bit by construction.
 """
 
 from __future__ import annotations

@@ -9,8 +9,10 @@ import numpy as np
 
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType, bf16, bool_, f16, f32, u16, u32
+from tensorsh.kernels import maths
+from tensorsh.kernels.gpu import exact_cases
 from tensorsh.kernels.legalize import legalize
-from tensorsh.kernels.node import Node, rewrite
+from tensorsh.kernels.node import Node, literal_value, rewrite
 from tensorsh.kernels.primitives import LIBRARY
 from tensorsh.kernels.program import Program, Step
 
@@ -31,12 +33,11 @@ _CONVERSIONS = {
     "round_bf16": "round_bf16({})",
     "top_half": "(u16)(bit_cast<u32>({}) >> 16)",
 }
-# CUDA's f32 forms may be 4 ULP from the rounded result, which is over 4 from the true one.
-_THROUGH_F64 = frozenset({"tan", "arccosh"})
 
 
 def for_card(program: Program, architecture: int) -> Program:
     """Legalize a program. A card's fp8 conversions saturate, so they are of no use."""
+    program = Program.of(rewrite(maths.expand(program).graph(), exact_cases.mended))
     legal = legalize(program, (f16, bf16) if architecture >= 80 else (f16,))
     return Program.of(rewrite(legal.graph(), _with_bf16_rounding))
 
@@ -77,15 +78,30 @@ def expression(step: Step, args: Sequence[str]) -> str:
         return f"({dtype}){args[0]}"
     if op == "select":
         return "{} ? {} : {}".format(*args)
+    if op == "slow_path":
+        return f"{args[0]} ? out_of_line({_lambda(step.attr)}, {', '.join(args[2:])}) : {args[1]}"
     if op in _CONVERSIONS:
         return _CONVERSIONS[op].format(*args)
     if op == "not":
         return f"!{args[0]}" if dtype is bool_ else f"({dtype})~{args[0]}"
     if op in _INFIX or op in ("neg", "maximum", "minimum") or not dtype.is_float:
         return arithmetic(op, dtype, args)
-    if dtype is f32 and op in _THROUGH_F64:
-        return f"(f32){_C_NAMES.get(op, op)}((f64){args[0]})"
     return f"{_C_NAMES.get(op, op)}{'f' * (dtype is f32)}({', '.join(args)})"
+
+
+def _lambda(program: Program) -> str:
+    parameters, lines = {}, []
+    for at, step in enumerate(program.steps):
+        if step.op == "input":
+            parameters[step.attr] = f"{step.dtype} s{at}"
+        elif step.op == "literal":
+            value = constant(literal_value(step.attr), step.dtype)
+            lines.append(f"const {step.dtype} s{at} = {value};")
+        else:
+            value = expression(step, [f"s{arg}" for arg in step.args])
+            lines.append(f"const {step.dtype} s{at} = {value};")
+    head = ", ".join(parameters[position] for position in sorted(parameters))
+    return "\n".join([f"[]({head}) {{", *lines, f"return s{program.outputs[0]}; }}"])
 
 
 def arithmetic(op: str, dtype: DType, args: Sequence[str]) -> str:

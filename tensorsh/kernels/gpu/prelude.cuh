@@ -39,6 +39,12 @@ template <class Unsigned> __device__ inline Unsigned power(Unsigned base, Unsign
   return result;
 }
 
+// For long code that seldom runs, which an unrolled loop should not repeat.
+template <class Function, class... Operands>
+__device__ __attribute__((noinline)) f64 out_of_line(Function function, Operands... operands) {
+  return function(operands...);
+}
+
 // A chunk is the neighbouring elements that one thread takes together.
 template <class T, int LANES> struct alignas(sizeof(T) * LANES < 16 ? sizeof(T) * LANES : 16) Chunk {
   T lane[LANES];

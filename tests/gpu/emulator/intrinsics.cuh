@@ -18,14 +18,34 @@ f32 unpack_f16(u16 word);
 f32 round_bf16(f32 value);
 #endif
 
-#define UNARY(name) f32 name##f(f32); f64 name(f64);
-#define BINARY(name) f32 name##f(f32, f32); f64 name(f64, f64);
-UNARY(fabs) UNARY(sqrt) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint)
+#define EXACT(name) f32 name##f(f32); f64 name(f64);
+EXACT(fabs) EXACT(sqrt) EXACT(floor) EXACT(ceil) EXACT(trunc) EXACT(rint)
+f32 fmodf(f32, f32);
+f64 fmod(f64, f64);
+}
+
+// CUDA promises its other functions only to an ULP or two, even where the true result is an f64.
+// So these are glibc's moved by one ULP, but for the special cases that CUDA documents. There are
+// no f32 forms, since a kernel must never call one.
+inline bool is_special(f64 x) { return x == 0 || x - x != 0; }
+
+inline f64 perturbed(f64 result, f64 x, f64 y = 1) {
+  if (is_special(result) || is_special(x) || is_special(y)) return result;
+  const u64 bits = bit_cast<u64>(result);
+  const bool away = (bit_cast<u64>(x) * 0x9E3779B97F4A7C15ull >> 63) && bits << 1 < 0xFFDull << 52;
+  return bit_cast<f64>(away || bits << 1 == 2 ? bits + 1 : bits - 1);
+}
+
+#define UNARY(name) \
+  f64 glibc_##name(f64) asm(#name); \
+  inline f64 name(f64 x) { return perturbed(glibc_##name(x), x); }
+#define BINARY(name) \
+  f64 glibc_##name(f64, f64) asm(#name); \
+  inline f64 name(f64 x, f64 y) { return perturbed(glibc_##name(x, y), x, y); }
 UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
 UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
-BINARY(pow) BINARY(hypot) BINARY(fmod) BINARY(atan2)
-}
+BINARY(pow) BINARY(hypot) BINARY(atan2)
 
 template <class T> T __shfl_xor_sync(u32, T value, int mask) {
   u64 bits = 0;

@@ -1,0 +1,74 @@
+"""Exact sums, written once in terms of the primitives that every device has.
+
+A kernel with `exact_sum` steps first runs with an estimate and an error bound in the place of each
+(estimate.py). The rows whose rounding that leaves in doubt run again, with each sum taken from a
+fixed-point accumulator that is as long as the row needs (accumulator.py).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from tensorsh.core.dtypes import f64
+from tensorsh.kernels.device import Array, Device, Options
+from tensorsh.kernels.node import Node, rewrite
+from tensorsh.kernels.program import Kernel, Program
+from tensorsh.kernels.summation import accumulator, estimate
+from tensorsh.kernels.summation.space import Space, operand
+
+_GATHERED_ELEMENTS = 1 << 16  # So many are always worth gathering, and so is this share of all:
+_GATHERED_SHARE = 1 / 16
+
+
+def launch(
+    device: Device, kernel: Kernel, operands: Sequence[Any], options: Options
+) -> list[Array]:
+    """`Device.launch` for a kernel that has exact sums."""
+    space = Space(device, options, kernel.shape, kernel.axes, tuple(operands))
+    whole = tuple(shape == kernel.shape for _, shape in kernel.outputs)
+    if estimate.applies(kernel.program, space.length):
+        program = estimate.with_estimates(kernel.program, len(operands))
+        *outputs, doubt = space.given(*estimate.numbers(space.length)).run(program, (*whole, False))
+        rows = device.flatnonzero(doubt)
+        if not rows.size:
+            return outputs
+        if rows.size * space.length <= max(_GATHERED_ELEMENTS, kernel.size * _GATHERED_SHARE):
+            places = space.coordinates(rows)
+            exact = _run_exactly(space.gather(places), kernel.program, whole)
+            for output, values in zip(outputs, exact, strict=True):
+                space.scatter(output, places, values)
+            return outputs
+        del outputs, doubt, rows
+    return _run_exactly(space, kernel.program, whole)
+
+
+def cumulative_sum(device: Device, node: Node, x: Array, options: Options) -> Array:
+    """The primitive `exact_cumsum`."""
+    axis, dtype, precision = node.attr
+    space = Space(device, options, node.shape, (axis,), (x,))
+    return accumulator.running_sums(space, Program.of([operand(0, dtype)]), precision)
+
+
+def _run_exactly(space: Space, program: Program, whole: tuple[bool, ...]) -> list[Array]:
+    sums, rest = _cut_at_sums(program, len(space.operands))
+    for terms, precision in sums:
+        space = space.given(accumulator.row_sums(space, terms, precision))
+    return space.run(rest, whole)
+
+
+@lru_cache(maxsize=256)
+def _cut_at_sums(program: Program, count: int) -> tuple[list[tuple[Program, int]], Program]:
+    """For each exact sum, a program of its term and any divisor, with its precision; and then the
+    program of the outputs. Each reads the sums before it as further operands."""
+    sums: list[tuple[Program, int]] = []
+
+    def cut(node: Node) -> Node:
+        if node.op != "exact_sum":
+            return node
+        term, precision, *divisor = node.args
+        sums.append((Program.of([term, *divisor]), precision.attr))
+        return operand(count + len(sums) - 1, f64)
+
+    return sums, Program.of(rewrite(program.graph(), cut))

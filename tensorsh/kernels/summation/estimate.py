@@ -1,0 +1,144 @@
+"""Sums in f64 with a rigorous error bound, which settles the rounding of nearly every row.
+
+Rounding is monotonic: if both ends of an interval round alike, so does the exact sum within it.
+That cannot settle a tie, but ties come of short significands, whose f64 sum can be shown exact.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache, reduce
+from operator import or_
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorsh.core.dtypes import f64, u8
+from tensorsh.kernels.node import Node, maximum, rewrite, select
+from tensorsh.kernels.program import Program
+from tensorsh.kernels.summation import bits
+from tensorsh.kernels.summation.bits import F64_PRECISION
+from tensorsh.kernels.summation.space import fold, operand
+
+_UNIT_ROUNDOFF = 2.0**-F64_PRECISION
+_LONGEST_SPLIT_ROW = 1 << 18  # The bound of a split sum grows with the cube of the length.
+_TINY, _HUGE = 2.0**-900, 2.0**900  # Between these, nothing here underflows or overflows.
+
+
+class _Numbers(NamedTuple):
+    length: Node
+    relative_error: Node  # Of a sum in any order, against the sum of the magnitudes.
+    headroom: Node  # A power of two, of four times the length or more.
+
+
+def numbers(length: int) -> list[np.float64]:
+    """The `_Numbers`. The error has room for the roundings of the bound itself and of its use."""
+    relative_error = (length + 4) * _UNIT_ROUNDOFF * (1 + 2.0**-8)
+    return [np.float64(x) for x in (length, relative_error, 4 << (length - 1).bit_length())]
+
+
+def applies(program: Program, length: int) -> bool:
+    """Whether estimates are likely to settle the sums."""
+    steps = program.steps
+    return length <= _LONGEST_SPLIT_ROW or all(
+        steps[step.args[1]].attr < F64_PRECISION for step in steps if step.op == "exact_sum"
+    )
+
+
+@lru_cache(maxsize=512)
+def with_estimates(program: Program, count: int) -> Program:
+    """The program without exact sums. It reads `numbers` after its `count` operands, and has one
+    more output, which is not zero for the rows whose results cannot be trusted."""
+    given = _Numbers(*(operand(count + at, f64) for at in range(len(_Numbers._fields))))
+    doubts: list[Node] = []
+
+    def estimated(node: Node) -> Node:
+        if node.op != "exact_sum":
+            return node
+        term, precision, divisor = (*node.args, None)[:3]
+        assert term
+        assert precision
+        if precision.attr == F64_PRECISION:
+            value, doubt = _split_sum(term, divisor, given)
+        else:
+            value, doubt = _plain_sum(term, divisor, precision.attr, given)
+        doubts.append(doubt)
+        return value
+
+    outputs = rewrite(program.graph(), estimated)
+    return Program.of([*outputs, reduce(or_, doubts).convert(u8)])
+
+
+def _plain_sum(
+    term: Node, divisor: Node | None, precision: int, given: _Numbers
+) -> tuple[Node, Node]:
+    """A sum rounded to odd at fewer bits than f64 has, and whether it is in doubt."""
+    x = bits.widened(term)
+    magnitude = x if _has_no_sign(x) else abs(x)
+    total, mass = fold("sum", x.convert(f64)), fold("sum", magnitude.convert(f64))
+    if x.dtype is f64:
+        grain = bits.grain(abs(x))
+    else:  # This is cheaper, and f64 has bits to spare.
+        grain = bits.smallest_nonzero(abs(x)) * 2.0 ** -(term.dtype.fraction_bits + 1)
+    inexact = mass > grain * 2.0**f64.fraction_bits
+    if divisor:
+        # An inexact quotient can round onto a boundary only if f64 cannot hold boundary * divisor.
+        inexact |= divisor > 2.0 ** (F64_PRECISION - precision)
+    # A sum of narrower terms cannot overflow, so one that is not finite is right as it is.
+    error = select(inexact & (mass < math.inf), mass * given.relative_error, 0)
+    ends = (total - error, total + error)
+    low, high = (_to_odd(end / divisor if divisor else end, precision) for end in ends)
+    if x.dtype is f64:
+        return low, (low < high) | ~(mass < _HUGE) | _is_tiny(mass) | _is_tiny(total)
+    return low, low < high
+
+
+def _split_sum(term: Node, divisor: Node | None, given: _Numbers) -> tuple[Node, Node]:
+    """A sum rounded to the nearest f64, and whether it is in doubt.
+
+    Adding and subtracting a large power of two splits each term exactly into a head and a tail
+    (Rump, Ogita and Oishi's extraction). The heads lie on one grid, so their sum has no error.
+    """
+    magnitude = abs(bits.widened(term))
+    x, largest = bits.widened(term).convert(f64), bits.largest(magnitude)
+    binade = (largest.bits & (0x7FF << f64.fraction_bits)).bitcast(f64)
+    anchor = maximum(binade, _TINY) * given.headroom
+    head = (x + anchor) - anchor
+    total, rest = _two_sum(fold("sum", head), fold("sum", x - head))
+    tail_mass = anchor * _UNIT_ROUNDOFF * given.length
+    inexact = (tail_mass > bits.grain(magnitude) * 2.0**f64.fraction_bits) & largest.ne(0)
+    error = select(inexact, tail_mass * given.relative_error, 0)
+    doubt = ~(largest < _HUGE) | _is_tiny(total)
+    if divisor:
+        quotient = total / divisor
+        upper = (quotient.bits >> 27 << 27).bitcast(f64)  # Both parts multiply exactly.
+        remainder = (total - upper * divisor) - (quotient - upper) * divisor
+        total, (rest, lost) = quotient, _two_sum(remainder, rest)
+        error += abs(lost)
+    margin = select(error > 0, 2 * error + abs(rest) * (4 * _UNIT_ROUNDOFF), 0)
+    ends = (rest - margin, rest + margin)
+    low, high = (total + (end / divisor if divisor else end) for end in ends)
+    return low, doubt | low.ne(high)
+
+
+def _two_sum(a: Node, b: Node) -> tuple[Node, Node]:
+    """The rounded sum, and exactly what it lacks."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def _to_odd(x: Node, precision: int) -> Node:
+    dropped = (1 << (F64_PRECISION - precision)) - 1
+    return ((x.bits | ((x.bits & dropped) + dropped)) & (2**64 - 1 - dropped)).bitcast(f64)
+
+
+def _is_tiny(x: Node) -> Node:
+    return x.ne(0) & (abs(x) < _TINY)
+
+
+def _has_no_sign(x: Node) -> bool:
+    """Whether `x` is plainly never below zero, so that its sum is that of its magnitudes."""
+    while x.op == "convert" and x.args[0].dtype.is_float:
+        x = x.args[0]
+    return x.op in ("abs", "exp") or (x.op == "mul" and x.args[0] is x.args[1])

@@ -6,7 +6,7 @@ import math
 
 from tensorsh.compiler.guards import checked
 from tensorsh.core import dtypes
-from tensorsh.core.dtypes import DType, bool_, f8e8m0, f32, f64, u8, u32
+from tensorsh.core.dtypes import DType, bool_, f32, f64
 from tensorsh.kernels.node import Node, maximum, minimum, select
 
 
@@ -27,10 +27,6 @@ def cast(x: Node, dtype: DType, saturate: bool = False) -> Node:
 
 def widen(x: Node) -> Node:
     """A narrow float as the f32 that equals it; any other node as it is."""
-    if x.dtype is f8e8m0:
-        code = x.bits.convert(u32)
-        bits = select(code.eq(0), 0x00400000, select(code.eq(255), 0x7FC00000, code << 23))
-        return bits.bitcast(f32)
     return x.convert(f32) if x.dtype.is_narrow else x
 
 
@@ -41,14 +37,10 @@ def clamp(x: Node, low: float, high: float) -> Node:
 def _to_float(x: Node, dtype: DType, saturate: bool) -> Node:
     if not dtype.is_narrow and not (saturate and x.dtype.is_float):
         return x.convert(dtype)
-    if x.dtype is not f32 and dtype.is_narrow:
+    if not x.dtype.is_float:
         x = x.convert(f32) if dtypes.holds(f32, x.dtype) else _odd_f64(x)
     if saturate:
         x = clamp(x, max(dtype.min, x.dtype.min), min(dtype.max, x.dtype.max))
-    if dtype is f8e8m0:
-        return _to_scale(x.convert(f64))
-    if x.dtype is f64 and dtype.is_narrow:
-        x = _odd_f32(x)
     if not dtype.has_nan:
         x = checked(x, x.ne(x), f"{dtype} has no NaN", "replace NaN first, with `nan_to_num`")
     return x.convert(dtype)
@@ -62,22 +54,6 @@ def _odd_f64(x: Node) -> Node:
         low = x & 0x7FF
         x = select(large & low.ne(0), (x ^ low) | 0x800, x)
     return x.convert(f64)
-
-
-def _odd_f32(x: Node) -> Node:
-    nearest = x.convert(f32)
-    back = nearest.convert(f64)
-    toward_zero = nearest.bits - (abs(back) > abs(x)).convert(u32)
-    return (toward_zero | back.ne(x).convert(u32)).bitcast(f32)
-
-
-def _to_scale(x: Node) -> Node:
-    """The nearest power of two, ties going to the even code. Zero and below have none."""
-    exponent = x.bits >> 52
-    rounded = (x.bits + ((1 << 51) - 1) + (exponent & 1)) >> 52
-    lowest = f64.bias - f8e8m0.bias
-    code = clamp(rounded, lowest, lowest + 255) - lowest
-    return select(x > 0, code, 255).convert(u8).bitcast(f8e8m0)
 
 
 def _float_to_integer(x: Node, dtype: DType) -> Node:

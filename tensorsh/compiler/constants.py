@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorsh.compiler import casts
 from tensorsh.core import limits
-from tensorsh.core.dtypes import DType, bool_, f8e8m0, f64, i64
+from tensorsh.core.dtypes import DType, bool_, f64, i64
 from tensorsh.core.errors import TensorshError
 from tensorsh.kernels import narrow
 from tensorsh.kernels.narrow import HostArray
@@ -37,8 +36,6 @@ class WeakScalars:
     def node(self, dtype: DType | None = None) -> Node:
         """Rounded once to the dtype. An integer that does not fit is an error."""
         dtype = dtype or self.default_dtype
-        if dtype is f8e8m0:
-            return casts.cast(self.node(f64), dtype)
         return constant(store(self.values, dtype).reshape(self.shape), dtype)
 
 

@@ -37,7 +37,12 @@ def float_dtype(*operands: Operand) -> DType:
 def compute_dtype(dtype: DType) -> DType:
     if dtype is f8e8m0:
         raise _only_a_scale()
-    return f32 if dtype.is_narrow else dtype
+    if not dtype.is_narrow:
+        return dtype
+    # With over twice the bits, down among its subnormals too, a first rounding does no harm.
+    spare = (dtype.eps / 2) ** 2
+    roomy = spare >= 2 * f32.eps and dtype.smallest_subnormal * spare >= f32.smallest_subnormal
+    return f32 if roomy else f64
 
 
 def as_node(x: Operand, dtype: DType | None = None) -> Node:

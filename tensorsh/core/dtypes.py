@@ -14,9 +14,14 @@ Kind = Literal["bool", "int", "uint", "float"]
 #   ieee    the top exponent holds inf and NaN
 #   fn      no inf; all ones is NaN
 #   fnuz    no inf and no -0; the code of -0 is NaN
+#   inf     no NaN; all ones is inf
 #   finite  every code is a number
 #   scale   an unsigned power of two; all ones is NaN
-Specials = Literal["ieee", "fn", "fnuz", "finite", "scale"]
+Specials = Literal["ieee", "fn", "fnuz", "inf", "finite", "scale"]
+
+
+def _usual_bias(exponent_bits: int, specials: Specials) -> int:
+    return (1 << (exponent_bits - 1)) - (specials != "fnuz")
 
 
 class DType:
@@ -30,6 +35,8 @@ class DType:
         bits: int,
         fraction_bits: int = 0,
         specials: Specials = "ieee",
+        bias: int | None = None,
+        subnormals: bool = True,
     ) -> None:
         self.name = name
         self.long_name = long_name  # Its name in NumPy or ml_dtypes.
@@ -37,10 +44,13 @@ class DType:
         self.bits = bits
         self.fraction_bits = fraction_bits
         self.specials = specials
-        self.itemsize = (bits + 7) // 8
+        self.subnormals = subnormals  # Without them, every code with a zero exponent is zero.
+        self.exponent_bits = bits - fraction_bits - (specials != "scale")
+        self.bias = _usual_bias(self.exponent_bits, specials) if bias is None else bias
+        self.itemsize = 4 if 16 < bits < 32 else (bits + 7) // 8
         self.is_float = kind == "float"
         self.is_integer = kind in ("int", "uint")
-        self.is_narrow = self.is_float and bits <= 16
+        self.is_narrow = self.is_float and name not in ("f32", "f64")
         # Narrow floats are stored as unsigned words on every device: no library then computes on
         # them by its own rules, and ml_dtypes is needed only to hand them to Python.
         self.storage = f"uint{8 * self.itemsize}" if self.is_narrow else long_name
@@ -48,24 +58,21 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> tuple[object, tuple[str]]:
-        return named, (self.name,)
+    def __reduce__(self) -> tuple[object, tuple[object, ...]]:
+        return (named, (self.name,)) if self.name in BY_NAME else (_float_format, self.format)
 
     @property
-    def exponent_bits(self) -> int:
-        return self.bits - self.fraction_bits - (self.specials != "scale")
-
-    @property
-    def bias(self) -> int:
-        return (1 << (self.exponent_bits - 1)) - (self.specials != "fnuz")
+    def format(self) -> tuple[int, int, Specials, int, bool]:
+        """All that defines a float."""
+        return self.exponent_bits, self.fraction_bits, self.specials, self.bias, self.subnormals
 
     @property
     def has_inf(self) -> bool:
-        return self.is_float and self.specials == "ieee"
+        return self.is_float and self.specials in ("ieee", "inf")
 
     @property
     def has_nan(self) -> bool:
-        return self.is_float and self.specials != "finite"
+        return self.is_float and self.specials not in ("inf", "finite")
 
     @property
     def sign_mask(self) -> int:
@@ -75,7 +82,7 @@ class DType:
     def max_code(self) -> int:
         """The bits of the largest finite float."""
         all_ones = (1 << (self.exponent_bits + self.fraction_bits)) - 1
-        reserved = {"ieee": 1 << self.fraction_bits, "fn": 1, "scale": 1}
+        reserved = {"ieee": 1 << self.fraction_bits, "fn": 1, "inf": 1, "scale": 1}
         return all_ones - reserved.get(self.specials, 0)
 
     @property
@@ -94,7 +101,7 @@ class DType:
 
     @property
     def smallest_subnormal(self) -> float:
-        return self.smallest_normal * self.eps
+        return self.smallest_normal * (self.eps if self.subnormals else 1)
 
     @property
     def max(self) -> int | float:
@@ -113,7 +120,9 @@ class DType:
 
     def spacing(self, value: float) -> float:
         """One ULP at a finite value: the gap to the next float away from zero."""
-        _, exponent = math.frexp(max(abs(value), self.smallest_normal))
+        if abs(value) < self.smallest_normal:
+            return self.smallest_subnormal
+        _, exponent = math.frexp(value)
         return math.ldexp(self.eps, exponent - 1)
 
 
@@ -122,6 +131,7 @@ i8, i16, i32, i64 = (DType(f"i{n}", f"int{n}", "int", n) for n in (8, 16, 32, 64
 u8, u16, u32, u64 = (DType(f"u{n}", f"uint{n}", "uint", n) for n in (8, 16, 32, 64))
 f64 = DType("f64", "float64", "float", 64, 52)
 f32 = DType("f32", "float32", "float", 32, 23)
+tf32 = DType("tf32", "tf32", "float", 19, 10)
 f16 = DType("f16", "float16", "float", 16, 10)
 bf16 = DType("bf16", "bfloat16", "float", 16, 7)
 f8e4m3 = DType("f8e4m3", "float8_e4m3fn", "float", 8, 3, "fn")
@@ -148,6 +158,55 @@ def named(name: str) -> DType:
     return BY_NAME[name]
 
 
+def fp(
+    exponent_bits: int,
+    fraction_bits: int,
+    bias: int | None = None,
+    inf: bool = True,
+    nan: bool = True,
+    subnormals: bool = True,
+    negative_zero: bool = True,
+) -> DType:
+    """Any signed float format that f32 can hold. Equal parameters give the same dtype."""
+    if not (1 <= exponent_bits <= f32.exponent_bits and 0 <= fraction_bits <= f32.fraction_bits):
+        raise TensorshError(
+            "a float format has 1 to 8 exponent bits and 0 to 23 fraction bits, "
+            f"not {exponent_bits} and {fraction_bits}"
+        )
+    if not negative_zero and (inf or not nan):
+        raise TensorshError("a format without -0 uses that code for NaN, and has no inf")
+    if inf and nan and not fraction_bits:
+        raise TensorshError("a format needs a fraction bit to tell inf from NaN")
+    specials: Specials = ("ieee" if nan else "inf") if inf else "fn" if nan else "finite"
+    specials = specials if negative_zero else "fnuz"
+    bias = _usual_bias(exponent_bits, specials) if bias is None else bias
+    if not 1 <= bias <= 150 - fraction_bits:
+        raise TensorshError(
+            f"with {fraction_bits} fraction bits, the bias is from 1 to {150 - fraction_bits}, "
+            f"not {bias}"
+        )
+    return _float_format(exponent_bits, fraction_bits, specials, bias, subnormals)
+
+
+@cache
+def _float_format(
+    exponent_bits: int, fraction_bits: int, specials: Specials, bias: int, subnormals: bool
+) -> DType:
+    options = [f"bias={bias}"] * (bias != _usual_bias(exponent_bits, specials))
+    options += ["inf=False"] * (specials not in ("ieee", "inf"))
+    options += ["nan=False"] * (specials in ("inf", "finite"))
+    options += ["subnormals=False"] * (not subnormals)
+    options += ["negative_zero=False"] * (specials == "fnuz")
+    name = f"fp({', '.join([str(exponent_bits), str(fraction_bits), *options])})"
+    bits = 1 + exponent_bits + fraction_bits
+    dtype = DType(name, name, "float", bits, fraction_bits, specials, bias, subnormals)
+    if dtype.max_code < 1 << fraction_bits:
+        raise TensorshError(f"{name} has no normal value", "give it another exponent bit")
+    if dtype.max > f32.max:
+        raise TensorshError(f"{name} has values past the range of f32", "give it a larger `bias=`")
+    return next((known for known in (*FLOATS, tf32) if known.format == dtype.format), dtype)
+
+
 def unsigned(dtype: DType) -> DType:
     """The unsigned integer dtype of the same size."""
     return BY_NAME[f"u{8 * dtype.itemsize}"]
@@ -164,11 +223,12 @@ def holds(outer: DType, inner: DType) -> bool:
     if not (outer.min <= inner.min and inner.max <= outer.max):
         return False
     if not inner.is_float:
-        return not outer.is_float or inner.max <= 2 / outer.eps
+        return not outer.is_float or (inner.max <= 2 / outer.eps and outer.smallest_subnormal <= 1)
     return (
         outer.is_float
         and outer.fraction_bits >= inner.fraction_bits
         and outer.smallest_subnormal <= inner.smallest_subnormal
+        and outer.spacing(inner.smallest_normal) <= inner.spacing(inner.smallest_normal)
         and outer.has_inf >= inner.has_inf
         and outer.has_nan >= inner.has_nan
         and (outer.specials != "fnuz" or inner.specials == "fnuz")
@@ -184,7 +244,7 @@ def promote(a: DType, b: DType) -> DType:
         return b
     if a.is_float != b.is_float:
         return a if a.is_float else b
-    for candidate in FLOATS if a.is_float else INTEGERS:
+    for candidate in (a, b, *FLOATS) if a.is_float else INTEGERS:
         if holds(candidate, a) and holds(candidate, b):
             return candidate
     raise TensorshError(

@@ -6,13 +6,13 @@ the stored form only at its ends.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection
 from typing import NamedTuple
 
 from tensorsh.core import dtypes
-from tensorsh.core.dtypes import DType, bf16, f16, f32, i32, u16, u32
-from tensorsh.kernels.node import Node, bits_of, copysign, literal, maximum, select, topological
+from tensorsh.core.dtypes import DType, bf16, f16, f32, f64, u16, u32
+from tensorsh.kernels import rounding
+from tensorsh.kernels.node import Node, select, topological
 from tensorsh.kernels.primitives import EXACT
 from tensorsh.kernels.program import Program
 
@@ -78,11 +78,14 @@ def _with_tame_nans(order: list[Node], numbers: Collection[int]) -> set[Node]:
 
 
 def _rounded(value: Node, dtype: DType, native: bool, tame: bool) -> _Held:
+    if not native and dtype is not bf16:
+        value = rounding.round_to(value, dtype)
+        return _Held(value.convert(f32), rounding.to_words(value, dtype))
+    if value.dtype is f64:  # The fast paths start from f32, and now have nothing left to round.
+        value, tame = rounding.round_to(value, dtype).convert(f32), False
     if native:
         words = Node("pack", (value,), dtypes.unsigned(dtype), (), dtype)
         return _Held(_decoded(words, dtype, [dtype]), words)
-    if dtype is not bf16:
-        return _rounded_to_small(value, dtype)
     if tame:
         # Half way rounds up, and leaves a low half of zero, which clears one more bit of the mask.
         # A high half of zero clears all of it, to no effect.
@@ -92,30 +95,6 @@ def _rounded(value: Node, dtype: DType, native: bool, tame: bool) -> _Held:
         bits = value.bits + 0x7FFF + ((value.bits >> 16) & 1)
         bits = select(value.ne(value), 0x7FC00000, bits) & 0xFFFF0000
     return _Held(bits.bitcast(f32), (bits >> 16).convert(u16))
-
-
-def _rounded_to_small(value: Node, dtype: DType) -> _Held:
-    """Round to a format whose range lies well inside f32's."""
-    shift = 23 - dtype.fraction_bits
-    magnitude = abs(value)
-    # Adding a power of two whose last place is the target's ULP makes the adder do the rounding.
-    binade = maximum(magnitude.bits & 0x7F800000, bits_of(dtype.smallest_normal, f32))
-    anchor = (binade + (shift << 23)).bitcast(f32)
-    anchored = magnitude + anchor
-    halfway = dtype.max + dtype.spacing(dtype.max) / 2
-    overflows = magnitude >= halfway if dtype.max_code & 1 else magnitude > halfway
-    overflow = math.inf if dtype.has_inf else math.nan if dtype.has_nan else dtype.max
-    rounded = copysign(select(overflows, overflow, anchored - anchor), value)
-
-    # The low bits of the anchored sum count ULPs, the leading one included.
-    code = (anchored.bits - anchor.bits) + ((binade - bits_of(dtype.smallest_normal, f32)) >> shift)
-    code = select(overflows, dtype.max_code + dtype.has_nan, code)
-    if dtype.has_nan:
-        code = select(value.ne(value), dtype.nan_code, code)
-    signed = code | ((value.bits >> (32 - dtype.bits)) & dtype.sign_mask)
-    if dtype.specials == "fnuz":
-        rounded, signed = rounded + 0.0, select(code.eq(0), code, signed)
-    return _Held(rounded, signed.convert(dtypes.unsigned(dtype)))
 
 
 def _decoded(words: Node, dtype: DType, native: Collection[DType]) -> Node:
@@ -128,18 +107,6 @@ def _decoded(words: Node, dtype: DType, native: Collection[DType]) -> Node:
         half = (words.bitcast(dtypes.i8).convert(dtypes.i16) << 7).bits & 0xBF80
         half = select((half & 0x3F80).eq(0x3F80), f16.nan_code, half)
         return _decoded(half, f16, native) * 2.0 ** (f16.bias - dtype.bias)
-    wide = words.convert(u32)
     if dtype is bf16:
-        return (wide << 16).bitcast(f32)
-    code = wide & (dtype.sign_mask - 1)
-    normal = ((code << (23 - dtype.fraction_bits)) + ((127 - dtype.bias) << 23)).bitcast(f32)
-    subnormal = code.bitcast(i32).convert(f32) * dtype.smallest_subnormal
-    magnitude = select(code < (1 << dtype.fraction_bits), subnormal, normal)
-    if dtype.specials == "fnuz":
-        magnitude = select(wide.eq(dtype.nan_code), math.nan, magnitude)
-    elif dtype.has_nan:
-        beyond = literal(math.nan, f32)
-        if dtype.has_inf:
-            beyond = select(code.eq(dtype.max_code + 1), math.inf, beyond)
-        magnitude = select(code > dtype.max_code, beyond, magnitude)
-    return (magnitude.bits | ((wide << (32 - dtype.bits)) & f32.sign_mask)).bitcast(f32)
+        return (words.convert(u32) << 16).bitcast(f32)
+    return rounding.from_words(words, dtype)

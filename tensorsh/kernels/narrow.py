@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -9,30 +10,46 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorsh.core import dtypes
-from tensorsh.core.dtypes import DType
+from tensorsh.core.dtypes import DType, bf16, f16, f32, f64
+from tensorsh.kernels import rounding
+from tensorsh.kernels.node import Node, literal_value
+from tensorsh.kernels.program import Program
 
 HostArray = NDArray[Any]
+
+# The primitives that `rounding` uses.
+_NUMPY: dict[str, Callable[..., Any]] = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide},
+    **{"abs": np.abs, "rint": np.rint, "maximum": np.maximum, "minimum": np.minimum},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "shl": np.left_shift, "shr": np.right_shift},
+    **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "select": np.where},
+}
+_BLOCK = 1 << 13  # Elements at a time, so that the steps stay in cache.
 
 
 def decode(words: HostArray, dtype: DType) -> HostArray:
     """The f32 values of stored words."""
-    if dtype is dtypes.bf16:
+    if dtype is bf16:
         return np.left_shift(words, 16, dtype=np.uint32).view(np.float32)
-    return every_value(dtype).take(words, mode="wrap")
+    if dtype.bits > 16:
+        return _evaluate(_decoder(dtype), words)
+    return _every_value(dtype).take(words, mode="wrap")
 
 
 def encode(values: HostArray, dtype: DType) -> HostArray:
     """Round f32 or f64 values once, to nearest even. NumPy's warnings are the caller's to hush."""
-    if dtype is dtypes.f16:
+    if dtype is f16:
         return values.astype(np.float16).view(np.uint16)
     if values.dtype == np.float64:
-        return _nearest_codes(values, dtype)
+        return _evaluate(_encoder(f64, dtype), values)
     bits = values.view(np.uint32)
     top = bits >> 16
-    if dtype is dtypes.bf16:
+    if dtype is bf16:
         rounded = (np.add(bits, (top & 1) + 0x7FFF) >> 16).astype(np.uint16)
         nan = np.isnan(values)
         return np.where(nan, np.uint16(dtype.nan_code), rounded) if nan.any() else rounded
+    if dtype.eps < 4 * bf16.eps or dtype.smallest_subnormal < 4 * bf16.smallest_subnormal:
+        return _evaluate(_encoder(f32, dtype), values)
     # The top half of an f32, made odd if anything is cut off, rounds as the whole of it does.
     return np.asarray(_codes_by_top_half(dtype).take(top | ((bits & 0xFFFF) != 0)))
 
@@ -43,48 +60,43 @@ def values_of(stored: HostArray, dtype: DType) -> HostArray:
 
 
 @cache
-def every_value(dtype: DType) -> HostArray:
-    """The f32 value of each code."""
-    codes = np.arange(1 << dtype.bits)
-    if dtype.specials == "scale":
-        return np.append(np.ldexp(1.0, codes[:-1] - dtype.bias), np.nan).astype(np.float32)
-    beyond = np.full(dtype.sign_mask - dtype.max_code - 1, np.nan)
-    beyond[: dtype.has_inf] = np.inf
-    positive = np.append(_ladder(dtype)[:-1], beyond)
-    values = np.append(positive, -positive).astype(np.float32)
-    if dtype.specials == "fnuz":
-        values[dtype.nan_code] = np.nan
-    return values
-
-
-@cache
-def _ladder(dtype: DType) -> HostArray:
-    """The finite magnitudes in order, and then the one that would follow the largest."""
-    exponent, fraction = np.divmod(np.arange(dtype.max_code + 2), 1 << dtype.fraction_bits)
-    significand = (exponent > 0) + fraction * dtype.eps
-    return np.asarray(np.ldexp(significand, np.maximum(exponent, 1) - dtype.bias))
-
-
-@cache
-def midpoints(dtype: DType) -> HostArray:
-    """Where rounding passes from each finite magnitude to the next, or to overflow."""
-    ladder = _ladder(dtype)
-    return np.asarray((ladder[:-1] + ladder[1:]) / 2)
-
-
-def _nearest_codes(values: HostArray, dtype: DType) -> HostArray:
-    magnitude = np.abs(values)
-    below = np.searchsorted(midpoints(dtype), magnitude, side="left")
-    above = np.searchsorted(midpoints(dtype), magnitude, side="right")
-    codes = np.where(below & 1, above, below)  # They differ only at a tie.
-    # The code after the largest is inf or NaN, just what overflow gives, if the dtype has either.
-    codes = np.minimum(codes, dtype.max_code + dtype.has_nan)
-    if dtype.has_nan:
-        codes = np.where(np.isnan(values), dtype.nan_code, codes)
-    negative = np.signbit(values) & ((codes != 0) | (dtype.specials != "fnuz"))
-    return np.where(negative, codes | dtype.sign_mask, codes).astype(dtype.storage)
+def _every_value(dtype: DType) -> HostArray:
+    return _evaluate(_decoder(dtype), np.arange(1 << dtype.bits, dtype=dtype.storage))
 
 
 @cache
 def _codes_by_top_half(dtype: DType) -> HostArray:
-    return _nearest_codes(every_value(dtypes.bf16).astype(np.float64), dtype)
+    return _evaluate(_encoder(f32, dtype), _every_value(bf16))
+
+
+@cache
+def _decoder(dtype: DType) -> Program:
+    return Program.of(
+        [rounding.from_words(Node("input", (), dtypes.unsigned(dtype), (), 0), dtype)]
+    )
+
+
+@cache
+def _encoder(source: DType, dtype: DType) -> Program:
+    value = rounding.round_to(Node("input", (), source, (), 0), dtype)
+    return Program.of([rounding.to_words(value, dtype)])
+
+
+@np.errstate(all="ignore")
+def _evaluate(program: Program, x: HostArray) -> HostArray:
+    flat, result = x.ravel(), np.empty(x.size, program.steps[-1].dtype.storage)
+    for start in range(0, x.size, _BLOCK):
+        values: list[Any] = []
+        for op, dtype, args, attr in program.steps:
+            operands = [values[arg] for arg in args]
+            if op == "input":
+                values.append(flat[start : start + _BLOCK])
+            elif op == "literal":
+                values.append(np.array(literal_value(attr), dtype.storage))
+            elif op in ("bitcast", "convert"):
+                method = operands[0].view if op == "bitcast" else operands[0].astype
+                values.append(method(dtype.storage))
+            else:
+                values.append(_NUMPY[op](*operands))
+        result[start : start + _BLOCK] = values[-1]
+    return result.reshape(x.shape)

@@ -3,7 +3,8 @@
 Operands of one primitive share a dtype (but for the condition of `select`), and none has an edge
 case left in it: the lowering has already dealt with those, once, for every device.
 
-A narrow float is only ever moved (`select`, `copy`, `bitcast`, views) or converted to or from f32.
+A narrow float is only ever moved (`select`, `copy`, `bitcast`, views) or converted: to f32, or
+from f32 or f64.
 """
 
 # input      attr: its position

@@ -9,6 +9,7 @@ from tensorsh.compiler.casts import cast, widen
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType, bf16, f8e4m3, f8e5m2, f16, f32, f64
 from tensorsh.kernels.node import Node, select
+from tensorsh.kernels.rounding import round_to
 from tensorsh.ops.distance import Pair
 
 _DETOURS = (f32, f16, bf16, f8e4m3, f8e5m2)
@@ -36,7 +37,7 @@ class Rounding(NamedTuple):
     def _rounded(self, x: Node) -> Node:
         x = cast(x, f32) if self.through_f32 else x
         if self.truncating:
-            return (x.bits & 0xFFFF0000).bitcast(f32)
+            return round_to(x, self.dtype, "zero")
         if x.dtype.is_float and not self.dtype.has_nan:
             x = select(x.ne(x), 0, x)
         return cast(x, self.dtype, self.saturating)

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.core import dtypes
-from tensorsh.core.dtypes import DType, bf16, f16, f32, f64
+from tensorsh.core.dtypes import DType, bf16, f16, f32, f64, tf32
 from tensorsh.diagnosis.measures import scanning
 from tensorsh.ir.tensor import Tensor
-from tensorsh.kernels.node import Node, apply, copysign, maximum
+from tensorsh.kernels.node import Node, copysign, maximum
+from tensorsh.kernels.rounding import Mode, round_to_grid
 from tensorsh.ops.distance import Axes, Pair, binade, count, is_finite, is_nan
 from tensorsh.runtime.runtime import Runtime
 
-_TF32 = DType("tf32", "tf32", "float", 19, 10)
-_FORMATS = (bf16, f16, _TF32, f32, *(t for t in reversed(dtypes.FLOATS) if t.bits <= 8))
+_FORMATS = (bf16, f16, tf32, f32, *(t for t in reversed(dtypes.FLOATS) if t.bits <= 8))
 _NOISE_ULPS = 4
 _WITNESSES = 4  # Fewer elements than this can fit a coarse format by chance.
 _WITNESSES_OF_A_GRID = 16
@@ -78,7 +78,7 @@ class Trip:
                     continue
                 events = self._events(dtype) if mode == "rounded" else ""
                 how = f"{mode} {'to' if own else 'through'} {dtype}"
-                how += " or tf32" * (dtype is f16 and _TF32 in fitting)  # They differ in range.
+                how += " or tf32" * (dtype is f16 and tf32 in fitting)  # They differ in range.
                 return f"{names[0]} is exactly {names[1]} {how}" + f"; {events}" * bool(events)
         return None
 
@@ -158,13 +158,13 @@ def _tally(
     def step_at(x: Node) -> Node:
         return maximum(binade(x), smallest) * eps.node(f64)
 
-    def to_grid(x: Node, how: str) -> Node:
-        return apply(how, x / step_at(x)) * step_at(x)
+    def to_grid(x: Node, mode: Mode) -> Node:
+        return round_to_grid(x, eps.node(f64), smallest, mode)
 
     def off_grid(x: Node) -> Node:
-        return is_finite(x) & (to_grid(x, "rint").ne(x) | (abs(x) > largest))
+        return is_finite(x) & (to_grid(x, "even").ne(x) | (abs(x) > largest))
 
-    nearest = to_grid(want, "rint")
+    nearest = to_grid(want, "even")
     beyond = (abs(nearest) > largest) | abs(want).eq(math.inf)
     as_overflow = got.eq(want * beyond_range) | (is_nan(got) & is_nan(beyond_range))
     overflowed = beyond & pair.broken & as_overflow
@@ -179,7 +179,7 @@ def _tally(
         got.ne(0) & (abs(got) < smallest),
         ordinary & ~pair.equal,
         ordinary & (beyond | got.ne(nearest)),
-        in_range & (got.ne(to_grid(want, "trunc")) | (abs(got) > largest)),
+        in_range & (got.ne(to_grid(want, "zero")) | (abs(got) > largest)),
         ordinary & ~(pair.error <= step_at(want) * _NOISE_ULPS),
         off_grid(got),
         off_grid(want),

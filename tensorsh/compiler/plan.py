@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorsh.compiler import passes
 from tensorsh.compiler.fusion import Group, fuse
+from tensorsh.kernels import summation
 from tensorsh.kernels.device import Array, Device, Options
 from tensorsh.kernels.node import Node, rewrite, topological
 from tensorsh.kernels.primitives import FUSIBLE, LEAVES
@@ -54,8 +55,12 @@ class Plan:
         for work, reads, writes, frees, _ in self.tasks:
             operands = [slots[slot] for slot in reads]
             if isinstance(work, Kernel):
-                for slot, array in zip(writes, device.launch(work, operands, options), strict=True):
+                arrays = summation.launch(device, work, operands, options)
+                for slot, array in zip(writes, arrays, strict=True):
                     slots[slot] = array
+                del arrays
+            elif work.op == "exact_cumsum":
+                slots[writes[0]] = summation.cumulative_sum(device, work, operands[0], options)
             else:
                 slots[writes[0]] = device.run(work, operands)
             for slot in frees:

@@ -19,7 +19,7 @@ _F64_PRECISION = f64.fraction_bits + 1
 def exact_sum(x: Node, axes: Sequence[int], dtype: DType, divisor: Node | None = None) -> Node:
     """The sum over `axes`, which stay with size 1, rounded once to `dtype`.
 
-    It is divided first by any `divisor`: an f64 whole number for each row, from 1 to its length.
+    It is divided first by any `divisor`: an f64 whole number for each row, up to the row's length.
     """
     return cast(_sum(x, axes, _precision_for(dtype), divisor), dtype)
 

@@ -39,8 +39,14 @@ LIBRARY = frozenset(
 ELEMENTWISE = EXACT | LIBRARY
 
 # Each reduction and the primitive that it folds with. attr: the axes, which stay with size 1.
-# The operand is never empty or bool; `sum` and `prod` see only f64, i64 and u64.
+# The operand is never empty or bool; `sum` and `prod` see only f64, i64 and u64, in any order.
 REDUCTIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
+
+# No device sees these two: `kernels.summation` builds them from the rest. They take any float and
+# give the exact value as an f64: the nearest at a precision of 53 bits, and else rounded to odd.
+# exact_sum      args: the terms, the precision as a literal, and perhaps a divisor for each row
+# exact_cumsum   attr: the axis, the terms' dtype and the precision
+REDUCTIONS["exact_sum"] = "add"
 
 FUSIBLE = ELEMENTWISE | REDUCTIONS.keys()
 

@@ -88,6 +88,10 @@ class Kernel:
         self.prepared: dict[Hashable, Any] = {}  # Whatever a device keeps between launches.
 
     @cached_property
+    def has_exact_sums(self) -> bool:
+        return any(step.op == "exact_sum" for step in self.program.steps)
+
+    @cached_property
     def needs_whole_rows(self) -> bool:
         """Whether there is more to a row than bare reductions, whose parts can be folded later."""
         reduces = [step.op in REDUCTIONS for step in self.program.steps]

@@ -25,7 +25,9 @@ _GATHERED_SHARE = 1 / 16
 def launch(
     device: Device, kernel: Kernel, operands: Sequence[Any], options: Options
 ) -> list[Array]:
-    """`Device.launch` for a kernel that has exact sums."""
+    """`Device.launch` for a kernel that may have exact sums."""
+    if not kernel.has_exact_sums:
+        return device.launch(kernel, operands, options)
     space = Space(device, options, kernel.shape, kernel.axes, tuple(operands))
     whole = tuple(shape == kernel.shape for _, shape in kernel.outputs)
     if estimate.applies(kernel.program, space.length):
@@ -37,8 +39,8 @@ def launch(
         if rows.size * space.length <= max(_GATHERED_ELEMENTS, kernel.size * _GATHERED_SHARE):
             places = space.coordinates(rows)
             exact = _run_exactly(space.gather(places), kernel.program, whole)
-            for output, values in zip(outputs, exact, strict=True):
-                space.scatter(output, places, values)
+            for at in _outputs_of_sums(kernel.program):
+                space.scatter(outputs[at], places, exact[at])
             return outputs
         del outputs, doubt, rows
     return _run_exactly(space, kernel.program, whole)
@@ -72,3 +74,12 @@ def _cut_at_sums(program: Program, count: int) -> tuple[list[tuple[Program, int]
         return operand(count + len(sums) - 1, f64)
 
     return sums, Program.of(rewrite(program.graph(), cut))
+
+
+@lru_cache(maxsize=256)
+def _outputs_of_sums(program: Program) -> list[int]:
+    """Only these may be written to: another can be a view of an operand."""
+    follows: list[bool] = []
+    for step in program.steps:
+        follows.append(step.op == "exact_sum" or any(follows[arg] for arg in step.args))
+    return [number for number, at in enumerate(program.outputs) if follows[at]]

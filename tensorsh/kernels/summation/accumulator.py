@@ -51,7 +51,7 @@ def running_sums(space: Space, terms: Program, precision: int) -> Array:
     span, top, _ = space.run(_survey(terms), (False,) * 3)
     places = _places(space, span, width)
     rounding = _rounding(places, precision, 0)
-    result = device.empty(space.shape, f64)
+    (result,) = space.run(Program.of([literal(0, f64)]), (True,))
     # The blocks of a row follow one another, and each starts from the totals of the one before.
     others = [k for k in range(len(space.shape)) if k != axis]
     last, before = (*(slice(None),) * axis, slice(-1, None)), []
@@ -152,11 +152,13 @@ def _rounding(places: int, precision: int, fraction_places: int) -> Program:
     if there are `fraction_places`, a divisor: the result."""
     totals = [operand(at, f64).convert(i64) for at in range(places)]
     width, top = operand(places, i64), operand(places + 1, i64)
-    special, divisor = operand(places + 2, f64), operand(places + 3, f64).convert(i64)
+    special, divisor = operand(places + 2, f64), operand(places + 3, f64)
     negative = _carried(totals, width)[0] < 0
     digits = _carried([select(negative, -total, total) for total in totals], width)
     if fraction_places:
-        *digits, lost = _divided([*digits, *[literal(0, i64)] * fraction_places], divisor, width)
+        digits += [literal(0, i64)] * fraction_places
+        *digits, lost = _divided(digits, maximum(divisor, 1).convert(i64), width)
+        special /= divisor  # The mean of nothing is NaN.
     else:
         lost = literal(0, i64)
     significand, shift = _leading_bits(digits, lost, width)

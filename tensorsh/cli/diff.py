@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
-from tensorsh.cli import FAILED, looking
+import sys
+
+from tensorsh.cli import FAILED, MISUSED, looking, report
+from tensorsh.core.errors import TensorshError
 from tensorsh.diagnosis.checkpoints.changes import Allowance
 from tensorsh.diagnosis.checkpoints.difference import difference
 from tensorsh.files.collection import Collection
 from tensorsh.render.reports.differences import ROWS_SHOWN, difference_layout
 
 _DESCRIPTION = """Compare two tensor files or folders. The status is 0 if they are the same or
-within the tolerance, 1 if they differ, and 2 if one cannot be read."""
+within the tolerance, 1 if they differ, and 2 if there is no verdict, as when one cannot be read."""
 
 
 def main(arguments: list[str]) -> int:
+    try:
+        return _run(arguments)
+    except Exception as error:  # Status 1 says that they differ, so no failure may end with it.
+        if sys.flags.dev_mode and not isinstance(error, TensorshError):
+            raise
+        report(error)
+        return MISUSED
+
+
+def _run(arguments: list[str]) -> int:
     parser = looking.parser_for("diff", "A B", _DESCRIPTION)
     parser.add_argument("first", metavar="A", help="the original, which errors are relative to")
     parser.add_argument("second", metavar="B", help="what is checked against it")
@@ -35,7 +48,7 @@ def main(arguments: list[str]) -> int:
     else:
         rows = None if options.all else ROWS_SHOWN
         looking.show(options, lambda display: difference_layout(found, display, rows))
-    return 0 if found.ok else FAILED
+    return 0 if found.ok else MISUSED if found.undecided else FAILED
 
 
 def _only(first: Collection, second: Collection, globs: list[str]) -> list[Collection]:

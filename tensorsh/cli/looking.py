@@ -7,7 +7,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,8 @@ from tensorsh.core import dtypes
 from tensorsh.core.errors import TensorshError, printable
 from tensorsh.core.shown import Report
 from tensorsh.files.collection import Collection
-from tensorsh.files.opening import FORMATS, open_path, open_plain
+from tensorsh.files.opening import open_pair, open_path
+from tensorsh.files.reading import FORMATS
 from tensorsh.files.request import Request
 from tensorsh.render.layout import Display, Layout
 from tensorsh.render.terminal import display_for, fitted, paint
@@ -88,27 +89,12 @@ def opened(options: argparse.Namespace, *paths: str) -> list[Collection]:
         request._replace(dtype=dtypes.named(name) if name else None)
         for name in names * (len(paths) // len(names))
     ]
-    collections = _pair(paths, requests) if len(paths) > 1 else [open_path(paths[0], requests[0])]
+    collections = (
+        open_pair(paths, requests) if len(paths) > 1 else [open_path(paths[0], requests[0])]
+    )
     for note in (note for collection in collections for note in collection.notes):
         print(f"# {printable(note)}", file=sys.stderr)
     return collections
-
-
-def _pair(paths: Sequence[str], requests: Sequence[Request]) -> list[Collection]:
-    """Often just one of two files is raw. It gets the options, and the other's shape if it fits."""
-    plain = list(map(open_plain, paths, requests))
-    if None not in plain and requests[0] != Request():
-        plain = [None, None]  # Options that neither file needs are an error.
-    sides = [
-        open_path(path, request) if found is None else found
-        for found, path, request in zip(plain, paths, requests, strict=True)
-    ]
-    for at, (side, other) in enumerate([sides, sides[::-1]]):
-        if plain[at] is None and requests[at].shape is None and side.bare and len(other) == 1:
-            (ours,), (theirs,) = side, other
-            if ours.shape == (theirs.size,) != theirs.shape:
-                sides[at] = open_path(paths[at], requests[at]._replace(shape=theirs.shape))
-    return sides
 
 
 def workers(options: argparse.Namespace) -> Workers:

@@ -7,6 +7,7 @@ from typing import Any
 from tensorsh.cli import UsageError, looking
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Unsupported
+from tensorsh.files.metadata import summary
 from tensorsh.files.reports import CollectionStatistics, listing
 from tensorsh.render.reports.listings import collection_statistics_layout, listing_layout
 
@@ -49,5 +50,9 @@ def _described(collection: Collection, found: CollectionStatistics | None) -> di
         "size": totals.size,
         "nbytes": totals.nbytes,
         "tensors": tensors,
-        "metadata": collection.metadata,
+        "metadata": {
+            key: summary(value) if isinstance(value, tuple) else value
+            for key, value in collection.metadata.items()
+        },
+        "omitted": collection.omitted,
     }

@@ -9,12 +9,11 @@ from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError, did_you_mean
 from tensorsh.core.shown import Container
 from tensorsh.files.entry import Entry, Unsupported
+from tensorsh.files.metadata import Metadata
 
 if TYPE_CHECKING:
     from tensorsh.ir.tensor import Tensor
     from tensorsh.runtime.runtime import Runtime
-
-Metadata = Mapping[str, bool | int | float | str | None]
 
 _NAMES_SEARCHED = 2000  # For a likely misspelling.
 
@@ -28,11 +27,13 @@ class Collection(Container):
         *,
         bare: bool = False,
         notes: Sequence[str] = (),
+        omitted: Sequence[str] = (),
     ) -> None:
         self.origin = origin
         self.metadata = dict(metadata or {})
         self.bare = bare  # Whether it is just one tensor, whose name means nothing.
         self.notes = notes  # What the reader passed over, which the user must be told.
+        self.omitted = omitted  # What else is there, which a comparison does not cover.
         self.entries: dict[str, Entry] = {}
         for entry in entries:
             if entry.name in self.entries:
@@ -46,7 +47,8 @@ class Collection(Container):
         return iter(self.entries.values())
 
     def __contains__(self, key: Any) -> bool:
-        return key in self.entries or key in self.metadata or bool(self._under(key))
+        named = key in self.entries or key in self.metadata
+        return named or bool(self._under(key) or self._metadata_under(key))
 
     def names(self) -> Mapping[str, str]:
         return {entry.name: f"{entry.stored_as}{list(entry.shape)}" for entry in self}
@@ -65,9 +67,12 @@ class Collection(Container):
             )
         if key in self.entries:
             return take(self.entries[key], runtime)
-        if inner := self._under(key):
-            return Collection(f"{self.origin}[{key}]", inner, self._metadata_under(key))
-        return self.metadata[key] if key in self.metadata else self.matching([key])
+        inner, metadata = self._under(key), self._metadata_under(key)
+        if not inner and key in self.metadata:
+            return self.metadata[key]
+        if inner or metadata:
+            return Collection(f"{self.origin}[{key}]", inner, metadata)
+        return self.matching([key])
 
     def matching(self, patterns: Sequence[str]) -> Collection:
         """The tensors that any of these names or globs stands for. Each must stand for some."""
@@ -93,7 +98,14 @@ class Collection(Container):
         return self.of(Converted(x, dtype, saturate) if x.dtype.is_float else x for x in self)
 
     def of(self, entries: Iterable[Entry]) -> Collection:
-        return Collection(self.origin, entries, self.metadata, bare=self.bare, notes=self.notes)
+        return Collection(
+            self.origin,
+            entries,
+            self.metadata,
+            bare=self.bare,
+            notes=self.notes,
+            omitted=self.omitted,
+        )
 
     def readable(self) -> list[Entry]:
         return [entry for entry in self if not isinstance(entry, Unsupported)]
@@ -111,11 +123,12 @@ class Collection(Container):
         if any(pattern in name for name in self.entries):
             hint: str | None = f'"*{pattern}*" selects the names that contain it'
         else:
-            short = [name for name in self.entries if len(name) < 200]
+            short = [name for name in (*self.entries, *self.metadata) if len(name) < 200]
             hint = did_you_mean(pattern[:200], short[:_NAMES_SEARCHED])
         relation = "that matches" if any(mark in pattern for mark in "*?[") else "named"
+        what = "value" if self.metadata and not self.entries else "tensor"
         return TensorshError(
-            f"{self.origin} has no tensor {relation} `{pattern}`", hint or "`ls` lists the names"
+            f"{self.origin} has no {what} {relation} `{pattern}`", hint or "`ls` lists the names"
         )
 
 

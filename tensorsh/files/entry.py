@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from typing import TYPE_CHECKING, Any, BinaryIO, Protocol, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol, Self
 
 from tensorsh.core import dtypes, limits
 from tensorsh.core.dtypes import DType
@@ -34,15 +36,15 @@ class Entry:
 
     def pieces(self) -> Iterator[HostArray]:
         """The elements in C order and in the dtype's storage, `PIECE` at a time."""
-        from tensorsh.files.arrays import pieces_of
+        from tensorsh.files.buffers import pieces_of
 
-        return pieces_of(self.read())
+        return pieces_of(self.read(), PIECE)
 
     def read(self) -> HostArray:
         """The whole tensor, in memory that no file can change."""
-        from tensorsh.files.arrays import allocate
+        from tensorsh.files.buffers import allocate
 
-        whole = allocate(self, self.size)
+        whole = allocate(self.name, self.dtype, self.size)
         for number, piece in enumerate(self.pieces()):
             whole[number * PIECE :][:PIECE] = piece
         return whole.reshape(self.shape)
@@ -54,19 +56,23 @@ class Entry:
 
 
 class Unsupported(Entry):
-    """A tensor that can be listed but not used. Its bytes, if known, can be compared and copied."""
+    """A tensor that can be listed but not used.
+
+    It can be compared if its `parts` are known: with `encoding`, they are all that is stored of it.
+    """
 
     def __init__(
         self,
         name: str,
         stored_as: str,
         shape: Shape,
-        raw: Entry | None = None,
+        parts: Sequence[Entry] | None = None,
+        encoding: str = "",
         hint: str | None = None,
     ) -> None:
         super().__init__(name, dtypes.u8, shape)
-        self.stored_as, self.raw, self.hint = stored_as, raw, hint
-        self.nbytes = raw.nbytes if raw else 0
+        self.stored_as, self.parts, self.encoding, self.hint = stored_as, parts, encoding, hint
+        self.nbytes = sum(part.nbytes for part in parts or ())
 
     def read(self) -> HostArray:
         raise self.refusal()
@@ -80,6 +86,17 @@ class Region(Protocol):
     """A file, or a member of an archive."""
 
     def stream(self, offset: int) -> BinaryIO: ...
+
+
+class Embedded(NamedTuple):
+    """Bytes that came with a header."""
+
+    data: bytes
+
+    def stream(self, offset: int) -> BinaryIO:
+        stream = io.BytesIO(self.data)
+        stream.seek(offset)
+        return stream
 
 
 class Dense(Entry):
@@ -107,9 +124,10 @@ class Dense(Entry):
             return self._next(stream, self.size).reshape(self.shape)
 
     def _next(self, stream: BinaryIO, count: int) -> HostArray:
-        from tensorsh.files.arrays import allocate, fill, normalized
+        from tensorsh.files.buffers import allocate, fill, normalized
 
-        return normalized(fill(allocate(self, count), stream, self), self, self.big_endian)
+        array = fill(allocate(self.name, self.dtype, count), stream, self.name)
+        return normalized(array, self.name, self.dtype, self.big_endian)
 
 
 class Strided(Entry):
@@ -129,25 +147,47 @@ class Strided(Entry):
         return as_strided(self.base.read(), self.shape, steps)
 
 
-class Nibbles(Entry):
-    """Four-bit floats, two to a byte, the first in the low half."""
-
-    def __init__(self, raw: Entry, shape: Shape) -> None:
-        super().__init__(raw.name, dtypes.f4e2m1, shape)
-        self.raw, self.nbytes = raw, raw.nbytes
+class Reshaped(Entry):
+    def __init__(self, base: Entry, shape: Shape) -> None:
+        super().__init__(base.name, base.dtype, shape)
+        self.base = base
 
     def pieces(self) -> Iterator[HostArray]:
-        import numpy as np
+        return self.base.pieces()
 
-        left = self.size
-        for packed in self.raw.pieces():
-            codes = np.stack([packed & 15, packed >> 4], axis=1).reshape(-1)[:left]
-            left -= codes.size
-            yield from (codes[at : at + PIECE] for at in range(0, codes.size, PIECE))
+
+class Packed(Entry):
+    """Elements of under 8 bits, with the first in the lowest bits. Integers become i8 or u8."""
+
+    def __init__(self, raw: Entry, shape: Shape, dtype: DType, bits: int) -> None:
+        super().__init__(raw.name, dtype, shape)
+        self.raw, self.bits, self.nbytes = raw, bits, raw.nbytes
+
+    def pieces(self) -> Iterator[HostArray]:
+        from tensorsh.files.buffers import unpacked
+
+        return unpacked(self.raw.pieces(), self.bits, self.dtype, self.size, PIECE)
 
 
 def raw_bytes(name: str, region: Region, offset: int, count: int) -> Dense:
     return Dense(name, dtypes.u8, (count,), region, offset)
+
+
+def opaque_file(name: str, region: Region, size: int) -> Unsupported:
+    return Unsupported(name, "a file", (), [raw_bytes(name, region, 0, size)])
+
+
+def complex_entry(pairs: Entry) -> Unsupported:
+    """From floats whose last axis holds the real and the imaginary part."""
+    return Unsupported(pairs.name, f"complex{2 * pairs.dtype.bits}", pairs.shape[:-1], [pairs])
+
+
+def numbered(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """With `#2`, `#3` and so on after a name that is taken."""
+    seen: Counter[str] = Counter()
+    for entry in entries:
+        seen[entry.name] += 1
+        yield entry.named(f"{entry.name}#{seen[entry.name]}") if seen[entry.name] > 1 else entry
 
 
 def checked_shape(source: Source, name: str, sizes: Any) -> Shape:

@@ -1,51 +1,16 @@
-"""Find out what a path holds, and hand it to the reader of that format."""
+"""Open a path, or two that are to be compared."""
 
 from __future__ import annotations
 
 import os
-import re
-from importlib import import_module
+from collections.abc import Sequence
 
-from tensorsh.core.errors import TensorshError
 from tensorsh.files.collection import Collection
+from tensorsh.files.entry import Reshaped
+from tensorsh.files.formats.npy import NAMELESS
+from tensorsh.files.reading import FORMATS, format_of, read_source
 from tensorsh.files.request import Request
 from tensorsh.files.source import Source, expanded
-
-FORMATS = ("safetensors", "npy", "npz", "pytorch", "gguf", "onnx", "text", "raw")
-
-_BY_SUFFIX = {
-    ".safetensors": "safetensors",
-    ".json": "shards",
-    ".npy": "npy",
-    ".npz": "npz",
-    ".pt": "pytorch",
-    ".pth": "pytorch",
-    ".ckpt": "pytorch",
-    ".gguf": "gguf",
-    ".onnx": "onnx",
-    ".pb": "onnx",
-    ".csv": "text",
-    ".tsv": "text",
-    ".txt": "text",
-    ".raw": "raw",
-}
-_SIGNATURES = {
-    rb"\x93NUMPY": "npy",
-    rb"GGUF[\0-\x09]\0\0[\0-\x09]": "gguf",
-    rb"PK\x03\x04.{26}[^\0]*?/data\.pkl": "pytorch",
-    rb"PK\x03\x04.{26}[^\0]*?\.npy": "npz",
-    rb"\x80[\2-\5](\x95.{8})?\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19": "pytorch",
-    rb'.{4}\0{4}\{\s*["}]': "safetensors",
-}
-# What is often found in place of a tensor file, and what to do about it.
-_IMPOSTORS = {
-    rb"version https://git-lfs": ("a Git LFS pointer, not the data", "fetch it: `git lfs pull`"),
-    rb"(?i)\s*<(!doctype|html|\?xml)": ("a web page", "download the file's raw link instead"),
-    rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": ("compressed", "unpack it first"),
-    rb"\x89HDF\r\n": ("an HDF5 file", "export its arrays as .npz or .safetensors"),
-    rb"PK\x03\x04.{26}(\[Content_Types|xl/|_rels/|docProps/)": ("a workbook", "export it as CSV"),
-}
-_TEXT = rb"[^\0-\x08\x0e-\x19]+\Z"
 
 
 def open_path(path: str, request: Request | None = None) -> Collection:
@@ -60,48 +25,38 @@ def open_path(path: str, request: Request | None = None) -> Collection:
     return read_source(Source(path), request)
 
 
-def open_plain(path: str, request: Request) -> Collection | None:
-    """The tensors of a path that describes itself, and so has no use for the request."""
-    if os.path.isdir(expanded(path)):
+def open_pair(
+    paths: Sequence[str], requests: Sequence[Request] = (Request(), Request())
+) -> list[Collection]:
+    """Often just one of two files is raw. It gets the options, and the other's shape if it fits."""
+    paths = list(map(expanded, paths))
+    if all(map(os.path.isdir, paths)):
+        from tensorsh.files.folders import read_folders
+
+        return read_folders(paths, requests)
+    plain = list(map(_self_describing, paths, requests))
+    if None not in plain and requests[0] != Request():
+        plain = [None, None]  # Options that neither file needs are an error.
+    sides = [
+        open_path(path, request) if found is None else found
+        for found, path, request in zip(plain, paths, requests, strict=True)
+    ]
+    for at, (side, other) in enumerate([sides, sides[::-1]]):
+        if plain[at] is None and requests[at].shape is None and side.bare and len(other) == 1:
+            (ours,), (theirs,) = side, other
+            if ours.shape == (theirs.size,) != theirs.shape:
+                sides[at] = side.of([Reshaped(ours, theirs.shape)])
+    return sides
+
+
+def _self_describing(path: str, request: Request) -> Collection | None:
+    """The tensors of a path that has no use for the request."""
+    if os.path.isdir(path):
         return open_path(path)
-    source = Source(expanded(path))
-    if _format_of(source, request) in ("raw", "text"):
+    source = Source(path)
+    name = format_of(source, request)
+    if name in ("raw", "text"):
         return None
     plain = read_source(source, Request())
-    lacks_dtype = len(plain.readable()) < len(plain) and request._replace(dtype=None) == Request()
-    return None if lacks_dtype else plain
-
-
-def read_source(source: Source, request: Request) -> Collection:
-    name = request.format or _format_of(source, request)
-    reader = import_module(f"tensorsh.files.{'formats.' * (name != 'shards')}{name}")
-    request.refuse_all_but(reader.OPTIONS, source.path)
-    collection: Collection = reader.read(source, request)
-    return collection
-
-
-def _format_of(source: Source, request: Request) -> str:
-    """By its first bytes if they are unmistakable, since files are often misnamed."""
-    head = source.read(0, min(source.size, 1024))
-    named = _BY_SUFFIX.get(os.path.splitext(source.path)[1].lower())
-    for signature, name in _SIGNATURES.items():
-        if re.match(signature, head, re.DOTALL):
-            return name
-    raw = request.dtype is not None and named in (None, "raw")
-    for signature, (kind, hint) in _IMPOSTORS.items():
-        if re.match(signature, head, re.DOTALL) and not (raw and kind == "compressed"):
-            raise TensorshError(f"{source.path} is {kind}", hint)
-    if not head and not raw:
-        raise TensorshError(f"{source.path} is empty")
-    if named:
-        return named
-    if not raw and re.match(rb"PK\x03\x04|\x80[\2-\5]", head):
-        return "pytorch"
-    if not re.match(_TEXT, head) or source.path.lower().endswith(".bin"):
-        return "raw"
-    if raw and re.fullmatch(rb"[-+\d.eE,;\s]*\d[-+\d.eE,;\s]*\n[-+\d.eE,;\s]*", head):
-        raise TensorshError(
-            f"{source.path} looks like numbers written as text, but its name does not say so",
-            'say which it is, with `format="text"` or `format="raw"`',
-        )
-    return "raw" if raw else "text"
+    nameless = name in ("npy", "npz") and any(x.stored_as in NAMELESS for x in plain)
+    return None if nameless and request._replace(dtype=None) == Request() else plain

@@ -90,7 +90,8 @@ Kind = Literal[
     "overflow",  # An exact cast, which some values did not fit.
     "values",
     "underflow",  # An exact cast, which flushed much of the tensor to zero.
-    "unreadable",  # It could not be shown to be the same.
+    "unreadable",  # Its values cannot be read, and it is stored differently.
+    "uncompared",  # Not even what is stored of it can be found.
     "close",  # Its values differ, within the tolerance.
     "cast",
     "dtype",  # The same values in another dtype.
@@ -127,5 +128,12 @@ class Difference(_Verdict):
     added: tuple[str, ...]
     damaged: tuple[str, ...]
     casts: tuple[str, ...]
+    metadata: tuple[str, ...]  # The keys whose values differ, or that just one side has.
+    omitted: tuple[str, ...]  # What either side holds that was not compared.
     _collections: tuple[Collection, Collection]
     _allowance: str
+
+    @property
+    def undecided(self) -> bool:
+        """Whether it failed only for want of a comparison."""
+        return not self.ok and all(x.ok or x.kind == "uncompared" for x in self.changes)

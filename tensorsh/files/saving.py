@@ -7,16 +7,13 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from tensorsh.core.errors import TensorshError
-from tensorsh.core.progress import Advance, progress
+from tensorsh.core.progress import progress
 from tensorsh.files.collection import Collection
-from tensorsh.files.entry import Entry
+from tensorsh.files.formats.output import Output
 from tensorsh.files.source import expanded, os_errors
-
-if TYPE_CHECKING:
-    from tensorsh.kernels.narrow import HostArray
 
 _WRITERS = {
     ".safetensors": "safetensors",
@@ -28,27 +25,6 @@ _WRITERS = {
     ".bin": "raw",
     ".raw": "raw",
 }
-
-
-class Output(NamedTuple):
-    """What a format's `write` is given."""
-
-    path: str
-    file: BinaryIO
-    advance: Advance
-
-    def pieces(self, entry: Entry) -> Iterator[HostArray]:
-        for piece in entry.pieces():
-            yield piece
-            self.advance(piece.nbytes)
-
-    def only(self, collection: Collection) -> Entry:
-        if len(collection) != 1:
-            raise TensorshError(
-                f"{self.path} can hold one tensor, not {len(collection):,}",
-                ".safetensors and .npz files hold several",
-            )
-        return next(iter(collection))
 
 
 def save(path: str, collection: Collection) -> None:
@@ -72,17 +48,28 @@ def replacing(path: str) -> Iterator[BinaryIO]:
     mode = _mode_to_keep(path, target)
     partial = os.path.join(os.path.dirname(target), f".tensorsh-{os.urandom(6).hex()}.partial")
     try:
-        with open(partial, "xb") as file:
+        unnamed = _unnamed_file(os.path.dirname(target))
+        with unnamed or open(partial, "xb") as file:
             if mode is not None:
                 os.fchmod(file.fileno(), mode)
             yield file
             file.flush()
             os.fsync(file.fileno())
+            if unnamed:  # The directory is ignored, but makes Python call linkat, which follows.
+                os.link(f"/proc/self/fd/{file.fileno()}", partial, src_dir_fd=file.fileno())
         os.replace(partial, target)
     except BaseException:
         with suppress(OSError):
             os.unlink(partial)
         raise
+
+
+def _unnamed_file(folder: str) -> BinaryIO | None:
+    """One that vanishes even if the process is killed. Only Linux has them, and not over NFS."""
+    with suppress(AttributeError, OSError):
+        os.stat("/proc/self/fd")
+        return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+    return None
 
 
 def _mode_to_keep(path: str, target: str) -> int | None:

@@ -27,6 +27,7 @@ class Source:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self.referred: set[str] = set()  # The paths of the other files that it names.
         self._descriptor: int | None = None
         with os_errors("read", path):
             # Without O_NONBLOCK, opening a pipe would wait for a writer.
@@ -47,7 +48,7 @@ class Source:
     __del__ = release
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_descriptor": None}
+        return vars(self) | {"_descriptor": None, "referred": set()}
 
     def read_into(self, buffer: Any, offset: int) -> None:
         view = memoryview(buffer)
@@ -89,6 +90,14 @@ class Source:
         """A file object with a position of its own."""
         return io.BufferedReader(_Stream(self, offset))
 
+    def beside(self, name: object) -> str:
+        """The path of a file that this one refers to. It may not lead out of its folder."""
+        if not isinstance(name, str) or name[:1] == "/" or ".." in name.split("/") or "\0" in name:
+            raise TensorshError(f"{self.path} refers to {name!r:.100}, which is outside its folder")
+        path = os.path.join(os.path.dirname(self.path), name)
+        self.referred.add(path)
+        return path
+
     @contextmanager
     def _opened(self) -> Iterator[int]:
         if self._descriptor is not None:
@@ -96,6 +105,17 @@ class Source:
             return
         with open(self._absolute, "rb", buffering=0) as file:
             yield file.fileno()
+
+
+class Nested(Source):
+    """A file that is stored inside another."""
+
+    def __init__(self, outer: Source, name: str, start: int, size: int) -> None:
+        self.path, self.size, self._descriptor = f"{outer.path}/{name}", size, None
+        self.outer, self.start = outer, start
+
+    def read_into(self, buffer: Any, offset: int) -> None:
+        self.outer.read_into(buffer, self.start + offset)
 
 
 class Sources:
@@ -157,10 +177,3 @@ def _similar_file(path: str) -> str | None:
     with suppress(OSError):
         return did_you_mean(name, os.listdir(folder or ".")[:2000])
     return f"there is no folder {folder}"
-
-
-def beside(source: Source, name: object) -> str:
-    """The path of a file that another refers to. It may not lead out of that one's folder."""
-    if not isinstance(name, str) or os.path.isabs(name) or ".." in name.split("/") or "\0" in name:
-        raise TensorshError(f"{source.path} refers to {name!r:.100}, which is outside its folder")
-    return os.path.join(os.path.dirname(source.path), name)

@@ -1,9 +1,11 @@
+import json
 import os
 import pickle
 import signal
 import stat
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +108,9 @@ def test_a_save_that_is_killed_leaves_the_old_file():
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     assert Path("old.npy").read_text() == "precious"
+    with suppress(AttributeError, OSError):  # Where a file can be made without a name.
+        os.close(os.open(".", os.O_TMPFILE | os.O_WRONLY))
+        assert os.listdir() == ["old.npy"]
 
 
 def test_a_save_keeps_links_and_permissions(run):
@@ -175,3 +180,18 @@ def test_a_collection_can_go_to_another_process(checkpoint, run):
     run('save("m.npz", m); z = load("m.npz"); z["emb"]')
     for name in "mz":
         assert run('twin["odd[0]"]', twin=pickle.loads(pickle.dumps(run(name)))).tolist() == [4, 4]
+
+
+def test_a_models_configuration(run, refusal):
+    config = {"hidden_size": 8, "rope": {"theta": 1e4}, "dims": [2, 3], "layers": [{"bias": None}]}
+    Path("config.json").write_text(json.dumps(config))
+    assert "hidden_size: 8" in repr(run('c = load("config.json"); c'))
+    assert run('(c["rope"]["theta"], c["layers.0.bias"], "rope" in c)') == (1e4, None, True)
+    assert run('zeros(c["dims"]).shape') == (2, 3)
+    assert "did you mean `hidden_size`" in refusal('c["hiden_size"]')
+
+
+@pytest.mark.parametrize("values", [[5, 8827, 7], [2, 32123, 0], [5, 8827]])
+def test_raw_integers_that_start_as_safetensors_does(run, values):
+    np.array(values, "i8").tofile("ids.bin")
+    assert run('load("ids.bin", i64)').tolist() == values

@@ -1,3 +1,4 @@
+import re
 import sys
 from pathlib import Path
 
@@ -11,17 +12,47 @@ from onnx import helper, numpy_helper
 from tensorsh.core import dtypes
 from tensorsh.files.entry import PIECE
 
-IN_ONNX = [t for t in dtypes.ALL if t.bits != 6]
+GRID = np.arange(6.0).reshape(2, 3)
 
 
-@pytest.mark.parametrize("dtype", IN_ONNX, ids=str)
+@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
 def test_a_tensor_as_bytes_and_as_a_list(run, dtype):
     x = np.array([[1, 2, 4]]).astype(getattr(ml_dtypes, dtype.long_name, dtype.long_name))
+    if dtype.bits == 6 and not hasattr(onnx.TensorProto, "FLOAT6E2M3"):
+        pytest.skip("this version of onnx has no 6-bit floats")
     code = helper.np_dtype_to_tensor_dtype(x.dtype)
     for proto in (numpy_helper.from_array(x), helper.make_tensor("x", code, x.shape, x.ravel())):
         onnx.save_tensor(proto, "input_0.pb")
         got = run('load("input_0.pb")')
         assert (got.dtype, got.tolist()) == (dtype, x.astype(float).tolist())
+
+
+@pytest.mark.parametrize(
+    "name", ["int4", "uint4", "int2", "uint2", "float6_e2m3fn", "float6_e3m2fn"]
+)
+def test_every_code_of_a_packed_dtype(run, name):
+    if not hasattr(onnx.TensorProto, name.upper().replace("_", "").removesuffix("FN")):
+        pytest.skip(f"this version of onnx has no {name}")
+    bits, kind = int(re.search(r"\d", name)[0]), getattr(ml_dtypes, name)
+    x = np.random.default_rng(0).integers(0, 1 << bits, 2 * PIECE + 3, np.uint8).view(kind)
+    code = helper.np_dtype_to_tensor_dtype(x.dtype)
+    for proto in (numpy_helper.from_array(x), helper.make_tensor("x", code, [201], x[:201])):
+        onnx.save_tensor(proto, "x.pb")
+        np.testing.assert_array_equal(run('load("x.pb")').values(), x[: proto.dims[0]].astype("f4"))
+
+
+def test_constants_have_the_names_of_their_outputs(run):
+    values = {"value": GRID, "value_float": 0.5, "value_floats": [1.5, -2], "value_int": -3}
+    values |= {"value_ints": [-1, 2**40]}
+    nodes = [
+        helper.make_node(
+            "Constant", [], [f"/{key}"], **{key: numpy_helper.from_array(x) if x is GRID else x}
+        )
+        for key, x in values.items()
+    ]
+    onnx.save(helper.make_model(helper.make_graph(nodes, "g", [], [])), "m.onnx")
+    for key, want in values.items():
+        assert run(f'load("m.onnx")["/{key}"]').tolist() == np.array(want).tolist()
 
 
 def model():
@@ -72,7 +103,9 @@ def test_gguf_shapes_and_metadata(run):
     run('m = load("m.gguf")')
     for name in ("float32", "float16", "int32"):
         np.testing.assert_array_equal(run(f'm["{name}"]'), x.astype(name), strict=True)
-    assert run('(m["eps"], m["tokens"], m["few"])') == (1e-5, "[100 values]", "[1, 2]")
+    tokens = tuple(f"t{n}" for n in range(100))
+    assert run('(m["eps"], m["tokens"], m["few"])') == (1e-5, tokens, (1, 2))
+    assert "tokens: [100 values, sha256" in repr(run("ls(m)"))
 
 
 @pytest.mark.parametrize("name", ["Q8_0", "Q4_0", "Q4_K", "Q6_K", "IQ4_XS", "BF16", "MXFP4"])

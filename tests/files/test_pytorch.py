@@ -1,9 +1,18 @@
+import argparse
+import enum
+import functools
+import io
+import json
 import os
 import pickle
+import random
+import re
 import sys
+import types
 import zipfile
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -20,7 +29,7 @@ def test_files_that_pytorch_wrote(run, refusal, samples, monkeypatch, name):
     assert run('m["views.1"]').tolist() == GRID[1:, ::2].tolist()
     assert run('m["views.2"]').tolist() == [9, 9]
     assert run('m["counts"]').tolist() == [0, 1, 2]
-    assert run('(m["epoch"], m["loss"], m["args.betas"])') == (7, 0.5, "[0.9, 0.99]")
+    assert run('(m["epoch"], m["loss"], m["args.betas"])') == (7, 0.5, (0.9, 0.99))
     assert "complex64" in refusal('m["complex"]')
     assert run('stats(m["views.*"]).size') == 18
 
@@ -44,12 +53,32 @@ class Calls:
 @pytest.mark.parametrize(
     "call", [(os.mkdir, ("ran",)), (exec, ("open('ran', 'w')",)), (open, ("ran", "w"))]
 )
-def test_a_pickle_that_calls_a_function_is_refused(refusal, protocol, call):
-    pickled = pickle.dumps({"w": Calls(*call)}, protocol)
+def test_a_dangerous_call_is_not_made_and_stands_out(run, refusal, protocol, call):
+    pickled = pickle.dumps({"w": Calls(*call), "x": np.arange(2.0), "r": re.compile("a")}, protocol)
     zipped(pickled)
+    assert run('load("m.pt")["x"]').tolist() == [0, 1]
+    warning, rest = run.shown[0].splitlines()
+    assert warning.startswith("# WARNING")
+    assert f"{call[0].__name__}({call[1][0]!r}" in warning
+    assert rest.endswith("were not made: re._compile")
     Path("bare.pt").write_bytes(pickled)
-    for path in ("m.pt", "bare.pt"):
-        assert f"{call[0].__name__}`, which could run code" in refusal(f'load("{path}")')
+    assert "WARNING" in refusal('load("bare.pt")')
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    "pickled",
+    [
+        pickle.dumps(functools.partial(os.mkdir, "ran"), 2),
+        b"(S'ran'\nios\nmkdir\n.",
+        b"(cos\nmkdir\nS'ran'\no.",
+        b"cbuiltins\ngetattr\n(ctorch\nos\nS'mkdir'\ntR(S'ran'\ntR.",
+    ],
+    ids=["partial", "INST", "OBJ", "getattr"],
+)
+def test_a_roundabout_call_stands_out_too(command, pickled):
+    zipped(pickled)
+    assert re.match(r"# WARNING: m.pt asks for `\S*mkdir", command("ls", "m.pt").err)
     assert not Path("ran").exists()
 
 
@@ -149,7 +178,6 @@ def test_modules_optimizers_and_odd_tensors(run, refusal, protocol):
         "sparse": torch.eye(3).to_sparse(),
         "quantised": torch.quantize_per_tensor(torch.ones(3, 3), 0.1, 0, torch.qint8),
         "meta": torch.empty(3, 3, device="meta"),
-        "negated": torch.ones(3, 3)._neg_view(),
     }
     parts = {"whole": model, "state": model.state_dict(), "opt": optimizer.state_dict()}
     torch.save(parts | odd | {"noted": noted}, "m.pth", pickle_protocol=protocol)
@@ -162,3 +190,109 @@ def test_modules_optimizers_and_odd_tensors(run, refusal, protocol):
     for name in odd:
         assert name in refusal(f'm["{name}"]').partition("stored as")[2]
         assert "[3, 3]" in repr(run(f'm[["{name}"]]'))
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_numpy_arrays_in_a_pickle(run, protocol):
+    arrays = {"c": GRID, "fortran": GRID.T, "big": GRID.astype(">f4")}
+    arrays["narrow"] = GRID.astype(ml_dtypes.bfloat16)
+    zipped(pickle.dumps(arrays, protocol))
+    for name, want in arrays.items():
+        assert run(f'load("m.pt")["{name}"]').tolist() == want.tolist()
+
+
+def test_objects_that_all_refer_to_one_another(run):
+    nodes = [types.SimpleNamespace(w=np.array([number])) for number in range(12)]
+    for node in nodes:
+        node.peers = list(nodes)
+    zipped(pickle.dumps(nodes[0], 2))
+    assert run('found = stats("m.pt"); (found.size, found.mean)') == (12, 5.5)
+
+
+def test_a_storage_that_nothing_names_is_not_lost(run):
+    zipped(pickle.dumps({}, 2), k=b"ab")
+    assert run('load("m.pt")["unnamed.data.k"]').tolist() == [97, 98]
+
+
+class Colour(enum.Enum):
+    RED = 1
+
+
+@pytest.mark.frameworks
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("zip_format", [True, False])
+def test_harmless_objects_block_nothing(run, monkeypatch, zip_format):
+    import torch
+
+    monkeypatch.setitem(sys.modules, __name__, types.SimpleNamespace(Colour=Colour))
+    model = torch.nn.Sequential(torch.nn.Conv1d(1, 2, 1), torch.nn.LSTM(2, 2))
+    model.act = torch.relu
+    objects = [Colour.RED, functools.partial(torch.add, alpha=2), re.compile("a"), random.Random(0)]
+    objects += [np.random.default_rng(0), torch.Generator(), argparse.Namespace(model=model)]
+    saved = {"model": model, "objects": objects, "args": types.SimpleNamespace(lr=0.5)}
+    torch.save(saved, "m.pt", _use_new_zipfile_serialization=zip_format)
+    assert run('m = load("m.pt"); ls(m["model"]).names') == tuple(model.state_dict())
+    assert run('m["model.1.weight_hh_l0"]').tolist() == model[1].weight_hh_l0.tolist()
+    assert run('m["args.lr"]') == 0.5
+    (note,) = run.shown
+    assert "Colour" in note
+    assert "WARNING" not in note
+
+
+@pytest.mark.frameworks
+def test_negated_views_have_their_values(run):
+    import torch
+
+    z = torch.complex(torch.tensor([1.0, 2]), torch.tensor([0.0, 3]))
+    saved = {"imag": z.conj().imag, "ints": torch.arange(3)._neg_view()}
+    torch.save(saved, "m.pt")
+    for name, want in saved.items():
+        assert repr(run(f'load("m.pt")["{name}"]').tolist()) == repr(want.resolve_neg().tolist())
+
+
+@pytest.fixture
+def network():
+    import torch
+
+    class Network(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = torch.nn.Conv1d(2, 2, 1)
+            self.turned = torch.nn.Parameter(torch.randn(4, 2).T[:, 1:])
+            self.register_buffer("half_", torch.randn(3, dtype=torch.bfloat16))
+            self.register_buffer("empty", torch.zeros(0, 2))
+            self.plain = torch.randn(3)
+
+        def forward(self, x):
+            return self.conv(x) * self.turned + self.half_ + self.plain
+
+    torch.manual_seed(0)
+    return Network().eval()
+
+
+@pytest.mark.frameworks
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("writer", ["script", "export", "old export"])
+def test_programs_give_their_tensors(run, network, writer):
+    import torch
+
+    if writer == "script":
+        network.lstm = torch.nn.LSTM(2, 2)
+        torch.jit.script(network).save("m.pt2")
+    elif writer == "export":
+        torch.export.save(torch.export.export(network, (torch.ones(2, 3),)), "m.pt2")
+    else:
+        with zipfile.ZipFile("m.pt2", "w") as archive:
+            archive.writestr("serialized_exported_program.json", json.dumps({}))
+            parts = {"state_dict": network.state_dict(), "constants": {"plain": network.plain}}
+            for name, tensors in parts.items():
+                torch.save(tensors, buffer := io.BytesIO())
+                archive.writestr(f"serialized_{name}.pt", buffer.getvalue())
+    tensors = network.state_dict() | {"plain": network.plain}
+    assert set(run('m = load("m.pt2"); ls(m).names')) == set(tensors)
+    for name, want in tensors.items():
+        got = run(f'm["{name}"]')
+        assert (f"torch.{got.dtype.long_name}", got.shape) == (str(want.dtype), want.shape)
+        assert got.tolist() == want.tolist()
+    assert run("compare(m, m).omitted") == ("the code" if writer == "script" else "the graph",)
+    assert run.shown == []

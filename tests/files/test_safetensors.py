@@ -68,8 +68,8 @@ def test_four_bit_floats_are_packed(run, refusal):
 
 def test_an_unsupported_tensor_is_listed_and_survives_a_conversion(run, refusal):
     save_file({"c": np.array([1j], "c8"), "w": np.ones(3, "f4")}, "m.safetensors")
-    assert "C64" in repr(run('m = load("m.safetensors"); m'))
-    assert "C64" in refusal('m["c"]')
+    assert "complex64" in repr(run('m = load("m.safetensors"); m'))
+    assert "complex64" in refusal('m["c"]')
     run('save("half.safetensors", cast(m, f16))')
     half = load_file("half.safetensors")
     assert (half["c"].tolist(), half["w"].dtype) == ([1j], np.float16)
@@ -122,7 +122,7 @@ def test_shards_without_their_index(run, refusal):
     Path("model/model.safetensors.index.json").unlink()
     assert run('len(load("model"))') == 3
     Path("model/model-00002-of-00002.safetensors").unlink()
-    assert "only 1 of the 2 shards" in refusal('load("model")')
+    assert "lacks the shard model-00002-of-00002" in refusal('load("model")')
 
 
 def test_an_index_that_is_wrong(refusal):
@@ -136,8 +136,6 @@ def test_an_index_that_is_wrong(refusal):
     assert "outside its folder" in refusal('load("model/x.json")')
     Path("model/x.json").write_text('{"weight_map": {"a": "x.json"}}')
     assert "names an index" in refusal('load("model/x.json")')
-    Path("model/config.json").write_text("{}")
-    assert "weight_map" in refusal('load("model/config.json")')
 
 
 @pytest.mark.frameworks

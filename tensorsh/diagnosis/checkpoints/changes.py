@@ -71,9 +71,7 @@ def compare_entries(first: Entry, second: Entry, allowance: Allowance, advance: 
     """Two tensors of one shape."""
     retyped = first.stored_as != second.stored_as
     if isinstance(first, Unsupported) or isinstance(second, Unsupported):
-        a, b = (getattr(side, "raw", None) for side in (first, second))
-        same = a and b and a.size == b.size and Sides(a, b, advance).have_the_same_bytes()
-        return Verdict(change_of(first, second, "same" if same and not retyped else "unreadable"))
+        return Verdict(change_of(first, second, _as_stored(first, second, advance)))
 
     ok = not retyped or bool(str(allowance)) or allowance.casts
     unchanged = Verdict(change_of(first, second, "dtype" if retyped else "same", ok=ok))
@@ -93,6 +91,19 @@ def compare_entries(first: Entry, second: Entry, allowance: Allowance, advance: 
     rounded = first if other.backward else second
     sure = other.dtype is rounded.dtype or _is_varied(rounded)
     return Verdict(cast) if sure else Verdict(change, cast)
+
+
+def _as_stored(first: Entry, second: Entry, advance: Advance) -> Kind:
+    if (first.stored_as, first.shape) != (second.stored_as, second.shape):
+        return "unreadable"
+    if not (isinstance(first, Unsupported) and isinstance(second, Unsupported)):
+        return "same" if Sides(first, second, advance).have_the_same_bytes() else "unreadable"
+    if first.parts is None or second.parts is None:
+        return "uncompared"
+    if (first.encoding, len(first.parts)) != (second.encoding, len(second.parts)):
+        return "unreadable"
+    kinds = (_as_stored(a, b, advance) for a, b in zip(first.parts, second.parts, strict=True))
+    return next((kind for kind in kinds if kind != "same"), "same")
 
 
 def _judged(

@@ -9,6 +9,7 @@ from tensorsh.core.errors import TensorshError
 from tensorsh.diagnosis.checkpoints.changes import Allowance, change_of, compare_entries
 from tensorsh.diagnosis.checkpoints.jobs import Job, Workers
 from tensorsh.files.collection import Collection
+from tensorsh.files.metadata import Metadata, summary
 from tensorsh.files.reports import Change, Difference, Kind
 
 _KINDS = get_args(Kind)
@@ -40,17 +41,26 @@ def difference(
         return tuple(change.name for change in changes if change.kind in kinds)
 
     return Difference(
-        equal=not changes,
-        ok=all(change.ok for change in changes),
+        equal=bool(found) and not changes,
+        ok=bool(found) and all(change.ok for change in changes),
         same=len(found) - len(changes),
         changes=tuple(changes),
         missing=names("missing"),
         added=names("added"),
         damaged=names("shape", "nonfinite", "overflow", "values", "underflow"),
         casts=names("cast", "dtype"),
+        metadata=_differing(first.metadata, second.metadata),
+        omitted=tuple(dict.fromkeys((*first.omitted, *second.omitted))),
         _collections=(first, second),
         _allowance=str(allowance),
     )
+
+
+def _differing(first: Metadata, second: Metadata) -> tuple[str, ...]:
+    """As text, which is all that safetensors keeps."""
+    shared = first.keys() & second.keys()
+    same = {key for key in shared if summary(first[key]) == summary(second[key])}
+    return tuple(key for key in {**first, **second} if key not in same)
 
 
 def _rank(change: Change) -> tuple[float, ...]:

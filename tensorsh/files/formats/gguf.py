@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 import struct
+from bisect import bisect
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -24,7 +26,7 @@ OPTIONS = ()
 _PLAIN = {0: "f32", 1: "f16", 24: "i8", 25: "i16", 26: "i32", 27: "i64", 28: "f64", 30: "bf16"}
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
-_LISTED_ITEMS = 16  # A longer array, such as a vocabulary, is only counted.
+_SHORT_LIST = 16  # The floats of a longer one are never shown, so they are not shortened.
 _MOST_VALUES = 1 << 23
 
 
@@ -48,10 +50,17 @@ class Quantized(Entry):
 
 def read(source: Source, request: Request) -> Collection:
     entries, metadata = _read_part(source)
-    first = re.fullmatch(r"(.*)-00001-of-(\d{5})\.gguf", source.path, re.DOTALL)
-    if first and metadata.get("split.count") == int(first[2]):
-        for number in range(2, int(first[2]) + 1):
-            entries += _read_part(Source(f"{first[1]}-{number:05}-of-{first[2]}.gguf"))[0]
+    parts = metadata.get("split.count", 0)
+    first = re.fullmatch(r"(.*)-00001-of-(\d{5})\.gguf", os.path.basename(source.path), re.DOTALL)
+    if not first or parts != int(first[2]):
+        alone = type(parts) is int and parts > 1
+        notes = [f"{source.path} is just one of {parts} parts"] * alone
+        omitted = ["the other parts"] * alone
+        return Collection(source.path, entries, metadata, notes=notes, omitted=omitted)
+    for number in range(2, parts + 1):
+        entries += _read_part(Source(source.beside(f"{first[1]}-{number:05}-of-{first[2]}.gguf")))[
+            0
+        ]
     return Collection(source.path, entries, metadata)
 
 
@@ -75,7 +84,12 @@ def _read_part(source: Source) -> tuple[list[Entry], dict[str, Any]]:
     if type(alignment) is not int or alignment < 1:
         raise source.damaged("its alignment is not a positive integer")
     base = header.position + -header.position % alignment
-    entries = [_entry(source, name, shape, kind, base + at) for name, shape, kind, at in described]
+    starts = sorted(base + at for *_, at in described)
+    ends = [*starts, source.size]
+    entries = [
+        _entry(source, name, shape, kind, base + at, ends[bisect(starts, base + at)])
+        for name, shape, kind, at in described
+    ]
     placed = zip((offset for *_, offset in described), entries, strict=True)
     spans = sorted((offset, offset + x.nbytes, x.name) for offset, x in placed if x.nbytes)
     for (_, end, _), (start, _, name) in pairwise(spans):
@@ -84,21 +98,25 @@ def _read_part(source: Source) -> tuple[list[Entry], dict[str, Any]]:
     return entries, metadata
 
 
-def _entry(source: Source, name: str, shape: Shape, kind: int, offset: int) -> Entry:
+def _entry(
+    source: Source, name: str, shape: Shape, kind: int, offset: int, following: int
+) -> Entry:
     if kind in _PLAIN:
         entry: Entry = Dense(name, dtypes.named(_PLAIN[kind]), shape, source, offset)
     else:
-        entry = _quantized(source, name, shape, kind, offset)
+        entry = _quantized(source, name, shape, kind, offset, following)
     source.require(entry.nbytes and offset + entry.nbytes, f"the data of `{name}`")
     return entry
 
 
-def _quantized(source: Source, name: str, shape: Shape, kind: int, offset: int) -> Entry:
+def _quantized(
+    source: Source, name: str, shape: Shape, kind: int, offset: int, following: int
+) -> Entry:
     gguf = _gguf()
     if kind not in gguf.GGML_QUANT_SIZES:
-        return Unsupported(
-            name, f"GGML type {kind}", shape, hint="a newer gguf package may know it"
-        )
+        raw = raw_bytes(name, source, offset, max(1, following - offset))  # With any padding.
+        hint = "a newer gguf package may know it"
+        return Unsupported(name, f"GGML type {kind}", shape, [raw], hint=hint)
     known = gguf.GGMLQuantizationType(kind)
     block, block_bytes = gguf.GGML_QUANT_SIZES[known]
     if not shape or shape[-1] % block:
@@ -106,7 +124,7 @@ def _quantized(source: Source, name: str, shape: Shape, kind: int, offset: int) 
     size = math.prod(shape)
     raw = raw_bytes(name, source, offset, size // block * block_bytes)
     if not hasattr(gguf.quants, known.name):
-        return Unsupported(name, known.name, shape, raw)
+        return Unsupported(name, known.name, shape, [raw])
     return Quantized(raw, shape, kind, known.name)
 
 
@@ -147,14 +165,10 @@ class _Header:
             raise self.source.damaged(f"its metadata has a value of the unknown type {kind}")
         self.source.check_limit(depth, limits.NESTING, "levels of nesting")
         kind, count = self.number("I"), self.count()
-        if count <= _LISTED_ITEMS:
-            return f"[{', '.join(str(self.value(kind, depth + 1)) for _ in range(count))}]"
-        if kind in _NUMBERS:
-            self.take(count * struct.calcsize(f"<{_NUMBERS[kind]}"))
-        else:
-            for _ in range(count):
-                self.value(kind, depth + 1)
-        return f"[{count:,} values]"
+        if kind in _NUMBERS and count > _SHORT_LIST:
+            code = f"<{count}{_NUMBERS[kind]}"
+            return struct.unpack(code, self.take(struct.calcsize(code)))
+        return tuple(self.value(kind, depth + 1) for _ in range(count))
 
     def tensor(self) -> tuple[str, Shape, int, int]:
         name, rank = self.text(), self.number("I")

@@ -22,10 +22,11 @@ from tensorsh.files.entry import (
     Strided,
     Unsupported,
     checked_shape,
+    complex_entry,
     raw_bytes,
 )
+from tensorsh.files.formats.output import Output
 from tensorsh.files.request import Request, stem
-from tensorsh.files.saving import Output
 from tensorsh.files.source import Source
 
 OPTIONS = ("dtype",)
@@ -37,8 +38,15 @@ _DTYPES = {
     for dtype in (dtypes.bool_, *dtypes.INTEGERS, dtypes.f16, dtypes.f32, dtypes.f64)
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
-_KINDS = {"c": "complex", "O": "objects", "U": "text", "S": "bytes", "M": "dates", "m": "durations"}
-_NAMELESS = ("V1", "V2", "f1")  # What NumPy writes for the dtypes of ml_dtypes.
+_KINDS = {
+    "U": "text",
+    "S": "bytes",
+    "M": "dates",
+    "m": "durations",
+    "f16": "longdouble",
+    "c32": "clongdouble",
+}
+NAMELESS = ("V1", "V2", "f1")  # What NumPy writes for the dtypes of ml_dtypes.
 
 
 def read(source: Source, request: Request) -> Collection:
@@ -69,39 +77,69 @@ def parse(
         descr, fortran, sizes = _header(source, stream, name)
         offset = stream.tell()
     shape = checked_shape(source, name, sizes)
-    found = re.fullmatch(r"([<>|=]?)([a-zA-Z])(\d{0,9})(\[\w+\])?", str(descr))
-    if not found or not found[3]:
-        stored_as = "objects" if found else "records"
-        hint = "they are pickled, and could run code" if found else "save each field by itself"
-        return Unsupported(name, stored_as, shape, hint=hint), size
-    order, kind, itemsize = found[1], found[2], int(found[3])
-    end = offset + math.prod(shape) * itemsize * (4 if kind == "U" else 1)
+    itemsize = itemsize_of(descr)
+    if itemsize is None:  # A pickle follows, whose end only reading it would find.
+        raw, hint = raw_bytes(name, region, offset, size - offset), "they are pickled"
+        return Unsupported(name, "objects", shape, [raw], repr(descr), hint), size
+    end = offset + math.prod(shape) * itemsize
     if end > size:
         raise source.truncated(
             f"by its header, `{name}` has {end - offset:,} bytes, but only {size - offset:,} follow"
         )
-    dtype, hint = _dtype(f"{kind}{itemsize}", request)
-    if dtype is None:
-        stored_as = _KINDS.get(kind, f"{kind}{itemsize}") + (f"{8 * itemsize}" * (kind == "c"))
-        raw = raw_bytes(name, region, offset, end - offset)
-        return Unsupported(name, stored_as.replace("f16", "longdouble"), shape, raw, hint), end
-    entry = Dense(name, dtype, shape, region, offset, order == ">")
-    return (Strided(entry, shape, fortran_strides(shape)) if fortran else entry), end
+    return array(name, descr, shape, fortran, region, offset, request.dtype), end
 
 
-def fortran_strides(shape: Shape) -> Shape:
-    return tuple(accumulate(shape, mul, initial=1))[:-1]
+def array(
+    name: str,
+    descr: Any,
+    shape: Shape,
+    fortran: bool,
+    region: Region,
+    offset: int,
+    stated: DType | None,
+) -> Entry:
+    """`descr` is NumPy's description of the dtype, such as `<f4` or a list of fields."""
+    itemsize = itemsize_of(descr) or 0
+
+    def view(dtype: DType, *inner: int) -> Entry:
+        """Each element as so many of another dtype, along a last axis."""
+        entry = Dense(name, dtype, (*shape, *inner), region, offset, descr[:1] == ">")
+        steps = tuple(accumulate(shape, mul, initial=math.prod(inner)))[:-1]
+        return Strided(entry, entry.shape, steps + (1,) * len(inner)) if fortran else entry
+
+    if not isinstance(descr, str):
+        parts, advice = [view(dtypes.u8, itemsize)], "save each field by itself"
+        return Unsupported(name, "records", shape, parts, repr(descr), advice)
+    code = descr.lstrip("<>|=")
+    dtype, hint = _dtype(code, stated)
+    if dtype:
+        return view(dtype)
+    if code in ("c8", "c16"):
+        return complex_entry(view(_DTYPES[f"f{itemsize // 2}"], 2))
+    stored_as = _KINDS.get(code) or _KINDS.get(code[:1], code)
+    return Unsupported(name, stored_as, shape, [view(dtypes.u8, itemsize)], descr, hint)
 
 
-def dtype_of(code: str) -> DType | None:
-    return _DTYPES.get(code)
+def itemsize_of(descr: Any) -> int | None:
+    """None for objects, and for records that hold some."""
+    match descr:
+        case str() if found := re.fullmatch(r"[<>|=]?([a-zA-NP-Z])(\d{1,9})(\[\w+\])?", descr):
+            return int(found[2]) * (4 if found[1] == "U" else 1)
+        case (_, kind) if type(descr) is tuple:
+            return itemsize_of(kind)
+        case (_, kind, tuple(sizes)) if type(descr) is tuple:
+            size, valid = itemsize_of(kind), all(type(n) is int and n >= 0 for n in sizes)
+            return size and size * math.prod(sizes) if valid else None
+        case list() if None not in (fields := list(map(itemsize_of, descr))):
+            return sum(size or 0 for size in fields)
+    return None
 
 
-def _dtype(code: str, request: Request) -> tuple[DType | None, str]:
-    if code not in _NAMELESS:
-        return dtype_of(code), ""
-    if request.dtype and request.dtype.itemsize == int(code[1]):
-        return request.dtype, ""
+def _dtype(code: str, stated: DType | None) -> tuple[DType | None, str]:
+    if code not in NAMELESS:
+        return _DTYPES.get(code), ""
+    if stated and stated.itemsize == int(code[1]):
+        return stated, ""
     likely = {"V2": "bf16", "V1": "f8e4m3", "f1": "f8e5m2"}[code]
     return None, f"NumPy did not record its dtype; give that, as in `dtype={likely}`"
 
@@ -123,7 +161,7 @@ def _header(source: Source, stream: BinaryIO, name: str) -> tuple[Any, bool, Any
         header = None
     match header:
         case {"descr": str() | list() as descr, "fortran_order": bool(fortran), "shape": sizes}:
-            return descr if isinstance(descr, str) else "", fortran, sizes
+            return descr, fortran, sizes
     raise source.damaged(f"the header of `{name}` does not give a dtype, an order and a shape")
 
 

@@ -6,11 +6,11 @@ import zipfile
 
 from tensorsh.core.errors import TensorshError
 from tensorsh.files.collection import Collection
-from tensorsh.files.entry import Entry, Unsupported, raw_bytes
+from tensorsh.files.entry import Entry, opaque_file
 from tensorsh.files.formats import npy
 from tensorsh.files.formats.archive import Archive, Member
+from tensorsh.files.formats.output import Output
 from tensorsh.files.request import Request
-from tensorsh.files.saving import Output
 from tensorsh.files.source import Source
 
 OPTIONS = ("dtype",)
@@ -30,8 +30,7 @@ def read(source: Source, request: Request) -> Collection:
 def _entry(source: Source, member: Member, request: Request) -> Entry:
     name = member.name.removesuffix(".npy")
     if name == member.name:
-        raw = raw_bytes(name, member, 0, member.size)
-        return Unsupported(name, "a file", raw.shape, raw)
+        return opaque_file(name, member, member.size)
     entry, end = npy.parse(source, member, 0, member.size, name, request)
     if end != member.size:
         raise source.damaged(f"the header of `{name}` accounts for only some of its bytes")

@@ -1,4 +1,4 @@
-"""ONNX: a tensor by itself, or a model's initializers.
+"""ONNX: a tensor by itself, or a model's initializers and constants.
 
 Weights are nearly always raw bytes, which are found here and streamed. Only a tensor that is
 kept as a list of numbers goes through the onnx package.
@@ -6,17 +6,31 @@ kept as a list of numbers goes through the onnx package.
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from tensorsh.core import dtypes, limits
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.files.collection import Collection
-from tensorsh.files.entry import Dense, Entry, Nibbles, Shape, Unsupported, checked_shape, raw_bytes
+from tensorsh.files.entry import (
+    Dense,
+    Embedded,
+    Entry,
+    Packed,
+    Shape,
+    Unsupported,
+    checked_shape,
+    complex_entry,
+    numbered,
+    raw_bytes,
+)
 from tensorsh.files.formats.protobuf import Span, Wire
 from tensorsh.files.request import Request, extra, stem
-from tensorsh.files.source import Source, Sources, beside
+from tensorsh.files.source import Source, Sources
 
 if TYPE_CHECKING:
     from tensorsh.kernels.narrow import HostArray
@@ -26,14 +40,27 @@ OPTIONS = ()
 # In the order of TensorProto.DataType.
 _TYPES = (
     "undefined f32 u8 i8 u16 i16 i32 i64 string bool f16 f64 u32 u64 complex64 complex128 bf16 "
-    "f8e4m3 f8e4m3fnuz f8e5m2 f8e5m2fnuz uint4 int4 f4e2m1 f8e8m0 uint2 int2"
-)
-# The numbers of fields, from onnx.proto.
+    "f8e4m3 f8e4m3fnuz f8e5m2 f8e5m2fnuz uint4 int4 f4e2m1 f8e8m0 uint2 int2 f6e2m3 f6e3m2"
+).split()
+# What these are read as, and the bits that each element takes in the file.
+_WIDENED = {
+    "uint4": (dtypes.u8, 4),
+    "int4": (dtypes.i8, 4),
+    "uint2": (dtypes.u8, 2),
+    "int2": (dtypes.i8, 2),
+}
+_COMPLEX = {"complex64": dtypes.f32, "complex128": dtypes.f64}
+
+# The numbers of fields, from onnx.proto: of a model, a graph or a function, a node, an attribute
+# and a tensor.
 _MODEL_TEXTS = {2: "producer_name", 3: "producer_version", 4: "domain", 6: "doc_string"}
-_GRAPH, _OPSET, _PROPERTY = 7, 8, 14
-_NODE, _INITIALIZER, _SPARSE_INITIALIZER = 1, 5, 15
-_ATTRIBUTE, _SUBGRAPHS = 5, (6, 11)
+_GRAPH, _OPSET, _PROPERTY, _TRAINING, _FUNCTION = 7, 8, 14, 20, 25
+_NODE, _INITIALIZER, _SPARSE_INITIALIZER, _FUNCTION_NODE, _FUNCTION_DEFAULT = 1, 5, 15, 7, 11
+_OUTPUT, _OP_TYPE, _ATTRIBUTE, _DOMAIN = 2, 4, 5, 7
+_TENSORS, _SUBGRAPHS, _SPARSE_TENSORS = (5, 10), (6, 11), (22, 23)
+_FLOAT, _INT, _STRING, _FLOATS, _INTS, _STRINGS = 2, 3, 4, 7, 8, 9
 _DIMS, _DATA_TYPE, _NAME, _RAW_DATA, _EXTERNAL_DATA = 1, 2, 8, 9, 13
+_LISTS = (4, 5, 6, 7, 10, 11)
 
 
 class Listed(Entry):
@@ -45,9 +72,11 @@ class Listed(Entry):
 
     def read(self) -> HostArray:
         onnx = extra("onnx", "onnx", "an ONNX tensor that is not stored as raw bytes")
-        message = self.source.read(self.span.start, self.span.end - self.span.start)
+        message = self.source.read(self.span.start, self.span.size)
         try:
             array = onnx.numpy_helper.to_array(onnx.TensorProto.FromString(message))
+            if self.stored_as in _WIDENED:
+                array = array.astype(self.dtype.storage)
             stored: HostArray = array.view(self.dtype.storage).reshape(self.shape)
         except Exception as error:  # Protobuf, onnx and NumPy each have their own.
             raise self.source.truncated(
@@ -70,8 +99,9 @@ def read(source: Source, request: Request) -> Collection:
     for number, value in reader.wire.fields(whole):
         if isinstance(value, Span):
             metadata |= reader.metadata(number, value)
-    entries = [entry for graph in graphs for entry in reader.initializers(graph, "", 0)]
-    return Collection(source.path, entries, metadata)
+    entries = [entry for graph in graphs for entry in reader.graph(graph, "", 0)]
+    entries += reader.beyond_the_graph(whole)
+    return Collection(source.path, numbered(entries), metadata, omitted=["the graph"])
 
 
 class _Reader:
@@ -90,24 +120,72 @@ class _Reader:
             return {f"opset {self.wire.texts(span).get(1, '')}".strip(): max(versions, default=0)}
         return {}
 
-    def initializers(self, graph: Span, prefix: str, depth: int) -> Iterator[Entry]:
+    def graph(self, graph: Span, prefix: str, depth: int) -> Iterator[Entry]:
         """Those of a branch or a loop's body are named after its place, as they may repeat."""
         self.source.check_limit(depth, limits.NESTING, "levels of nesting")
-        nodes = 0
+        nodes = count()
         for number, span in self._messages(graph, _NODE, _INITIALIZER, _SPARSE_INITIALIZER):
-            if number == _INITIALIZER:
-                entry = self.tensor(span, "")
-                yield entry.named(prefix + entry.name)
-            elif number == _SPARSE_INITIALIZER:
-                yield self._sparse(span, prefix)
+            if number == _NODE:
+                yield from self._node(span, prefix, next(nodes), depth)
             else:
-                for label, inner in self._subgraphs(span):
-                    yield from self.initializers(inner, f"{prefix}node{nodes}.{label}.", depth + 1)
-                nodes += 1
+                entry = self.tensor(span, "") if number == _INITIALIZER else self._sparse(span)
+                yield entry.named(prefix + entry.name)
+
+    def beyond_the_graph(self, model: Span) -> Iterator[Entry]:
+        for _, training in self._messages(model, _TRAINING):
+            for _, graph in self._messages(training, 1, 2):
+                yield from self.graph(graph, "training.", 0)
+        for _, function in self._messages(model, _FUNCTION):
+            prefix = f"{self._text(function, 1):.100}."
+            for number, (_, node) in enumerate(self._messages(function, _FUNCTION_NODE)):
+                yield from self._node(node, prefix, number, 0)
+            for _, default in self._messages(function, _FUNCTION_DEFAULT):
+                yield from self._attribute(default, prefix + self._text(default, 1), False, 0)
+
+    def _node(self, node: Span, prefix: str, number: int, depth: int) -> Iterator[Entry]:
+        """A constant has its output's name. Classical models keep their weights in plain lists."""
+        fields = list(self._messages(node, _OUTPUT, _OP_TYPE, _ATTRIBUTE, _DOMAIN))
+        attributes = [span for field, span in fields if field == _ATTRIBUTE]
+        texts = {n: self.wire.text(span) for n, span in fields if attributes and n != _ATTRIBUTE}
+        constant = texts.get(_OP_TYPE) == "Constant" and _OUTPUT in texts
+        lists = constant or texts.get(_DOMAIN) == "ai.onnx.ml"
+        for attribute in attributes:
+            name = texts[_OUTPUT] if constant else f"node{number}.{self._text(attribute, 1):.100}"
+            yield from self._attribute(attribute, prefix + name, lists, depth)
+
+    def _attribute(self, attribute: Span, name: str, lists: bool, depth: int) -> Iterator[Entry]:
+        held = self._messages(attribute, *_TENSORS, *_SUBGRAPHS, *_SPARSE_TENSORS)
+        for position, (number, span) in enumerate(held):
+            label = f"{name}{position or ''}"
+            if number in _SUBGRAPHS:
+                yield from self.graph(span, f"{label}.", depth + 1)
+            else:
+                entry = self.tensor(span, label) if number in _TENSORS else self._sparse(span)
+                yield entry.named(label)
+        if lists:
+            yield from self._plain(attribute, name)
+
+    def _plain(self, attribute: Span, name: str) -> Iterator[Entry]:
+        """An attribute's numbers or strings, as the tensor that a constant makes of them."""
+        found = defaultdict(list)
+        for number, value in self.wire.fields(attribute):
+            if number in (_INT, _INTS):
+                words = self.wire.integers(value, self.source.size)
+                found[number] += [(word % 2**64).to_bytes(8, "little") for word in words]
+            elif number in (_FLOAT, _FLOATS, _STRING, _STRINGS) and isinstance(value, Span):
+                found[number].append(self.wire.data(value))
+        for number, items in found.items():
+            data, scalar = b"".join(items), number in (_FLOAT, _INT, _STRING)
+            if number in (_STRING, _STRINGS):
+                raw, lengths = raw_bytes(name, Embedded(data), 0, len(data)), [*map(len, items)]
+                yield Unsupported(name, "string", (len(items),)[scalar:], [raw], str(lengths))
+            else:
+                dtype = dtypes.i64 if number in (_INT, _INTS) else dtypes.f32
+                yield Dense(name, dtype, (len(data) // dtype.itemsize,)[scalar:], Embedded(data), 0)
 
     def tensor(self, message: Span, name: str) -> Entry:
         sizes: list[int] = []
-        code, data, external = 0, None, {}
+        code, data, listed, external = 0, None, None, {}
         for number, value in self.wire.fields(message):
             if number == _DIMS:
                 sizes += self.wire.integers(value, limits.RANK + 1)
@@ -117,29 +195,41 @@ class _Reader:
                 name = self.wire.text(value) or name
             elif number == _RAW_DATA:
                 data = value
+            elif number in _LISTS:
+                listed = Span((listed or value).start, value.end)
             elif number == _EXTERNAL_DATA:
                 texts = self.wire.texts(value)
                 external[texts.get(1)] = texts.get(2, "")
         shape = checked_shape(self.source, name, sizes)
-        label = dict(enumerate(_TYPES.split())).get(code, f"ONNX type {code}")
-        dtype = dtypes.BY_NAME.get(label)
+        label = _TYPES[code] if code < len(_TYPES) else f"ONNX type {code}"
         file, data = self._outside(name, external) if external else (self.source, data)
-        raw = data and raw_bytes(name, file, data.start, data.end - data.start)
-        if dtype is None:
-            return Unsupported(name, label, shape, raw)
-        entry = Listed(name, dtype, shape, self.source, message)
-        needed = -(-entry.size * dtype.bits // 8)
-        if raw is None:
-            self.source.require(message.start + entry.size // 2, f"the data of `{name}`")
-            return entry
-        if raw.size < needed or (raw.size > needed and (not external or "length" in external)):
-            raise file.truncated(f"`{name}` has {raw.size:,} bytes, but its shape needs {needed:,}")
-        if dtype is dtypes.f4e2m1:
-            return Nibbles(raw_bytes(name, file, raw.offset, needed), shape)
-        return Dense(name, dtype, shape, file, raw.offset)
+        if label in _COMPLEX:  # A list of floats has the same bytes as raw data.
+            label, shape, data = _COMPLEX[label].name, (*shape, 2), data or listed
+        size = math.prod(shape)
+        if label not in dtypes.BY_NAME and label not in _WIDENED:
+            held = data or listed
+            parts = [raw_bytes(name, file, held.start, held.size)] if held else None if size else []
+            return Unsupported(name, label, shape, parts)
+        dtype, bits = _WIDENED.get(label) or (dtypes.named(label), dtypes.named(label).bits)
+        bits = 8 if dtype is dtypes.bool_ else bits
+        needed = -(-size * bits // 8)
+        entry: Entry
+        if data is None:
+            self.source.require(message.start + min(size, needed), f"the data of `{name}`")
+            entry = Listed(name, dtype, shape, self.source, message)
+        elif data.size < needed or (data.size > needed and (not external or "length" in external)):
+            raise file.truncated(
+                f"`{name}` has {data.size:,} bytes, but its shape needs {needed:,}"
+            )
+        elif bits < 8:
+            entry = Packed(raw_bytes(name, file, data.start, needed), shape, dtype, bits)
+        else:
+            entry = Dense(name, dtype, shape, file, data.start)
+        entry.stored_as, entry.nbytes = label, needed
+        return complex_entry(entry) if _TYPES[code] in _COMPLEX else entry
 
     def _outside(self, name: str, external: dict[str | None, str]) -> tuple[Source, Span]:
-        file = self.others.open(beside(self.source, external.get("location")))
+        file = self.others.open(self.source.beside(external.get("location")))
         offset, length = external.get("offset", "0"), external.get("length", "0")
         if not all(text.isdecimal() and len(text) < 20 for text in (offset, length)):
             raise self.source.damaged(f"the offset or the length of `{name}` is not a number")
@@ -148,18 +238,15 @@ class _Reader:
             int(offset), int(offset) + int(length) if "length" in external else file.size
         )
 
-    def _sparse(self, message: Span, prefix: str) -> Entry:
-        names = [self.tensor(values, "").name for _, values in self._messages(message, 1)]
+    def _sparse(self, message: Span) -> Entry:
+        parts = [self.tensor(span, "") for _, span in self._messages(message, 1, 2)]
         dims = [value for number, value in self.wire.fields(message) if number == 3]
         sizes = [size for value in dims for size in self.wire.integers(value, limits.RANK + 1)]
-        name = prefix + "".join(names)
-        return Unsupported(name, "sparse", checked_shape(self.source, name, sizes))
+        name = parts[0].name if parts else ""
+        return Unsupported(name, "sparse", checked_shape(self.source, name, sizes), parts)
 
-    def _subgraphs(self, node: Span) -> Iterator[tuple[str, Span]]:
-        for _, attribute in self._messages(node, _ATTRIBUTE):
-            for count, (_, graph) in enumerate(self._messages(attribute, *_SUBGRAPHS)):
-                name = "".join(self.wire.text(span) for _, span in self._messages(attribute, 1))
-                yield f"{name[:100]}{count or ''}", graph
+    def _text(self, message: Span, number: int) -> str:
+        return "".join(self.wire.text(span) for _, span in self._messages(message, number))
 
     def _messages(self, message: Span, *numbers: int) -> Iterator[tuple[int, Span]]:
         fields = self.wire.fields(message)

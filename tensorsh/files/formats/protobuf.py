@@ -16,6 +16,10 @@ class Span(NamedTuple):
     start: int
     end: int
 
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
 
 class Wire:
     def __init__(self, source: Source) -> None:
@@ -58,10 +62,13 @@ class Wire:
             found.append(number)
         return found
 
-    def text(self, span: Span) -> str:
-        self.source.check_limit(span.end - span.start, HEADER_BYTES, "bytes in a name")
+    def data(self, span: Span) -> bytes:
+        self.source.check_limit(span.size, HEADER_BYTES, "bytes in a name or an attribute")
         self.stream.seek(span.start)
-        return self.stream.read(span.end - span.start).decode(errors="backslashreplace")
+        return self.stream.read(span.size)
+
+    def text(self, span: Span) -> str:
+        return self.data(span).decode(errors="backslashreplace")
 
     def texts(self, message: Span) -> dict[int, str]:
         return {n: self.text(value) for n, value in self.fields(message) if type(value) is Span}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from tensorsh.core.errors import TensorshError
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Dense
+from tensorsh.files.formats.output import Output
 from tensorsh.files.request import Request, stem
-from tensorsh.files.saving import Output
 from tensorsh.files.source import Source
 
 OPTIONS = ("dtype", "shape", "offset")

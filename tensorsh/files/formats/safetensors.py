@@ -5,16 +5,25 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections import Counter
 from typing import Any
 
 from tensorsh.core import dtypes
 from tensorsh.core.errors import TensorshError
 from tensorsh.files.collection import Collection
-from tensorsh.files.entry import Dense, Entry, Nibbles, Unsupported, checked_shape, raw_bytes
+from tensorsh.files.entry import (
+    Dense,
+    Entry,
+    Packed,
+    Unsupported,
+    checked_shape,
+    complex_entry,
+    raw_bytes,
+)
+from tensorsh.files.formats.config import json_object
+from tensorsh.files.formats.output import Output
+from tensorsh.files.metadata import summary
 from tensorsh.files.request import Request
-from tensorsh.files.saving import Output
-from tensorsh.files.source import HEADER_BYTES, Source
+from tensorsh.files.source import Source
 
 OPTIONS = ()
 
@@ -29,13 +38,14 @@ _DTYPES = {
     "F4": dtypes.f4e2m1,
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
-_COPIED = ("C64", "F6_E2M3", "F6_E3M2")  # Unreadable, but they can go from one file to another.
+# Unreadable, but they can go from one file to another.
+_COPIED = {"complex64": "C64", "F6_E2M3": "F6_E2M3", "F6_E3M2": "F6_E3M2"}
 
 
 def read(source: Source, request: Request) -> Collection:
     length = int.from_bytes(source.read(0, 8), "little")
     source.require(8 + length, "its header")
-    header = json_object(source, 8, length)
+    header = json_object(source, 8, length, "its header")
     metadata = header.pop(_METADATA, None) or {}
     if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
         raise source.damaged("its metadata is not made of strings")
@@ -57,23 +67,6 @@ def natural(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
 
 
-def json_object(source: Source, offset: int, length: int) -> dict[str, Any]:
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(found := dict(pairs)) < len(pairs):
-            ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
-            raise source.damaged(f"its header has `{name}` twice")
-        return found
-
-    source.check_limit(length, HEADER_BYTES, "bytes of header")
-    try:
-        header = json.loads(source.read(offset, length), object_pairs_hook=unique)
-    except (ValueError, RecursionError) as error:
-        raise source.damaged(f"its header is not valid JSON ({error})") from None
-    if not isinstance(header, dict):
-        raise source.damaged("its header is not a JSON object")
-    return header
-
-
 def _entry(source: Source, name: str, fields: Any, base: int) -> tuple[int, Entry]:
     match fields:
         case {"dtype": str(code), "shape": sizes, "data_offsets": [int(start), int(end)]} if (
@@ -84,8 +77,10 @@ def _entry(source: Source, name: str, fields: Any, base: int) -> tuple[int, Entr
             raise source.damaged(f"its header lacks a valid dtype, shape or offsets for `{name}`")
     source.require(base + end, f"the data of `{name}`")
     raw = raw_bytes(name, source, base + start, end - start)
+    if code == "C64" and raw.size == 8 * math.prod(shape):
+        return raw.offset, complex_entry(Dense(name, dtypes.f32, (*shape, 2), source, raw.offset))
     if code not in _DTYPES:
-        return raw.offset, Unsupported(name, code, shape, raw)
+        return raw.offset, Unsupported(name, code, shape, [raw])
     dtype = _DTYPES[code]
     if math.prod(shape) * dtype.bits != 8 * raw.size:
         raise source.damaged(
@@ -93,13 +88,13 @@ def _entry(source: Source, name: str, fields: Any, base: int) -> tuple[int, Entr
             f"which is not the size of {dtype}{list(shape)}"
         )
     if dtype is dtypes.f4e2m1:
-        return raw.offset, Nibbles(raw, shape)
+        return raw.offset, Packed(raw, shape, dtype, dtype.bits)
     return raw.offset, Dense(name, dtype, shape, source, raw.offset)
 
 
 def write(output: Output, collection: Collection) -> None:
     # Transformers refuses a file whose metadata does not say which framework's layout it has.
-    metadata = {key: str(value) for key, value in collection.metadata.items()}
+    metadata = {key: summary(value) for key, value in collection.metadata.items()}
     header: dict[str, Any] = {_METADATA: {"format": "pt"} | metadata} if metadata else {}
     # With the widest elements first, every tensor is aligned for a reader that maps the file.
     entries = sorted(collection, key=lambda entry: -_bits(entry))
@@ -115,24 +110,26 @@ def write(output: Output, collection: Collection) -> None:
     text += b" " * (-len(text) % 8)
     output.file.write(len(text).to_bytes(8, "little") + text)
     for entry in entries:
-        for piece in output.pieces((isinstance(entry, Unsupported) and entry.raw) or entry):
+        for piece in output.pieces(_copied(entry) or entry):
             packed = entry.dtype is dtypes.f4e2m1
             output.file.write((piece[::2] | piece[1::2] << 4 if packed else piece).data)
 
 
 def _bits(entry: Entry) -> int:
-    return 8 * entry.nbytes // max(1, entry.size) if _is_copied(entry) else entry.dtype.bits
+    return 8 * entry.nbytes // max(1, entry.size) if _copied(entry) else entry.dtype.bits
 
 
-def _is_copied(entry: Entry) -> bool:
-    return isinstance(entry, Unsupported) and entry.stored_as in _COPIED
+def _copied(entry: Entry) -> Entry | None:
+    if isinstance(entry, Unsupported) and entry.stored_as in _COPIED and entry.parts:
+        return entry.parts[0]
+    return None
 
 
 def _code(entry: Entry) -> str:
     if entry.name == _METADATA:
         raise TensorshError(f"safetensors keeps the name {_METADATA} for itself")
-    if _is_copied(entry):
-        return entry.stored_as
+    if _copied(entry):
+        return _COPIED[entry.stored_as]
     cannot = f"safetensors cannot hold `{entry.name}`"
     if isinstance(entry, Unsupported):
         raise entry.refusal()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 
-from tensorsh.core.dtypes import BY_NAME, f32
+from tensorsh.core.dtypes import BY_NAME, f32, i64
 from tensorsh.files.reports import Change, Difference, Kind
 from tensorsh.render.digits import element
 from tensorsh.render.figures import counted, figure, subscript
@@ -22,9 +22,10 @@ _HEADINGS: dict[Kind, str] = {
     "overflow": "that overflowed in a cast",
     "values": "with changed values",
     "underflow": "that a cast largely flushed to zero",
-    "unreadable": "that cannot be read, and may differ",
+    "unreadable": "stored differently, with values that cannot be read",
+    "uncompared": "that cannot be read, and may differ",
 }
-_UNCOMPARED = ("missing", "added", "shape", "unreadable")
+_UNCOMPARED = ("missing", "added", "shape", "unreadable", "uncompared")
 
 
 def difference_layout(found: Difference, display: Display, rows: int | None = ROWS_SHOWN) -> Layout:
@@ -35,7 +36,7 @@ def difference_layout(found: Difference, display: Display, rows: int | None = RO
     for kind, changes in groups.items():
         if kind in _HEADINGS:
             items += _damage(changes, changes[:rows], display)
-    return Stack([*items, *_harmless(found, display), *_notes(found), _verdict(found)])
+    return Stack([*items, *_harmless(found, display), *_notes(found, rows), _verdict(found)])
 
 
 def _damage(changes: list[Change], shown: list[Change], display: Display) -> list[Layout]:
@@ -73,7 +74,7 @@ def _worst(change: Change, display: Display) -> Line:
     if not change.values or change.worst is None:
         return Line()
     a, b = (
-        element(value, BY_NAME.get(dtype or "", f32), display)
+        element(value, BY_NAME.get(dtype or "", f32 if isinstance(value, float) else i64), display)
         for value, dtype in zip(change.values, change.dtypes, strict=True)
     )
     return Line(f"at {subscript(change.worst)}: " * bool(change.worst), a, " → ", b)
@@ -132,10 +133,17 @@ def _are(count: int) -> str:
     return f"{counted(count, 'tensor')} {'is' if count == 1 else 'are'}"
 
 
-def _notes(found: Difference) -> list[Line]:
+def _notes(found: Difference, rows: int | None) -> list[Line]:
     first, second = (side.metadata for side in found._collections)
-    keys = [key for key in first if key in second and str(first[key]) != str(second[key])]
-    notes = [f"metadata that differs, which does not count: {some(keys)}"] * bool(keys)
+    groups = {
+        "metadata that differs": [key for key in found.metadata if key in first and key in second],
+        "metadata only in the first": [key for key in found.metadata if key not in second],
+        "metadata only in the second": [key for key in found.metadata if key not in first],
+        "not compared": list(found.omitted),
+    }
+    notes = [
+        f"{what}: {some(names, rows or len(names))}" for what, names in groups.items() if names
+    ]
     for side, longer, shorter in (
         ("second", found.added, found.missing),
         ("first", found.missing, found.added),
@@ -151,12 +159,24 @@ def _notes(found: Difference) -> list[Line]:
 
 def _verdict(found: Difference) -> Line:
     total = found.same + len(found.changes)
-    if found.equal:
-        return Line(Piece(f"identical: {counted(total, 'tensor')}", "good"))
+    if not total:
+        return Line(Piece("no verdict: there is no tensor to compare", "warning"))
     if found.ok:
-        return Line(Piece("no difference is outside the tolerance", "good"))
-    failed = sum(not change.ok for change in found.changes)
-    harmful = sum(change.kind in _HEADINGS for change in found.changes)
+        claim = f"identical: {counted(total, 'tensor')}"
+        claim = claim if found.equal else "no difference is outside the tolerance"
+        caveats = ["the metadata differs"] * bool(found.metadata)
+        caveats += ["the rest was not compared"] * bool(found.omitted)
+        if caveats and found.equal:
+            claim = f"the same {counted(total, 'tensor')}"
+        return Line(
+            Piece(claim, "good"), Piece(f", but {' and '.join(caveats)}" * bool(caveats), "warning")
+        )
+    failures = [change for change in found.changes if not change.ok]
+    if found.undecided:
+        text = f"no verdict: {len(failures):,} of {counted(total, 'tensor')} could not be compared"
+        return Line(Piece(text, "warning"))
+    failed = sum(change.kind != "uncompared" for change in failures)
+    harmful = sum(change.kind in _HEADINGS and change.kind != "uncompared" for change in failures)
     text = f"different: {failed:,} of {counted(total, 'tensor')}"
     if harmful < failed:
         text += f", {harmful:,} by more than cast noise" if harmful else ", by casts alone"

@@ -6,10 +6,12 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 
 from tensorsh.core.errors import text_width
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry, Unsupported
+from tensorsh.files.metadata import summary
 from tensorsh.files.reports import CollectionStatistics, Fit, Fits, Listing, Statistics
 from tensorsh.render.digits import brief, size_in_bytes
 from tensorsh.render.figures import counted, share
@@ -30,6 +32,7 @@ Cell = str | Piece | Line
 
 _ROWS_AT_A_GLANCE = 12
 _WORST_SHOWN = 5
+_METADATA_SHOWN = 100
 _LONGEST_NAME = 200
 _FIGURES = ("min", "max", "mean", "std")
 _BARS = " ▁▂▃▄▅▆▇█"
@@ -43,6 +46,8 @@ _COUNTS: dict[str, tuple[str, Style]] = {
 
 def collection_layout(collection: Collection, display: Display) -> Layout:
     entries = list(collection)
+    if collection.metadata and not entries:
+        return Stack([_totals(collection), *_metadata(collection, display)])
     if len(entries) <= _ROWS_AT_A_GLANCE:
         return Stack([*_table(entries), _totals(collection)])
     shown = _ROWS_AT_A_GLANCE - 2
@@ -89,8 +94,8 @@ def collection_statistics_layout(found: CollectionStatistics, display: Display) 
     tallies = ", ".join(f"{getattr(found, name):,} {label}" for name, (label, _) in _COUNTS.items())
     flawed = [x.name for x in found.tensors if x.nans or x.infs]
     where = [Line(Piece(f"# NaN or inf in {some(flawed)}", "bad"))] * bool(flawed)
-    summary = [_totals(collection), comment(tallies), *where, *_metadata(collection, display)]
-    return Stack([table, *summary] if rows else summary)
+    footer = [_totals(collection), comment(tallies), *where, *_metadata(collection, display)]
+    return Stack([table, *footer] if rows else footer)
 
 
 def fits_layout(found: Fits, display: Display) -> Layout:
@@ -183,7 +188,10 @@ def _totals(collection: Collection) -> Line:
 
 def _metadata(collection: Collection, display: Display) -> list[Line]:
     width = max(display.width, 60) - 2
-    texts = (f"{key}: {str(value)[:width]}" for key, value in collection.metadata.items())
+    shown = islice(collection.metadata.items(), _METADATA_SHOWN)
+    texts = [f"{key}: {summary(value)[:width]}" for key, value in shown]
+    if more := len(collection.metadata) - len(texts):
+        texts.append(f"and {more:,} more values of metadata, which `tensorsh ls --json` gives")
     return [comment(clipped(text, width)) for text in texts]
 
 

@@ -8,8 +8,8 @@ made, and a dict is a list of pairs.
 from __future__ import annotations
 
 import pickletools
+import re
 import warnings
-from collections.abc import Callable
 from typing import Any, BinaryIO, NamedTuple
 
 from tensorsh.files.source import Source
@@ -21,6 +21,8 @@ _LITERALS = {
     for op in pickletools.opcodes
     if op.arg and any(word in op.name for word in ("INT", "FLOAT", "STRING", "UNICODE", "BYTE"))
 } | {"LONG", "LONG1", "LONG4"}
+
+_TYPE_TAGS = re.compile(r"torch\.jit\._pickle\.(build_[a-z]+list|restore_type_tag)")
 
 
 class Global(NamedTuple):
@@ -42,38 +44,36 @@ class Built:
         self.pairs: list[tuple[Any, Any]] = []
 
 
-def unpickle(
-    source: Source, stream: BinaryIO, check_call: Callable[[str], None], persistent: list[Built]
-) -> Any:
-    """The next pickle of a stream.
+class Unpickler:
+    """It keeps what all the pickles of one file have asked for."""
 
-    `check_call` hears of each function that it asks to call, and `persistent` gets each of its
-    references to data outside it.
-    """
-    machine = _Machine(check_call, persistent)
-    try:
-        with warnings.catch_warnings(action="ignore"):  # Of escapes in protocol 0 strings.
-            for count, (op, argument, _) in enumerate(pickletools.genops(stream)):
-                if count > _MOST_STEPS:
-                    source.check_limit(count, _MOST_STEPS, "steps in its pickle")
-                machine.step(op.name, argument)
-        return machine.stack.pop()
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
-        raise source.truncated(f"its pickle cannot be read ({str(error)[:100]})") from None
-
-
-class _Machine:
-    def __init__(self, check_call: Callable[[str], None], persistent: list[Built]) -> None:
-        self.check_call = check_call
-        self.persistent = persistent
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.names: dict[str, None] = {}  # Of classes and functions, in order.
+        self.calls: dict[str, Built] = {}  # The first of each function.
+        self.persistent: list[Built] = []  # References to data outside the pickle.
         self.stack: list[Any] = []
         self.marks: list[int] = []
         self.memo: dict[int, Any] = {}
+        self.encoded: dict[str, bytes] = {}
 
-    def step(self, op: str, argument: Any) -> None:
+    def load(self, stream: BinaryIO) -> Any:
+        """The next pickle of a stream."""
+        self.stack, self.marks, self.memo = [], [], {}
+        try:
+            with warnings.catch_warnings(action="ignore"):  # Of escapes in protocol 0 strings.
+                for count, (op, argument, _) in enumerate(pickletools.genops(stream)):
+                    if count > _MOST_STEPS:
+                        self.source.check_limit(count, _MOST_STEPS, "steps in its pickle")
+                    self._step(op.name, argument)
+            return self.stack.pop()
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+            raise self.source.truncated(f"its pickle cannot be read ({error!s:.100})") from None
+
+    def _step(self, op: str, argument: Any) -> None:
         stack = self.stack
         if op in _LITERALS:
-            stack.append(argument)
+            stack.append(bytes(argument) if op == "BYTEARRAY8" else argument)
         elif op.endswith("PUT") or op == "MEMOIZE":
             self.memo[len(self.memo) if argument is None else argument & 0xFFFFFFFF] = stack[-1]
         elif op.endswith("GET"):
@@ -115,24 +115,56 @@ class _Machine:
                 self._change("APPENDS" if op == "LIST" else "SETITEMS")
                 return self.stack.pop()
             case "GLOBAL":
-                return Global(argument.replace(" ", ".")[:200])
+                return self._global(*argument.split(" ", 1))
             case "STACK_GLOBAL":
-                return Global(".".join(part[:100] for part in self._take(2)))
+                return self._global(*self._take(2))
             case "DUP":
                 return self.stack[-1]
             case "BINPERSID":
-                self.persistent.append(Built("persistent", self._take(1)))
-                return self.persistent[-1]
-            case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
-                maker, arguments = self._take(2 + (op == "NEWOBJ_EX"))[:2]
-                if op == "REDUCE":
-                    self.check_call(maker.name if type(maker) is Global else "a computed function")
-                if type(arguments) is not tuple:
-                    raise TypeError("a call has no arguments")
-                return Built(maker.name, arguments)
+                return self._persistent(*self._take(1))
+            case "REDUCE":
+                return self._call(*self._take(2))
             case "INST":
-                self.check_call(argument.replace(" ", ".")[:200])
+                return self._call(self._global(*argument.split(" ", 1)), self._take(None))
+            case "OBJ":
+                taken = self._take(None)
+                return self._call(taken[0], taken[1:])
+            case "NEWOBJ" | "NEWOBJ_EX":  # It allocates, and calls no constructor.
+                maker, arguments, *keywords = self._take(2 + (op == "NEWOBJ_EX"))
+                return _built(maker, arguments + tuple(keywords))
         raise ValueError(f"PyTorch does not write the opcode {op}")
+
+    def _global(self, *parts: str) -> Global:
+        name = ".".join(part[:200] for part in parts)
+        self.names[name] = None
+        return Global(name)
+
+    def _persistent(self, reference: Any) -> Any:
+        match reference:
+            case ["module", Global() as kind, *_]:  # The old format gives each class's source too.
+                return kind
+        self.persistent.append(Built("persistent", (reference,)))
+        return self.persistent[-1]
+
+    def _call(self, function: Any, arguments: Any) -> Any:
+        """Some calls only spell a value that the protocol has no opcode for."""
+        call = _built(function, arguments)
+        match call.maker.replace("__builtin__.", "builtins."), call.arguments:
+            case "builtins.getattr", [Global(owner), str(attribute)]:
+                return self._global(owner, attribute)
+            case "_codecs.encode", [str(text), "latin1"]:
+                if text not in self.encoded:
+                    self.encoded[text] = text.encode("latin-1")
+                return self.encoded[text]
+            case "builtins.bytes" | "builtins.bytearray", [] | [bytes()]:
+                return b"".join(arguments)
+            case "builtins.set", [Built(maker="list") as members]:
+                members.maker = "set"
+                return members
+            case maker, [held, *_] if _TYPE_TAGS.fullmatch(maker):
+                return held
+        self.calls.setdefault(call.maker, call)
+        return call
 
     def _take(self, count: int | None) -> tuple[Any, ...]:
         """So many values off the stack, or all since the last mark."""
@@ -142,3 +174,11 @@ class _Machine:
         taken = tuple(self.stack[start:])
         del self.stack[start:]
         return taken
+
+
+def _built(maker: Any, arguments: Any) -> Built:
+    if type(arguments) is not tuple:
+        raise TypeError("a call has no arguments")
+    if type(maker) is Global:
+        return Built(maker.name, arguments)
+    return Built("a computed function", (maker, arguments))

@@ -11,10 +11,10 @@ from tensorsh.core.errors import TensorshError
 from tensorsh.files.arrays import Converted, InMemory
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry
+from tensorsh.files.formats.output import Output
 from tensorsh.files.formats.text.table import Table
 from tensorsh.files.formats.text.values import parse
 from tensorsh.files.request import Request, stem
-from tensorsh.files.saving import Output
 from tensorsh.files.source import Source
 from tensorsh.kernels.narrow import values_of
 

@@ -37,9 +37,11 @@ def reference():
 
 
 def _entry(function):
-    aliases = ", ".join(f"`{alias}`" for alias in function.aliases)
+    aliases = ", ".join(f"`{alias}`" for alias in function.definition.aliases)
     help = function.help + f" Also called {aliases}." * bool(aliases)
-    shown = "\n".join(line.text.rstrip() for line in transcript(function.example, Display()))
+    shown = "\n".join(
+        line.text.rstrip() for line in transcript(function.definition.example, Display())
+    )
     return f"### {function.name}\n\n`{function.signature}`\n\n{help}\n\n```text\n{shown}\n```\n"
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tensorsh.core import services
 from tensorsh.core.errors import TensorshError
 
 if TYPE_CHECKING:
@@ -14,6 +15,14 @@ if TYPE_CHECKING:
 
 __all__ = ["Session", "Tensor", "TensorshError", "evaluate", "load_ipython_extension"]
 __version__ = "0.1.0"
+
+services.MODULES.update(
+    {
+        "to_text": "tensorsh.render",
+        "to_html": "tensorsh.render",
+        "default_context": "tensorsh.language.builtins.table",
+    }
+)
 
 # These need NumPy, which `tensorsh ls` and the pytest plugin should not have to wait for.
 _HOMES = {

@@ -18,10 +18,10 @@ from tensorsh.bridges.tracing import Tracer, outputs_of
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.lowering import Lowered, Lowering, lower
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.device import Array, Device
 from tensorsh.kernels.node import Shape
-from tensorsh.runtime.lowering import Lowered, Lowering, lower
 
 if TYPE_CHECKING:
     from tensorsh.runtime.context import Context

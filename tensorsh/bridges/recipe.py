@@ -9,9 +9,9 @@ from tensorsh.compiler.constants import Number, WeakScalars
 from tensorsh.compiler.promotion import result_dtype
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import Span, TensorshError
+from tensorsh.ir.lowering import Lowering
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node
-from tensorsh.runtime.lowering import Lowering
 
 
 class Size:

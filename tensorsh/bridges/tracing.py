@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from tensorsh.bridges.recipe import Step, tensors_in
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.lowering import Lowered, Lowering, lower
 from tensorsh.ir.tensor import Cell, Tensor
 from tensorsh.kernels.device import Device
 from tensorsh.kernels.node import Shape
-from tensorsh.runtime.lowering import Lowered, Lowering, lower
 from tensorsh.runtime.runtime import Runtime
 
 if TYPE_CHECKING:

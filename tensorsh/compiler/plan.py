@@ -12,7 +12,7 @@ from tensorsh.compiler.fusion import Group, fuse
 from tensorsh.kernels import summation
 from tensorsh.kernels.device import Array, Device, Options
 from tensorsh.kernels.node import Node, rewrite, topological
-from tensorsh.kernels.primitives import FUSIBLE, LEAVES
+from tensorsh.kernels.primitives import FUSIBLE, LEAVES, VIEWS
 from tensorsh.kernels.program import Kernel, Program, Ramp
 
 
@@ -22,6 +22,9 @@ class Task(NamedTuple):
     writes: list[int]
     frees: list[int]
     origins: frozenset[int]  # The named ops that have a part in it.
+
+
+_LEAST_SHARE = 8  # A view of less than this part of its base would keep the rest alive for nothing.
 
 
 class Plan:
@@ -39,13 +42,17 @@ class Plan:
         self._slots: dict[Node, int] = {}
         self._schedule(outputs, fuse(outputs, device.fuses_rows))
         self.outputs = [self._slot(node) for node in outputs]
+        self._compacted = [at for at, node in enumerate(outputs) if _is_small_view(node)]
         del self._slots
         last_reader = {slot: task for task in self.tasks for slot in task.reads}
         for slot in last_reader.keys() - set(self.outputs):
             last_reader[slot].frees.append(slot)
 
-    def run(self, inputs: Any, options: Options) -> list[Array]:
-        """`inputs[k]` is asked for only if the plan reads it."""
+    def run(self, inputs: Any, options: Options, donated: Array = None) -> list[Array]:
+        """`inputs[k].array` is asked for only if the plan reads it.
+
+        `donated` is the array of an input that nothing needs afterwards, so its memory is free.
+        """
         device = self.device
         slots = self.initial.copy()
         for slot, position in self.inputs:
@@ -62,10 +69,22 @@ class Plan:
             elif work.op == "exact_cumsum":
                 slots[writes[0]] = summation.cumulative_sum(device, work, operands[0], options)
             else:
+                if work.op == "scatter":
+                    free = operands[0] is donated and reads[0] in frees
+                    operands[0] = donated = self._writable(operands[0], free, slots)
                 slots[writes[0]] = device.run(work, operands)
             for slot in frees:
                 slots[slot] = None
-        return [slots[slot] for slot in self.outputs]
+        results = [slots[slot] for slot in self.outputs]
+        for at in self._compacted:
+            results[at] = device.compact(results[at])
+        return results
+
+    def _writable(self, target: Array, free: bool, slots: list[Any]) -> Array:
+        """A scatter writes in place if its target is dead, and no live view lies in it."""
+        arrays = (x for x in slots if isinstance(x, type(target)))
+        alone = free and sum(self.device.shares_memory(target, x) for x in arrays) == 1
+        return target if alone else self.device.copy(target)
 
     def _schedule(self, outputs: Sequence[Node], stored: dict[Node, Group]) -> None:
         """Order the tasks depth first, so that each result is used soon after it is made."""
@@ -114,6 +133,13 @@ def _operands(group: Group) -> list[Node]:
     """What a group reads, in the order that it first does."""
     outside = group.operands - group.nodes
     return [node for node in topological(group.outputs, outside) if node in outside]
+
+
+def _is_small_view(node: Node) -> bool:
+    base = node
+    while base.op in VIEWS:
+        base = base.args[0]
+    return base is not node and node.size * _LEAST_SHARE <= base.size
 
 
 def _store_leaves(outputs: Sequence[Node]) -> list[Node]:

@@ -1,23 +1,23 @@
-"""How values show themselves to Python and Jupyter: the one import that points up the layers."""
+"""The bases of the values that show themselves to Python and Jupyter."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from importlib import import_module
 from typing import Any
 
 from tensorsh.core.errors import TensorshError
+from tensorsh.core.services import service
 
 
 class Shown:
     __slots__ = ()
 
     def __repr__(self) -> str:
-        text: str = import_module("tensorsh.render").to_text(self)
+        text: str = service("to_text")(self)
         return text
 
     def _repr_html_(self) -> str:
-        html: str = import_module("tensorsh.render").to_html(self)
+        html: str = service("to_html")(self)
         return html
 
 

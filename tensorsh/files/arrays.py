@@ -16,8 +16,8 @@ from tensorsh.kernels.device import Array, Device
 from tensorsh.kernels.narrow import HostArray
 
 if TYPE_CHECKING:
+    from tensorsh.ir.lowering import Lowering
     from tensorsh.ir.tensor import Tensor
-    from tensorsh.runtime.lowering import Lowering
 
 
 class InMemory(Entry):

@@ -5,57 +5,42 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Shown
+from tensorsh.ir.operators import Operators
+from tensorsh.ir.value import Value
 from tensorsh.kernels import narrow
 from tensorsh.kernels.device import Array, Device
 from tensorsh.kernels.narrow import HostArray
-from tensorsh.kernels.node import Shape
-
-if TYPE_CHECKING:
-    from tensorsh.runtime.recording import Call
 
 
-class Cell:
-    """Where a tensor's data is, or the recorded call that will give it.
-
-    Calls refer to cells and never to tensors. So a cell whose tensor is gone is one that nobody
-    can ask for, and graph mode is free to fuse it away.
-    """
-
-    __slots__ = ("array", "call", "dtype", "holder", "position", "shape")
-
-    def __init__(self, dtype: DType, shape: Shape, array: Array = None) -> None:
-        self.dtype = dtype
-        self.shape = shape
-        self.array = array
-        self.call: Call | None = None
-        self.position = 0  # Which of the call's results this is.
-        self.holder: weakref.ref[Tensor] | None = None
-
-
-class Tensor(Shown):
+class Tensor(Operators, Shown):
     """An immutable array of one dtype on one device. `np.asarray(t)` gives a read-only view."""
 
-    __slots__ = ("__weakref__", "cell", "device", "dtype", "pins", "shape", "written")
+    __slots__ = ("__weakref__", "device", "dtype", "shape", "value")
 
-    def __init__(self, cell: Cell, device: Device) -> None:
-        self.cell = cell
-        self.device = device
-        self.dtype = cell.dtype
-        self.shape = cell.shape
-        self.written = False  # Whether an indexed assignment made it, and may reuse its memory.
-        self.pins = False  # Whether it is such a tensor, or a view of one.
+    def __init__(self, value: Value) -> None:
+        self.value = value
+        self.device = value.device
+        self.dtype = value.dtype
+        self.shape = value.shape
+        value.holder = weakref.ref(self)
 
     @staticmethod
     def of(array: Array, dtype: DType, device: Device) -> Tensor:
         """Wrap one of the device's arrays, which nobody may write to afterwards."""
-        return Tensor(Cell(dtype, array.shape, array), device)
+        return Tensor(Value(dtype, array.shape, device, array))
+
+    @staticmethod
+    def holding(value: Value) -> Tensor:
+        """The one tensor of a value."""
+        tensor = value.holder() if value.holder else None
+        return Tensor(value) if tensor is None else tensor
 
     @property
     def ndim(self) -> int:
@@ -72,12 +57,9 @@ class Tensor(Shown):
     @property
     def array(self) -> Array:
         """The device's array, in the dtype's storage. Recorded work that it needs runs now."""
-        cell = self.cell
-        if cell.array is None:
-            if cell.call is None:
-                raise TensorshError("this needs the values of a tensor that has only a shape")
-            cell.call.runtime.force([cell])
-        return cell.array
+        if self.value.buffer:  # The caller may keep it, or a view of it.
+            self.value.buffer.private = False
+        return self.value.array
 
     def stored(self) -> HostArray:
         """The data on the host, with a narrow float as unsigned words."""
@@ -137,6 +119,11 @@ class Tensor(Shown):
         array = self.device.copy(self.array).view(numpy_dtype(self.dtype))
         self.device.synchronize()  # The caller may be on any stream.
         return array
+
+
+def tensors_of(result: Any) -> tuple[Tensor, ...]:
+    """An op's result, which is one tensor or several, as several."""
+    return (result,) if isinstance(result, Tensor) else tuple(result)
 
 
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:

@@ -80,6 +80,11 @@ class Device(ABC):
     def copy(self, array: Array) -> Array:
         return self.xp.array(array, order="C", copy=True)
 
+    def compact(self, array: Array) -> Array:
+        """A copy in memory of its own, in which what was broadcast still is."""
+        copy = self.copy(distinct_part(array))
+        return copy if copy.shape == array.shape else self.xp.broadcast_to(copy, array.shape)
+
     def assign(self, target: Array, index: tuple[Any, ...], values: Array) -> None:
         """Write in place. Index arrays are within bounds; of repeated ones, the last wins."""
         target[index] = values
@@ -117,6 +122,16 @@ class Device(ABC):
 
     def gather(self, node: Node, x: Array, *indices: Array) -> Array:
         return self.pick(x, indices)
+
+    def scatter(self, node: Node, target: Array, values: Array, *indices: Array) -> Array:
+        """Write into `target`, which the plan owns.
+
+        attr: a range along each axis, and an order of the axes, whose first ones `indices` index.
+        """
+        ranges, order = node.attr
+        window = target[(*map(as_slice, ranges), ...)].transpose(order)
+        self.assign(window, (*indices, ...), values)
+        return target
 
     def sort(self, node: Node, keys: Array) -> Array:
         """Sort integers along the last axis."""

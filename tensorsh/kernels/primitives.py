@@ -52,4 +52,4 @@ FUSIBLE = ELEMENTWISE | REDUCTIONS.keys()
 
 # The methods of Device that have these names say what each does.
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice", "diagonal"})
-OPAQUE = frozenset({"concatenate", "gather", "sort", "argsort", "cumsum", "matmul"})
+OPAQUE = frozenset({"concatenate", "gather", "scatter", "sort", "argsort", "cumsum", "matmul"})

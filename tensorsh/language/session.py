@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import sys
-import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, Literal
 
 from tensorsh.core.errors import Source, Span, TensorshError
+from tensorsh.ir import ambient
 from tensorsh.ir.tensor import Tensor
+from tensorsh.ir.value import Buffer, Value
 from tensorsh.kernels import open_device
 from tensorsh.kernels.cpu import threads as cpu_threads
-from tensorsh.kernels.device import distinct_part
-from tensorsh.language.builtins import registry
+from tensorsh.kernels.device import Device
+from tensorsh.language import recursion
+from tensorsh.language.builtins import table
 from tensorsh.language.evaluator.scopes import UNSET, Globals, built_in
 from tensorsh.language.evaluator.statements import Evaluator
 from tensorsh.language.syntax import tree
@@ -25,12 +27,10 @@ from tensorsh.render.layout import Display
 from tensorsh.render.terminal import display_for
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.interop import from_python
+from tensorsh.runtime.lazy import changed
 from tensorsh.runtime.runtime import Runtime
 
-MODES = {"pynative": False, "eager": False, "graph": True}
-
 _CACHED_SOURCE_LENGTH = 10_000
-_PYTHON_FRAMES = 20_000  # Room for the deepest calls that the language allows.
 
 
 class Session:
@@ -44,15 +44,19 @@ class Session:
         threads: int | None = None,
         output: Callable[[Any], None] | None = None,
     ) -> None:
-        self.runtime = Runtime(open_device(str(device)))
+        runtime = Runtime(open_device(str(device)))
+        self.context = Context(runtime, lambda value: self.output(value), table.find)
         self.mode, self.threads = mode, threads
         self.display = Display()
         self.output = output or self._print
         self.variables = Globals()
-        self.context = Context(self.runtime, lambda value: self.output(value), registry.find)
         self.evaluator = Evaluator(self.context, self.variables, self._run_command)
         self.history: list[tree.Statement] | None = None  # If set, it gets each that succeeds.
         self._running = False
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.context.runtime
 
     @property
     def device(self) -> str:
@@ -60,20 +64,15 @@ class Session:
 
     @device.setter
     def device(self, name: str) -> None:
-        self.runtime.flush()
-        self.runtime.device = open_device(name)
+        self.context.switch(changed(self.runtime, device=open_device(name)))
 
     @property
     def mode(self) -> str:
-        return "graph" if self.runtime.graph else "pynative"
+        return self.runtime.mode
 
     @mode.setter
     def mode(self, name: str) -> None:
-        if str(name) not in MODES:
-            raise TensorshError(
-                f"unknown mode `{name}`", "the modes are pynative (or eager) and graph"
-            )
-        self.runtime.graph = MODES[name]
+        self.context.switch(changed(self.runtime, mode=str(name)))
 
     @property
     def threads(self) -> int | None:
@@ -84,7 +83,7 @@ class Session:
     def threads(self, count: int | None) -> None:
         if count is not None and not (isinstance(count, int) and 1 <= count <= cpu_threads.MOST):
             raise TensorshError(f"the number of threads must be from 1 to {cpu_threads.MOST}")
-        self.runtime.threads = count
+        self.context.switch(changed(self.runtime, threads=count))
 
     def eval(self, source: str, name: str = "<input>") -> Any:
         """Run source text and give the last statement's value. Only `print` shows anything."""
@@ -97,8 +96,8 @@ class Session:
             from tensorsh.render.values import as_tensor
 
             tensor = as_tensor(value)
-            return value if tensor is None else tensor
-        return value
+            value = value if tensor is None else tensor
+        return _detached(value, {})
 
     def run(self, source: str, name: str = "<input>") -> None:
         """Run source text as a script does, showing the value of each top-level expression."""
@@ -113,7 +112,7 @@ class Session:
         if name not in self:
             raise UnknownVariable(f"there is no variable `{name}`")
         with _Transaction(self):
-            return self.evaluator.lookup(name, self.variables)
+            return _detached(self.evaluator.lookup(name, self.variables), {})
 
     def __setitem__(self, name: str, value: Any) -> None:
         if not (isinstance(name, str) and name.isidentifier()) or name in KEYWORDS:
@@ -145,8 +144,8 @@ class Session:
         Whatever outlives that and shares their memory is copied at the end.
         """
         borrowed: dict[str, Any] = {}
-        lent: list[Tensor] = []
-        made = self.runtime.made = weakref.WeakSet[Tensor]()
+        lent = Buffer(private=False)
+        devices: set[Device] = set()
 
         def borrow(name: str) -> Any:
             if name not in borrowed and name in values:
@@ -158,25 +157,20 @@ class Session:
             return borrowed.get(name, UNSET)
 
         def adopt(tensor: Tensor) -> None:
-            made.add(tensor)
-            lent.append(Tensor.of(tensor.array, tensor.dtype, tensor.device))
+            lent.holds(tensor.value)
+            devices.add(tensor.device)
 
         self.variables.outside = borrow
         try:
             yield
         finally:
-            self.variables.outside = self.runtime.made = None
+            self.variables.outside = None
             borrowed.clear()
-            for tensor in made:
-                device, array = tensor.device, tensor.cell.array
-                if array is not None and any(
-                    x.device is device and device.shares_memory(array, x.array) for x in lent
-                ):
-                    copy = device.copy(distinct_part(array))
-                    same = copy.shape == array.shape
-                    tensor.cell.array = copy if same else device.xp.broadcast_to(copy, array.shape)
-            for tensor in lent:  # Its owner may write to it as soon as this returns.
-                tensor.device.synchronize()
+            for value in list(lent.users):
+                if isinstance(value, Value):
+                    value.data, value.buffer = value.device.compact(value.data), None
+            for device in devices:  # The owner may write to its array as soon as this returns.
+                device.synchronize()
 
     def _run_statement(self, statement: tree.Statement, show: bool) -> Any:
         transaction = _Transaction(self, statement.span)
@@ -232,11 +226,10 @@ class _Transaction:
         self.session, self.span, self.nested = session, span, session._running
 
     def __enter__(self) -> _Transaction:
-        session, runtime = self.session, self.session.runtime
-        self.settings = runtime.device, runtime.graph, runtime.threads
-        self.state = session.display, session.context.random_state
-        self.frames = sys.getrecursionlimit()
-        sys.setrecursionlimit(max(self.frames, _PYTHON_FRAMES))
+        session, context = self.session, self.session.context
+        self.state = context.runtime, context.interpreter, context.random_state, session.display
+        self.caller = ambient.CURRENT.set(context)
+        recursion.deepen(self)
         session.context.span = self.span
         if not self.nested:
             session.variables.commit()  # Ctrl-C may have come just as the last one ended.
@@ -246,8 +239,9 @@ class _Transaction:
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: object
     ) -> Literal[False]:
-        session, runtime = self.session, self.session.runtime
-        sys.setrecursionlimit(self.frames)
+        session, context = self.session, self.session.context
+        recursion.release(self)
+        ambient.CURRENT.reset(self.caller)
         if self.nested:
             return False
         if error is None:
@@ -256,9 +250,8 @@ class _Transaction:
         session.variables.roll_back()
         if session.history:
             del session.history[self.history_length :]
-        runtime.discard()
-        runtime.device, runtime.graph, runtime.threads = self.settings
-        session.display, session.context.random_state = self.state
+        context.runtime.discard()
+        context.runtime, context.interpreter, context.random_state, session.display = self.state
         if isinstance(error, MemoryError):
             hint = "free a large variable with `x = None`, or work in parts; nothing was lost"
             raise TensorshError(f"out of memory on the {session.device}", hint, self.span) from None
@@ -280,6 +273,15 @@ def evaluate(source: str, /, *, device: str = "cpu", mode: str = "pynative", **v
         result = session.eval(source)
         session.variables.values.clear()
     return result
+
+
+def _detached(value: Any, copies: dict[int, Any]) -> Any:
+    """A value for Python code, which could otherwise change the session's lists in place."""
+    if type(value) not in (list, tuple):
+        return value
+    if id(value) not in copies:  # Rows can be shared, so that a nest is far larger than its memory.
+        copies[id(value)] = type(value)([_detached(item, copies) for item in value])
+    return copies[id(value)]
 
 
 def _parsed(source: str, name: str) -> tree.Block:

@@ -13,7 +13,7 @@ from tensorsh.core.errors import TensorshError, did_you_mean
 from tensorsh.core.shown import Shown
 from tensorsh.language.session import Session
 from tensorsh.render.values import as_tensor
-from tensorsh.runtime.context import Function
+from tensorsh.runtime.values import Function
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell

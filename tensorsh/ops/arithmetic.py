@@ -14,19 +14,19 @@ from tensorsh.compiler.rules import BITWISE, COUNTING, FLOATING, PROMOTED, SHIFT
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import bool_, f64
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.op import op
 from tensorsh.kernels.node import Node, apply, copysign, literal, select
-from tensorsh.language.builtins.registry import builtin
 from tensorsh.ops import numbers
 from tensorsh.ops.numbers import dividing, on_integers, pythons
 
 
-@builtin("elementwise", "bf16([256, 1]) + 1", rule=PROMOTED, on_numbers=pythons(operator.add))
+@op("elementwise", "bf16([256, 1]) + 1", rule=PROMOTED, on_numbers=pythons(operator.add))
 def add(a: Node, b: Node) -> Node:
     """`a + b`. Integers wrap."""
     return a | b if a.dtype is bool_ else a + b
 
 
-@builtin("elementwise", "u8([1, 2]) - 2", "sub", rule=PROMOTED, on_numbers=pythons(operator.sub))
+@op("elementwise", "u8([1, 2]) - 2", "sub", rule=PROMOTED, on_numbers=pythons(operator.sub))
 def subtract(a: Node, b: Node) -> Node:
     """`a - b`."""
     if a.dtype is bool_:
@@ -34,13 +34,13 @@ def subtract(a: Node, b: Node) -> Node:
     return a - b
 
 
-@builtin("elementwise", "f16([300]) * 300", "mul", rule=PROMOTED, on_numbers=pythons(operator.mul))
+@op("elementwise", "f16([300]) * 300", "mul", rule=PROMOTED, on_numbers=pythons(operator.mul))
 def multiply(a: Node, b: Node) -> Node:
     """`a * b`."""
     return a & b if a.dtype is bool_ else a * b
 
 
-@builtin("elementwise", "-f32([1, 0])", "neg", rule=PROMOTED, on_numbers=operator.neg)
+@op("elementwise", "-f32([1, 0])", "neg", rule=PROMOTED, on_numbers=operator.neg)
 def negative(x: Node) -> Node:
     """`-x`."""
     if x.dtype is bool_:
@@ -48,13 +48,13 @@ def negative(x: Node) -> Node:
     return -x
 
 
-@builtin("elementwise", "+i8([1, -2])", rule=PROMOTED, on_numbers=operator.pos)
+@op("elementwise", "+i8([1, -2])", rule=PROMOTED, on_numbers=operator.pos)
 def positive(x: Node) -> Node:
     """`+x`."""
     return x
 
 
-@builtin(
+@op(
     "elementwise",
     "i32([7]) / 2",
     "true_divide",
@@ -66,13 +66,13 @@ def divide(a: Node, b: Node) -> Node:
     return a / b
 
 
-@builtin("elementwise", "i32([-7, 7]) // 2", rule=COUNTING, on_numbers=dividing(operator.floordiv))
+@op("elementwise", "i32([-7, 7]) // 2", rule=COUNTING, on_numbers=dividing(operator.floordiv))
 def floor_divide(a: Node, b: Node) -> Node:
     """`a // b`, rounded down as in Python."""
     if not a.dtype.is_float:
-        return _quotient(a, b) - _overshoots(fmod(a, b), b).convert(a.dtype)
+        return _quotient(a, b) - _overshoots(fmod.function(a, b), b).convert(a.dtype)
     # The exact remainder decides, since `floor(a / b)` goes wrong where the division rounds up.
-    rest = fmod(a, b)
+    rest = fmod.function(a, b)
     nearly_whole = (a - rest) / b - _overshoots(rest, b).convert(a.dtype)
     below = apply("floor", nearly_whole)
     whole = select(nearly_whole - below > 0.5, below + 1, below)
@@ -80,15 +80,15 @@ def floor_divide(a: Node, b: Node) -> Node:
     return select(b.eq(0), a / b, select(nearly_whole.eq(0), zero, whole))
 
 
-@builtin("elementwise", "i32([-7, 7]) % 2", "mod", rule=COUNTING, on_numbers=dividing(operator.mod))
+@op("elementwise", "i32([-7, 7]) % 2", "mod", rule=COUNTING, on_numbers=dividing(operator.mod))
 def remainder(a: Node, b: Node) -> Node:
     """`a % b`, with the sign of `b` as in Python."""
-    rest = fmod(a, b)
+    rest = fmod.function(a, b)
     rest = select(_overshoots(rest, b), rest + b, rest)
     return copysign(rest, b) if a.dtype.is_float else rest
 
 
-@builtin(
+@op(
     "elementwise",
     "fmod(i32([-7, 7]), 2)",
     rule=COUNTING,
@@ -99,12 +99,12 @@ def fmod(a: Node, b: Node) -> Node:
     return apply("fmod", a, b) if a.dtype.is_float else apply("rem", a, _safe_divisor(b))
 
 
-@builtin("elementwise", 'div(i32([-7, 7]), 2, rounding="trunc")', on_numbers=numbers.div)
+@op("elementwise", 'div(i32([-7, 7]), 2, rounding="trunc")', on_numbers=numbers.div)
 def div(a: Operand, b: Operand, rounding: Literal["floor", "trunc"] | None = None) -> Node:
     """Division, rounded down ("floor"), toward zero ("trunc") or, by default, not at all."""
     if rounding is None:
-        return FLOATING.around(divide)(a, b)
-    return COUNTING.around(floor_divide if rounding == "floor" else _quotient)(a, b)
+        return divide.lower(a, b)
+    return COUNTING.around(floor_divide.function if rounding == "floor" else _quotient)(a, b)
 
 
 def _quotient(a: Node, b: Node) -> Node:
@@ -125,7 +125,7 @@ def _overshoots(rest: Node, b: Node) -> Node:
     return rest.ne(0) & ((rest < 0) ^ (b < 0))
 
 
-@builtin("elementwise", "f32([2, -2]) ** 3", "pow", on_numbers=numbers.power)
+@op("elementwise", "f32([2, -2]) ** 3", "pow", on_numbers=numbers.power)
 def power(a: Operand, b: Operand) -> Node:
     """`a ** b`: C's `pow` for floats. A negative power of an integer tensor is an error."""
     dtype = COUNTING.result(a, b)
@@ -148,37 +148,44 @@ def power(a: Operand, b: Operand) -> Node:
     return cast(apply("power", base, exponent), dtype)
 
 
-@builtin("elementwise", "u8([12]) & 10", rule=BITWISE, on_numbers=on_integers(operator.and_))
+@op("elementwise", "u8([12]) & 10", rule=BITWISE, on_numbers=on_integers(operator.and_))
 def bitwise_and(a: Node, b: Node) -> Node:
     """`a & b`."""
     return a & b
 
 
-@builtin("elementwise", "u8([12]) | 10", rule=BITWISE, on_numbers=on_integers(operator.or_))
+@op("elementwise", "u8([12]) | 10", rule=BITWISE, on_numbers=on_integers(operator.or_))
 def bitwise_or(a: Node, b: Node) -> Node:
     """`a | b`."""
     return a | b
 
 
-@builtin("elementwise", "u8([12]) ^ 10", rule=BITWISE, on_numbers=on_integers(operator.xor))
+@op("elementwise", "u8([12]) ^ 10", rule=BITWISE, on_numbers=on_integers(operator.xor))
 def bitwise_xor(a: Node, b: Node) -> Node:
     """`a ^ b`."""
     return a ^ b
 
 
-@builtin("elementwise", "~u8([1, 255])", "bitwise_not", rule=BITWISE, on_numbers=numbers.invert)
+@op(
+    "elementwise",
+    "~u8([1, 255])",
+    "bitwise_not",
+    rule=BITWISE,
+    on_numbers=numbers.invert,
+    bound_to_dtype=True,
+)
 def invert(x: Node) -> Node:
     """`~x`: the opposite of each bool, or of each bit."""
     return ~x
 
 
-@builtin("elementwise", "i8([1]) << [1, 7, 8]", rule=SHIFTING, on_numbers=numbers.left_shift)
+@op("elementwise", "i8([1]) << [1, 7, 8]", rule=SHIFTING, on_numbers=numbers.left_shift)
 def left_shift(a: Node, b: Node) -> Node:
     """`a << b`. A shift by the width or more gives 0."""
     return select(_within_width(b), a << (b & (a.dtype.bits - 1)), 0)
 
 
-@builtin("elementwise", "i8([-8]) >> [1, 8]", rule=SHIFTING, on_numbers=numbers.right_shift)
+@op("elementwise", "i8([-8]) >> [1, 8]", rule=SHIFTING, on_numbers=numbers.right_shift)
 def right_shift(a: Node, b: Node) -> Node:
     """`a >> b`. A shift by the width or more gives 0, or -1 for a negative value."""
     if a.dtype.kind == "int":

@@ -8,6 +8,8 @@ from tensorsh.compiler import views
 from tensorsh.core.errors import TensorshError
 from tensorsh.kernels.node import Node, Shape
 
+Axes = int | tuple[int, ...]
+
 
 def check_axis(axis: int, shape: Shape, added: int = 0) -> int:
     """An axis counted from the front, among those of `shape` and `added` more."""

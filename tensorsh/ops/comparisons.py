@@ -12,9 +12,9 @@ from tensorsh.compiler.constants import Number, WeakScalars, store
 from tensorsh.compiler.promotion import Operand, as_node, enter, result_dtype
 from tensorsh.compiler.rules import PROMOTED
 from tensorsh.core.dtypes import DType, bool_, f64, u8
+from tensorsh.ir.op import op
 from tensorsh.kernels import narrow
 from tensorsh.kernels.node import Node, apply, broadcast_shapes, select
-from tensorsh.language.builtins.registry import builtin
 from tensorsh.ops.numbers import on_integers
 
 
@@ -74,92 +74,88 @@ def _stand_ins(numbers: list[Number], dtype: DType) -> tuple[list[Number], list[
     return near, sides
 
 
-@builtin("elementwise", "bf16([0.1, 1]) == 0.1", "eq", on_numbers=operator.eq)
+@op("elementwise", "bf16([0.1, 1]) == 0.1", "eq", on_numbers=operator.eq)
 def equal(a: Operand, b: Operand) -> Node:
     """`a == b`. A number is first rounded to a float tensor's dtype."""
     return _compare(a, b, operator.eq)
 
 
-@builtin("elementwise", "f32([nan, 1]) != f32([nan, 1])", "ne", on_numbers=operator.ne)
+@op("elementwise", "f32([nan, 1]) != f32([nan, 1])", "ne", on_numbers=operator.ne)
 def not_equal(a: Operand, b: Operand) -> Node:
     """`a != b`."""
     return _compare(a, b, operator.ne)
 
 
-@builtin("elementwise", "u8([1, 255]) < 256", "lt", on_numbers=operator.lt)
+@op("elementwise", "u8([1, 255]) < 256", "lt", on_numbers=operator.lt)
 def less(a: Operand, b: Operand) -> Node:
     """`a < b`. A number outside the dtype's range goes by its true value."""
     return _compare(a, b, operator.lt)
 
 
-@builtin("elementwise", "i32([2, 3]) <= 2.5", "le", on_numbers=operator.le)
+@op("elementwise", "i32([2, 3]) <= 2.5", "le", on_numbers=operator.le)
 def less_equal(a: Operand, b: Operand) -> Node:
     """`a <= b`."""
     return _compare(a, b, operator.le)
 
 
-@builtin("elementwise", "f16([65504, inf]) > 1e5", "gt", on_numbers=operator.gt)
+@op("elementwise", "f16([65504, inf]) > 1e5", "gt", on_numbers=operator.gt)
 def greater(a: Operand, b: Operand) -> Node:
     """`a > b`."""
     return _compare(a, b, operator.gt)
 
 
-@builtin("elementwise", "f32([-0.0, -1]) >= 0", "ge", on_numbers=operator.ge)
+@op("elementwise", "f32([-0.0, -1]) >= 0", "ge", on_numbers=operator.ge)
 def greater_equal(a: Operand, b: Operand) -> Node:
     """`a >= b`."""
     return _compare(a, b, operator.ge)
 
 
-@builtin("elementwise", "logical_and(i32([0, 2]), True)")
+@op("elementwise", "logical_and(i32([0, 2]), True)")
 def logical_and(a: Operand, b: Operand) -> Node:
     """Whether both are non-zero."""
     return as_node(a, bool_) & as_node(b, bool_)
 
 
-@builtin("elementwise", "logical_or(i32([0, 2]), False)")
+@op("elementwise", "logical_or(i32([0, 2]), False)")
 def logical_or(a: Operand, b: Operand) -> Node:
     """Whether either is non-zero."""
     return as_node(a, bool_) | as_node(b, bool_)
 
 
-@builtin("elementwise", "logical_xor(i32([0, 2]), True)")
+@op("elementwise", "logical_xor(i32([0, 2]), True)")
 def logical_xor(a: Operand, b: Operand) -> Node:
     """Whether exactly one is non-zero."""
     return as_node(a, bool_) ^ as_node(b, bool_)
 
 
-@builtin("elementwise", "logical_not(f32([0, nan]))")
+@op("elementwise", "logical_not(f32([0, nan]))")
 def logical_not(x: Operand) -> Node:
     """Whether it is zero."""
     return ~as_node(x, bool_)
 
 
-@builtin(
-    "elementwise", "maximum(f32([nan, -0.0, 2]), 0)", rule=PROMOTED, on_numbers=on_integers(max)
-)
+@op("elementwise", "maximum(f32([nan, -0.0, 2]), 0)", rule=PROMOTED, on_numbers=on_integers(max))
 def maximum(a: Node, b: Node) -> Node:
     """The larger of the two. NaN wins, and -0 is below +0."""
     return a | b if a.dtype is bool_ else apply("maximum", a, b)
 
 
-@builtin(
-    "elementwise", "minimum(f32([nan, -0.0, 2]), 0)", rule=PROMOTED, on_numbers=on_integers(min)
-)
+@op("elementwise", "minimum(f32([nan, -0.0, 2]), 0)", rule=PROMOTED, on_numbers=on_integers(min))
 def minimum(a: Node, b: Node) -> Node:
     """The smaller of the two. NaN wins, and -0 is below +0."""
     return a & b if a.dtype is bool_ else apply("minimum", a, b)
 
 
-@builtin("elementwise", "fmax(f32([nan, 2]), 1)", rule=PROMOTED, on_numbers=on_integers(max))
+@op("elementwise", "fmax(f32([nan, 2]), 1)", rule=PROMOTED, on_numbers=on_integers(max))
 def fmax(a: Node, b: Node) -> Node:
     """The larger of the two, skipping NaN."""
-    return _skipping_nan(maximum, a, b)
+    return _skipping_nan(maximum.function, a, b)
 
 
-@builtin("elementwise", "fmin(f32([nan, 0]), 1)", rule=PROMOTED, on_numbers=on_integers(min))
+@op("elementwise", "fmin(f32([nan, 0]), 1)", rule=PROMOTED, on_numbers=on_integers(min))
 def fmin(a: Node, b: Node) -> Node:
     """The smaller of the two, skipping NaN."""
-    return _skipping_nan(minimum, a, b)
+    return _skipping_nan(minimum.function, a, b)
 
 
 def _skipping_nan(choose: Callable[[Node, Node], Node], a: Node, b: Node) -> Node:
@@ -173,14 +169,14 @@ def _clip_integer(x: int, low: int | None, high: int | None) -> int:
     return x if high is None else min(x, high)
 
 
-@builtin(
+@op(
     "elementwise", "clip(i8([-128, 127]), -5, 1000)", "clamp", on_numbers=on_integers(_clip_integer)
 )
 def clip(x: Operand, min: Operand | None = None, max: Operand | None = None) -> Node:
     """Limit values to a range; either bound may be left out. NaN passes through."""
     dtype = PROMOTED.result(*(operand for operand in (x, min, max) if operand is not None))
     (result,) = enter(dtype, x)
-    for bound, choose, side in ((min, maximum, -1), (max, minimum, 1)):
+    for bound, choose, side in ((min, maximum.function, -1), (max, minimum.function, 1)):
         if isinstance(bound, WeakScalars) and dtype.is_integer:
             edge = dtype.max if side > 0 else dtype.min
             bound = WeakScalars(
@@ -191,7 +187,7 @@ def clip(x: Operand, min: Operand | None = None, max: Operand | None = None) -> 
     return cast(result, dtype)
 
 
-@builtin(
+@op(
     "elementwise",
     "where(f32([1, -1]) > 0, f32([1, 2]), -inf)",
     on_numbers=lambda condition, a, b: a if condition else b,

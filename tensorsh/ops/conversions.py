@@ -8,15 +8,15 @@ from tensorsh.compiler.promotion import Operand, as_node
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType, bool_, f64
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.op import op
 from tensorsh.kernels.node import Node
-from tensorsh.language.builtins.registry import builtin
 
 
-@builtin(
+@op(
     "cast",
     "cast(f32([465, -1000]), f8e4m3, saturate=True)",
     "astype",
-    on_collections="cast_collection",
+    itemwise=True,
 )
 def cast(x: Operand, dtype: DType, saturate: bool = False) -> Node:
     """Convert to a dtype, as `dtype(x)` does. `saturate` clamps to its finite range."""
@@ -29,13 +29,13 @@ def cast(x: Operand, dtype: DType, saturate: bool = False) -> Node:
     return x.node(dtype)
 
 
-@builtin("cast", "array([1, 2.5])", "asarray", "tensor")
+@op("cast", "array([1, 2.5])", "asarray", "tensor")
 def array(x: Operand, dtype: DType | None = None) -> Node:
     """A tensor of these values, by default i64 or f64."""
     return as_node(x, dtype)
 
 
-@builtin("cast", "bitcast(bf16([1, -2]), u16)")
+@op("cast", "bitcast(bf16([1, -2]), u16)", bound_to_dtype=True)
 def bitcast(x: Operand, dtype: DType) -> Node:
     """The same bits as another dtype of the same size. Integer numbers are taken as the bits."""
     if isinstance(x, WeakScalars):

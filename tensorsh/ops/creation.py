@@ -10,49 +10,49 @@ from tensorsh.compiler.constants import Number, WeakScalars, as_float, number
 from tensorsh.compiler.promotion import Operand, as_node
 from tensorsh.core.dtypes import DType, f64, i64, u64
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.op import op
 from tensorsh.kernels.node import Node, Shape, apply, select
-from tensorsh.language.builtins.registry import builtin
 from tensorsh.ops.axes import check_broadcasts_to, check_sizes
 
 
-@builtin("creation", "full((2, 3), 0.1, bf16)")
+@op("creation", "full((2, 3), 0.1, bf16)")
 def full(shape: Shape, fill_value: Operand, dtype: DType | None = None) -> Node:
     """A tensor filled with one value."""
     check_broadcasts_to(fill_value.shape, check_sizes(shape))
     return views.fill(as_node(fill_value, dtype), shape)
 
 
-@builtin("creation", "zeros((2, 3), f16)")
+@op("creation", "zeros((2, 3), f16)")
 def zeros(shape: Shape, dtype: DType | None = None) -> Node:
     """A tensor of zeros, by default f64."""
-    return full(shape, WeakScalars([0]), dtype or f64)
+    return full.function(shape, WeakScalars([0]), dtype or f64)
 
 
-@builtin("creation", "ones(3, i8)")
+@op("creation", "ones(3, i8)")
 def ones(shape: Shape, dtype: DType | None = None) -> Node:
     """A tensor of ones, by default f64."""
-    return full(shape, WeakScalars([1]), dtype or f64)
+    return full.function(shape, WeakScalars([1]), dtype or f64)
 
 
-@builtin("creation", "full_like(f16([1, 2]), 0.1)")
+@op("creation", "full_like(f16([1, 2]), 0.1)")
 def full_like(x: Node, fill_value: Operand, dtype: DType | None = None) -> Node:
     """One value in the shape and dtype of `x`."""
-    return full(x.shape, fill_value, dtype or x.dtype)
+    return full.function(x.shape, fill_value, dtype or x.dtype)
 
 
-@builtin("creation", "zeros_like(u8([1, 2]))")
+@op("creation", "zeros_like(u8([1, 2]))")
 def zeros_like(x: Node, dtype: DType | None = None) -> Node:
     """Zeros in the shape and dtype of `x`."""
-    return zeros(x.shape, dtype or x.dtype)
+    return zeros.function(x.shape, dtype or x.dtype)
 
 
-@builtin("creation", "ones_like(bf16([5, 6]))")
+@op("creation", "ones_like(bf16([5, 6]))")
 def ones_like(x: Node, dtype: DType | None = None) -> Node:
     """Ones in the shape and dtype of `x`."""
-    return ones(x.shape, dtype or x.dtype)
+    return ones.function(x.shape, dtype or x.dtype)
 
 
-@builtin("creation", "eye(2, 3, dtype=f32)")
+@op("creation", "eye(2, 3, dtype=f32)")
 def eye(N: int, M: int | None = None, k: int = 0, dtype: DType | None = None) -> Node:
     """An N by M matrix with ones on its k-th diagonal."""
     distance, wanted = diagonal_offsets(check_sizes((N, N if M is None else M)), k)
@@ -65,7 +65,7 @@ def diagonal_offsets(shape: Shape, k: int) -> tuple[Node, Node]:
     return distance, number(max(-shape[0], min(shape[1], k)), i64)
 
 
-@builtin("creation", "arange(0, 1, 0.25, f16)")
+@op("creation", "arange(0, 1, 0.25, f16)")
 def arange(
     start: Number, stop: Number | None = None, step: Number = 1, dtype: DType | None = None
 ) -> Node:
@@ -93,7 +93,7 @@ def arange(
     return cast(values.bitcast(wide), dtype or i64)
 
 
-@builtin("creation", "linspace(0, 1, 5, dtype=f32)")
+@op("creation", "linspace(0, 1, 5, dtype=f32)")
 def linspace(
     start: float, stop: float, num: int = 50, endpoint: bool = True, dtype: DType | None = None
 ) -> Node:

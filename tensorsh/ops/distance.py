@@ -6,7 +6,8 @@ import math
 
 from tensorsh.compiler import views
 from tensorsh.compiler.casts import cast
-from tensorsh.core.dtypes import DType, f64
+from tensorsh.compiler.constants import WeakScalars
+from tensorsh.core.dtypes import DType, f64, i64, u64
 from tensorsh.kernels.node import Node, literal, maximum, select
 
 Axes = tuple[int, ...] | None
@@ -97,3 +98,11 @@ def scale_for_squares(largest: float) -> float:
     """A power of two after which the squares of an f64 tensor neither overflow nor vanish."""
     exponent = math.frexp(largest)[1]
     return 1.0 if abs(exponent) < _SAFE_TO_SQUARE else math.ldexp(1, min(1000, -exponent))
+
+
+def own_dtype(numbers: WeakScalars) -> DType:
+    """The dtype in which numbers come nearest to their true values."""
+    if numbers.default_dtype is not i64:
+        return numbers.default_dtype
+    low, high = min(numbers.values), max(numbers.values)
+    return next((t for t in (i64, u64) if t.min <= low and high <= t.max), f64)

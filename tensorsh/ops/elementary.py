@@ -8,56 +8,52 @@ import operator
 from tensorsh.compiler.promotion import Operand
 from tensorsh.compiler.rules import COUNTING, FLOATING, PROMOTED
 from tensorsh.core.dtypes import bool_, f64
+from tensorsh.ir.op import Op, op
 from tensorsh.kernels.node import Node, apply, maximum, select
-from tensorsh.language.builtins.registry import builtin
 from tensorsh.ops import error_function
 from tensorsh.ops.numbers import on_integers, pythons
 
-# The maths library's functions: name, primitive, help, and the values of an example.
-_LIBRARY = (
-    ("sqrt", "sqrt", "The square root, correctly rounded.", "[4, 2, -1]"),
-    ("exp", "exp", "e to the power x.", "[0, 1, 89]"),
-    ("exp2", "exp2", "2 to the power x.", "[3, -149]"),
-    ("expm1", "expm1", "`exp(x) - 1`, accurate near zero.", "[1e-10, 1]"),
-    ("log", "log", "The natural logarithm.", "[1, 2, 0]"),
-    ("log2", "log2", "The logarithm to base 2.", "[8, 0.5]"),
-    ("log10", "log10", "The logarithm to base 10.", "[1, 100]"),
-    ("log1p", "log1p", "`log(1 + x)`, accurate near zero.", "[1e-10, -1]"),
-    ("sin", "sin", "The sine of an angle in radians.", "[0, 1]"),
-    ("cos", "cos", "The cosine of an angle in radians.", "[0, 1]"),
-    ("tan", "tan", "The tangent of an angle in radians.", "[0, 1]"),
-    ("asin", "arcsin", "The inverse sine.", "[0, 1, 2]"),
-    ("acos", "arccos", "The inverse cosine.", "[0, 1]"),
-    ("atan", "arctan", "The inverse tangent.", "[0, 1, inf]"),
-    ("sinh", "sinh", "The hyperbolic sine.", "[0, 1]"),
-    ("cosh", "cosh", "The hyperbolic cosine.", "[0, 1]"),
-    ("tanh", "tanh", "The hyperbolic tangent.", "[0, 1, 10]"),
-    ("asinh", "arcsinh", "The inverse hyperbolic sine.", "[0, 1]"),
-    ("acosh", "arccosh", "The inverse hyperbolic cosine.", "[1, 2]"),
-    ("atanh", "arctanh", "The inverse hyperbolic tangent.", "[0.5, 1]"),
-)
 
+def _library(name: str, help: str, values: str, alias: str | None = None) -> Op[[Node], Node]:
+    """A function of the maths library, whose primitive has NumPy's name."""
 
-def _register(name: str, primitive: str, help: str, values: str) -> None:
     def function(x: Node) -> Node:
-        return apply(primitive, x)
+        return apply(alias or name, x)
 
     function.__name__, function.__doc__ = name, help
-    aliases = {primitive} - {name}
-    builtin("elementwise", f"{name}(f16({values}))", *aliases, rule=FLOATING)(function)
+    aliases = [alias] if alias else []
+    return op("elementwise", f"{name}(f16({values}))", *aliases, rule=FLOATING)(function)
 
 
-for _row in _LIBRARY:
-    _register(*_row)
+sqrt = _library("sqrt", "The square root, correctly rounded.", "[4, 2, -1]")
+exp = _library("exp", "e to the power x.", "[0, 1, 89]")
+exp2 = _library("exp2", "2 to the power x.", "[3, -149]")
+expm1 = _library("expm1", "`exp(x) - 1`, accurate near zero.", "[1e-10, 1]")
+log = _library("log", "The natural logarithm.", "[1, 2, 0]")
+log2 = _library("log2", "The logarithm to base 2.", "[8, 0.5]")
+log10 = _library("log10", "The logarithm to base 10.", "[1, 100]")
+log1p = _library("log1p", "`log(1 + x)`, accurate near zero.", "[1e-10, -1]")
+sin = _library("sin", "The sine of an angle in radians.", "[0, 1]")
+cos = _library("cos", "The cosine of an angle in radians.", "[0, 1]")
+tan = _library("tan", "The tangent of an angle in radians.", "[0, 1]")
+asin = _library("asin", "The inverse sine.", "[0, 1, 2]", "arcsin")
+acos = _library("acos", "The inverse cosine.", "[0, 1]", "arccos")
+atan = _library("atan", "The inverse tangent.", "[0, 1, inf]", "arctan")
+sinh = _library("sinh", "The hyperbolic sine.", "[0, 1]")
+cosh = _library("cosh", "The hyperbolic cosine.", "[0, 1]")
+tanh = _library("tanh", "The hyperbolic tangent.", "[0, 1, 10]")
+asinh = _library("asinh", "The inverse hyperbolic sine.", "[0, 1]", "arcsinh")
+acosh = _library("acosh", "The inverse hyperbolic cosine.", "[1, 2]", "arccosh")
+atanh = _library("atanh", "The inverse hyperbolic tangent.", "[0.5, 1]", "arctanh")
 
 
-@builtin("elementwise", "abs(i8([-3, -128]))", "absolute", rule=PROMOTED, on_numbers=operator.abs)
+@op("elementwise", "abs(i8([-3, -128]))", "absolute", rule=PROMOTED, on_numbers=operator.abs)
 def abs_(x: Node) -> Node:
     """The magnitude. The lowest integer wraps to itself."""
     return abs(x) if x.dtype.is_float else maximum(x, -x) if x.dtype.kind == "int" else x
 
 
-@builtin(
+@op(
     "elementwise",
     "sign(f32([-2, 0, 3, nan]))",
     rule=PROMOTED,
@@ -71,37 +67,37 @@ def sign(x: Node) -> Node:
     return select(x.ne(x), x, signs) if x.dtype.is_float else signs
 
 
-@builtin("elementwise", "square(f16([3, 256]))", rule=COUNTING, on_numbers=pythons(lambda x: x * x))
+@op("elementwise", "square(f16([3, 256]))", rule=COUNTING, on_numbers=pythons(lambda x: x * x))
 def square(x: Node) -> Node:
     """`x * x`."""
     return x * x
 
 
-@builtin("elementwise", "reciprocal(f32([4, -0.0]))", rule=FLOATING)
+@op("elementwise", "reciprocal(f32([4, -0.0]))", rule=FLOATING)
 def reciprocal(x: Node) -> Node:
     """`1 / x`, always a float."""
     return 1 / x
 
 
-@builtin("elementwise", "rsqrt(bf16([4, 2, 0]))", rule=FLOATING)
+@op("elementwise", "rsqrt(bf16([4, 2, 0]))", rule=FLOATING)
 def rsqrt(x: Node) -> Node:
     """`1 / sqrt(x)`."""
     return 1 / apply("sqrt", x)
 
 
-@builtin("elementwise", "atan2(f16([1, 0]), -1)", "arctan2", rule=FLOATING)
+@op("elementwise", "atan2(f16([1, 0]), -1)", "arctan2", rule=FLOATING)
 def atan2(y: Node, x: Node) -> Node:
     """The angle of the point (x, y), from -pi to pi."""
     return apply("arctan2", y, x)
 
 
-@builtin("elementwise", "hypot(f16([3, 300]), [4, 400])", rule=FLOATING)
+@op("elementwise", "hypot(f16([3, 300]), [4, 400])", rule=FLOATING)
 def hypot(a: Node, b: Node) -> Node:
     """`sqrt(a*a + b*b)` without overflow on the way."""
     return apply("hypot", a, b)
 
 
-@builtin("elementwise", "logaddexp(f16([0, 1000]), [0, 1000])", rule=FLOATING)
+@op("elementwise", "logaddexp(f16([0, 1000]), [0, 1000])", rule=FLOATING)
 def logaddexp(a: Node, b: Node) -> Node:
     """`log(exp(a) + exp(b))` without overflow on the way."""
     a, b = a.convert(f64), b.convert(f64)  # The two terms cancel where the result is near zero.
@@ -109,13 +105,13 @@ def logaddexp(a: Node, b: Node) -> Node:
     return maximum(a, b) + select(a.eq(b), math.log(2), excess)
 
 
-@builtin("elementwise", "erf(f32([0, 1, -3]))")
+@op("elementwise", "erf(f32([0, 1, -3]))")
 def erf(x: Operand) -> Node:
     """The error function."""
     return error_function.rounded(error_function.erf, x)
 
 
-@builtin("elementwise", "erfc(f32([0, 1, 9]))")
+@op("elementwise", "erfc(f32([0, 1, 9]))")
 def erfc(x: Operand) -> Node:
     """`1 - erf(x)`, accurate in its tail."""
     return error_function.rounded(error_function.erfc, x)

@@ -8,39 +8,35 @@ from tensorsh.compiler.casts import cast, widen
 from tensorsh.compiler.constants import as_float, number
 from tensorsh.compiler.promotion import Operand, as_node, enter
 from tensorsh.compiler.rules import FLOATING, PREDICATE, PROMOTED
-from tensorsh.core.dtypes import DType, bool_, u64
-from tensorsh.core.errors import TensorshError
-from tensorsh.core.shown import Report
-from tensorsh.ir.tensor import Tensor
+from tensorsh.core.dtypes import bool_, u64
+from tensorsh.ir.op import op
 from tensorsh.kernels import node
 from tensorsh.kernels.node import Node, apply, select
-from tensorsh.language.builtins.registry import builtin
 from tensorsh.ops.distance import spacing
 from tensorsh.ops.numbers import on_integers
-from tensorsh.runtime.context import Context
 
 _WHOLE = on_integers(lambda x: x)
 
 
-@builtin("elementwise", "floor(f32([1.5, -1.5]))", rule=PROMOTED, on_numbers=_WHOLE)
+@op("elementwise", "floor(f32([1.5, -1.5]))", rule=PROMOTED, on_numbers=_WHOLE)
 def floor(x: Node) -> Node:
     """Round down."""
     return apply("floor", x) if x.dtype.is_float else x
 
 
-@builtin("elementwise", "ceil(f32([1.5, -0.5]))", rule=PROMOTED, on_numbers=_WHOLE)
+@op("elementwise", "ceil(f32([1.5, -0.5]))", rule=PROMOTED, on_numbers=_WHOLE)
 def ceil(x: Node) -> Node:
     """Round up."""
     return apply("ceil", x) if x.dtype.is_float else x
 
 
-@builtin("elementwise", "trunc(f32([1.5, -1.5]))", "fix", rule=PROMOTED, on_numbers=_WHOLE)
+@op("elementwise", "trunc(f32([1.5, -1.5]))", "fix", rule=PROMOTED, on_numbers=_WHOLE)
 def trunc(x: Node) -> Node:
     """Round toward zero."""
     return apply("trunc", x) if x.dtype.is_float else x
 
 
-@builtin(
+@op(
     "elementwise",
     "round(f32([0.5, 1.5, 2.5]))",
     "around",
@@ -57,7 +53,7 @@ def round_(x: Node, decimals: int = 0) -> Node:
     scale = number(min(as_float(10 ** min(abs(decimals), 400)), x.dtype.max), x.dtype)
     if decimals < 0:
         return apply("rint", x / scale) * scale
-    return select(isfinite(x * scale), apply("rint", x * scale) / scale, x)
+    return select(isfinite.function(x * scale), apply("rint", x * scale) / scale, x)
 
 
 def _round_integer(x: Node, digits: int) -> Node:
@@ -69,21 +65,19 @@ def _round_integer(x: Node, digits: int) -> Node:
     return select(x < 0, -rounded, rounded).convert(x.dtype)
 
 
-@builtin("elementwise", "isnan(bf16([1, nan]))", rule=PREDICATE, on_numbers=lambda x: x != x)
+@op("elementwise", "isnan(bf16([1, nan]))", rule=PREDICATE, on_numbers=lambda x: x != x)
 def isnan(x: Node) -> Node:
     """Whether it is NaN."""
     return x.ne(x)
 
 
-@builtin(
-    "elementwise", "isinf(f16([1, 1e5]))", rule=PREDICATE, on_numbers=on_integers(lambda x: False)
-)
+@op("elementwise", "isinf(f16([1, 1e5]))", rule=PREDICATE, on_numbers=on_integers(lambda x: False))
 def isinf(x: Node) -> Node:
     """Whether it is inf or -inf."""
     return abs(x).eq(math.inf)
 
 
-@builtin(
+@op(
     "elementwise",
     "isfinite(f32([1, inf, nan]))",
     rule=PREDICATE,
@@ -94,19 +88,19 @@ def isfinite(x: Node) -> Node:
     return abs(x) < math.inf
 
 
-@builtin("elementwise", "signbit(f32([0.0, -0.0]))", rule=PREDICATE)
+@op("elementwise", "signbit(f32([0.0, -0.0]))", rule=PREDICATE)
 def signbit(x: Node) -> Node:
     """Whether the sign bit is set."""
     return x.bits >= x.dtype.sign_mask
 
 
-@builtin("elementwise", "copysign(f32([1, 2]), -0.0)", rule=FLOATING)
+@op("elementwise", "copysign(f32([1, 2]), -0.0)", rule=FLOATING)
 def copysign(a: Node, b: Node) -> Node:
     """The magnitude of `a` with the sign of `b`."""
     return node.copysign(a, b)
 
 
-@builtin("elementwise", "nextafter(bf16([1, 0]), inf)")
+@op("elementwise", "nextafter(bf16([1, 0]), inf)", bound_to_dtype=True)
 def nextafter(a: Operand, b: Operand) -> Node:
     """The next value of the dtype after `a`, in the direction of `b`."""
     dtype = FLOATING.result(a, b)
@@ -116,12 +110,12 @@ def nextafter(a: Operand, b: Operand) -> Node:
     # Inward from a power of two, the gap is that of the binade below.
     gap = spacing((abs(start).bits - inward.convert(start.bits.dtype)).bitcast(start.dtype), dtype)
     stepped = start + select(rises, gap, -gap)
-    stepped = select(isinf(start), dtype.max, stepped)
+    stepped = select(isinf.function(start), dtype.max, stepped)
     stepped = select(inward, node.copysign(stepped, start), stepped)
-    return cast(select(start.eq(goal) | isnan(goal), goal, stepped), dtype)
+    return cast(select(start.eq(goal) | isnan.function(goal), goal, stepped), dtype)
 
 
-@builtin("elementwise", "nan_to_num(f16([nan, inf, -inf]))")
+@op("elementwise", "nan_to_num(f16([nan, inf, -inf]))", bound_to_dtype=True)
 def nan_to_num(
     x: Operand, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Node:
@@ -132,43 +126,9 @@ def nan_to_num(
         return result
     wide = widen(result)
     for found, value in (
-        (isnan(wide), nan),
+        (isnan.function(wide), nan),
         (wide.eq(math.inf), dtype.max if posinf is None else posinf),
         (wide.eq(-math.inf), dtype.min if neginf is None else neginf),
     ):
         result = select(found, number(value, dtype), result)
     return result
-
-
-@builtin("host", "finfo(bf16)")
-def finfo(context: Context, dtype: DType | Tensor) -> Report:
-    """The layout and the limits of a float dtype."""
-    if not isinstance(dtype, DType):
-        dtype = dtype.dtype
-    if not dtype.is_float:
-        raise TensorshError(f"{dtype} is not a float dtype", f"use `iinfo({dtype})`")
-    return Report(
-        dtype=dtype,
-        bits=dtype.bits,
-        nexp=dtype.exponent_bits,
-        nmant=dtype.fraction_bits,
-        eps=dtype.eps,
-        max=dtype.max,
-        min=dtype.min,
-        tiny=dtype.smallest_normal,
-        smallest_normal=dtype.smallest_normal,
-        smallest_subnormal=dtype.smallest_subnormal,
-        has_inf=dtype.has_inf,
-        has_nan=dtype.has_nan,
-    )
-
-
-@builtin("host", "iinfo(i8)")
-def iinfo(context: Context, dtype: DType | Tensor) -> Report:
-    """The limits of an integer dtype."""
-    if not isinstance(dtype, DType):
-        dtype = dtype.dtype
-    if not dtype.is_integer:
-        hint = f"use `finfo({dtype})`" if dtype.is_float else None
-        raise TensorshError(f"{dtype} is not an integer dtype", hint)
-    return Report(dtype=dtype, bits=dtype.bits, min=dtype.min, max=dtype.max)

@@ -2,51 +2,80 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorsh.compiler import views
 from tensorsh.compiler.constants import number
 from tensorsh.compiler.guards import checked
-from tensorsh.core.dtypes import bool_, i64
+from tensorsh.core.dtypes import i64
 from tensorsh.core.errors import TensorshError
-from tensorsh.ir.tensor import Tensor
-from tensorsh.kernels.node import Node, Shape, apply, broadcast_shapes, select
-from tensorsh.language.builtins.registry import builtin
-from tensorsh.ops.axes import flat_unless
-from tensorsh.runtime.context import Context
+from tensorsh.ir.op import op
+from tensorsh.kernels.node import Node, Shape, broadcast_shapes, select
+from tensorsh.ops.axes import check_broadcasts_to, flat_unless
 
-# Integers, slices of integers, None, `...` and integer nodes. `subscripts` makes one from what the
+# Integers, slices of integers, None, `...` and integer nodes. The runtime makes one from what the
 # user wrote.
 Key = tuple[Any, ...]
 
 
-@builtin("view", "arange(6).reshape(2, 3)[:, ::-1]", listed=False)
+@op("view", "arange(6).reshape(2, 3)[:, ::-1]", listed=False)
 def index(x: Node, key: Any) -> Node:
     """`x[key]`, with all of NumPy's indexing. An index out of bounds is an error."""
-    parts = list(parts_by_axis(key, x.shape))
-    fancy = any(isinstance(part, Node) for part, _ in parts)
-    ranges: list[range] = []
-    shape: list[int] = []
-    arrays: dict[int, Node] = {}
-    for part, axis in parts:
-        if part is None:
-            shape.append(1)
-            continue
-        positions = range(x.shape[axis])
-        if isinstance(part, int):
-            ranges.append(positions[part : part + 1 or None])
-            continue
-        ranges.append(positions[part] if isinstance(part, slice) else positions)
-        if isinstance(part, Node):
-            arrays[len(shape)] = within_bounds(part, len(positions), axis)
-        shape.append(len(ranges[-1]))
-    view = views.reshape(views.sliced(x, ranges), shape)
-    if not fancy:
-        return view
-    # As in NumPy, the indexed axes stay in place if they are side by side, and else come first.
+    found = _selection(key, x.shape)
+    view = views.reshape(views.sliced(x, found.ranges), found.shape)
+    return _gathered(view, found.arrays, found.in_place) if found.arrays else view
+
+
+@op("update", "x = zeros(3); x[1:] = 5; x", listed=False)
+def index_put(x: Node, key: Any, values: Node) -> Node:
+    """`x` with `values`, of its dtype, at `key`. Of repeated indices, the last wins."""
+    found, shape = _selection(key, x.shape), index.function(x, key).shape
+    while values.ndim > len(shape) and values.shape[0] == 1:
+        values = views.reshape(values, values.shape[1:])
+    check_broadcasts_to(values.shape, shape)
+    if not math.prod(shape):
+        return x
+    # The primitive takes the indexed axes first, and then one for each other axis of `x`.
+    new = broadcast_shapes(*(array.shape for array in found.arrays.values()))
+    before = min(found.arrays) if found.arrays and found.in_place else 0
+    axes, after = list(range(len(shape))), before + len(new)
+    values = views.broadcast(values, shape)
+    values = views.transpose(values, axes[before:after] + axes[:before] + axes[after:])
+    others = [axis for axis in range(x.ndim) if axis not in found.indexed]
+    values = views.reshape(values, (*new, *(len(found.ranges[axis]) for axis in others)))
+    window = tuple(found.ranges), (*found.indexed, *others)
+    return Node("scatter", (x, values, *found.arrays.values()), x.dtype, x.shape, window)
+
+
+class _Selection(NamedTuple):
+    """A key as a window of the tensor, and the index arrays that then pick from that."""
+
+    ranges: list[range]
+    shape: list[int]  # The window's, without the axes of integers, and with those of None.
+    arrays: dict[int, Node]  # By the axis of that shape.
+    indexed: list[int]  # The same axes, as the tensor numbers them.
+    in_place: bool  # As in NumPy, they stay in place if side by side, and else come first.
+
+
+def _selection(key: Key, shape: Shape) -> _Selection:
     places = [at for at, part in enumerate(key) if isinstance(part, int | Node)]
-    return _gathered(view, arrays, places[-1] - places[0] < len(places))
+    found = _Selection([], [], {}, [], not places or places[-1] - places[0] < len(places))
+    for part, axis in parts_by_axis(key, shape):
+        if part is None:
+            found.shape.append(1)
+            continue
+        positions = range(shape[axis])
+        if isinstance(part, int):
+            found.ranges.append(positions[part : part + 1 or None])
+            continue
+        found.ranges.append(positions[part] if isinstance(part, slice) else positions)
+        if isinstance(part, Node):
+            found.arrays[len(found.shape)] = within_bounds(part, len(positions), axis)
+            found.indexed.append(axis)
+        found.shape.append(len(found.ranges[-1]))
+    return found
 
 
 def parts_by_axis(key: Key, shape: Shape) -> Iterator[tuple[Any, int]]:
@@ -90,14 +119,14 @@ def _gathered(x: Node, arrays: dict[int, Node], in_place: bool) -> Node:
     return views.transpose(result, order[new : new + before] + order[:new] + order[new + before :])
 
 
-@builtin("opaque", "take(f32([10, 20, 30]), [2, 0, -1])")
+@op("opaque", "take(f32([10, 20, 30]), [2, 0, -1])")
 def take(x: Node, indices: Node, axis: int | None = None) -> Node:
     """The entries at these indices along an axis, by default of the flattened tensor."""
     x, axis = flat_unless(axis, x)
     return _gathered(x, {axis: within_bounds(indices, x.shape[axis], axis)}, in_place=True)
 
 
-@builtin("opaque", "take_along_axis(i32([[1, 2], [3, 4]]), [[1], [0]], axis=1)")
+@op("opaque", "take_along_axis(i32([[1, 2], [3, 4]]), [[1], [0]], axis=1)")
 def take_along_axis(x: Node, indices: Node, axis: int | None = -1) -> Node:
     """Pick within each row by that row's own indices, such as `argsort` gives."""
     x, axis = flat_unless(axis, x)
@@ -118,23 +147,3 @@ def pick(x: Node, indices: Node, axis: int) -> Node:
     """`take_along_axis` for indices that are known to be good."""
     grids = [indices if k == axis else views.positions(x.shape, [k]) for k in range(x.ndim)]
     return views.gather(x, *grids)
-
-
-@builtin("host", "nonzero(i32([[0, 5], [7, 0]]))")
-def nonzero(context: Context, x: Tensor) -> tuple[Tensor, ...]:
-    """The indices of the non-zero values: a tuple with one tensor for each axis."""
-    if not x.ndim:
-        raise TensorshError("`nonzero` needs a tensor with at least one axis")
-    runtime = context.runtime
-    flat = runtime.wrap(runtime.device.flatnonzero(context.apply("cast", x, bool_).array), i64)
-    places: tuple[Tensor, ...] = runtime.compute(_unravel, flat, x.shape, compile=False)
-    return places
-
-
-def _unravel(flat: Node, shape: Shape) -> list[Node]:
-    places = []
-    for size in reversed(shape[1:]):
-        divisor = number(size or 1, i64)
-        places.append(apply("rem", flat, divisor))
-        flat = apply("quot", flat, divisor)
-    return [flat, *reversed(places)]

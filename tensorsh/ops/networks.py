@@ -12,19 +12,18 @@ from tensorsh.compiler.promotion import Operand, as_node, float_dtype
 from tensorsh.compiler.rules import COUNTING, FLOATING, PRECISE
 from tensorsh.core.dtypes import f64
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.op import op
 from tensorsh.kernels.node import Node, apply, maximum, minimum, select
-from tensorsh.language.builtins.registry import builtin
 from tensorsh.ops import error_function
-from tensorsh.ops.axes import check_axes, check_axis, drop_axes
+from tensorsh.ops.axes import Axes, check_axes, check_axis, drop_axes
 from tensorsh.ops.numbers import on_integers
 from tensorsh.ops.reductions import average, safe_scale
-from tensorsh.runtime.arguments import Axes
 
 # Every gate is zero below this. Stopping there gives -0 at -inf, where the product would be NaN.
 _GATE_CLOSED = -800.0
 
 
-@builtin(
+@op(
     "elementwise",
     "relu(f32([-1, 2, nan]))",
     rule=COUNTING,
@@ -35,39 +34,39 @@ def relu(x: Node) -> Node:
     return maximum(x, 0)
 
 
-@builtin("elementwise", "leaky_relu(f32([-1, 2]))", rule=FLOATING)
+@op("elementwise", "leaky_relu(f32([-1, 2]))", rule=FLOATING)
 def leaky_relu(x: Node, negative_slope: float = 0.01) -> Node:
     """`x` above zero, and `negative_slope * x` below."""
     below = x if negative_slope else maximum(x, _GATE_CLOSED)
     return select(x >= 0, x, below * number(negative_slope, x.dtype))
 
 
-@builtin("elementwise", "elu(f16([-inf, -1, 2]))", rule=FLOATING)
+@op("elementwise", "elu(f16([-inf, -1, 2]))", rule=FLOATING)
 def elu(x: Node, alpha: float = 1.0) -> Node:
     """`x` above zero, and `alpha * expm1(x)` below."""
     return select(x > 0, x, apply("expm1", x) * number(alpha, x.dtype))
 
 
-@builtin("elementwise", "sigmoid(f16([-12, 0, 12]))", rule=FLOATING)
+@op("elementwise", "sigmoid(f16([-12, 0, 12]))", rule=FLOATING)
 def sigmoid(x: Node) -> Node:
     """`1 / (1 + exp(-x))`."""
     small = apply("exp", -abs(x))
     return select(x < 0, small, 1) / (1 + small)
 
 
-@builtin("elementwise", "silu(f32([-inf, -1, 1]))", "swish", rule=PRECISE)
+@op("elementwise", "silu(f32([-inf, -1, 1]))", "swish", rule=PRECISE)
 def silu(x: Node) -> Node:
     """`x * sigmoid(x)`."""
-    return maximum(x, _GATE_CLOSED) * sigmoid(x)
+    return maximum(x, _GATE_CLOSED) * sigmoid.function(x)
 
 
-@builtin("elementwise", "softplus(f16([-12, 0, 100]))", rule=FLOATING)
+@op("elementwise", "softplus(f16([-12, 0, 100]))", rule=FLOATING)
 def softplus(x: Node) -> Node:
     """`log(1 + exp(x))`."""
     return maximum(x, 0) + apply("log1p", apply("exp", -abs(x)))
 
 
-@builtin("elementwise", "mish(f16([-12, -1, 0, 1, 60]))", rule=PRECISE)
+@op("elementwise", "mish(f16([-12, -1, 0, 1, 60]))", rule=PRECISE)
 def mish(x: Node) -> Node:
     """`x * tanh(softplus(x))`."""
     grown = apply("exp", minimum(x, 30))
@@ -75,7 +74,7 @@ def mish(x: Node) -> Node:
     return maximum(x, _GATE_CLOSED) * (ratio / (ratio + 2))
 
 
-@builtin("elementwise", "gelu(f32([-6, -1, 1]))")
+@op("elementwise", "gelu(f32([-6, -1, 1]))")
 def gelu(x: Operand, approximate: Literal["none", "tanh"] = "none") -> Node:
     """`x` times the normal distribution function of `x`, or the usual tanh approximation of it."""
     if approximate == "tanh":
@@ -87,10 +86,12 @@ def gelu(x: Operand, approximate: Literal["none", "tanh"] = "none") -> Node:
 
 def _tanh_gelu(x: Node) -> Node:
     # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel in the negative tail.
-    return maximum(x, _GATE_CLOSED) * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
+    return maximum(x, _GATE_CLOSED) * sigmoid.function(
+        math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)
+    )
 
 
-@builtin("reduction", "softmax(bf16([1, 2, -inf]))", rule=FLOATING)
+@op("reduction", "softmax(bf16([1, 2, -inf]))", rule=FLOATING)
 def softmax(x: Node, axis: Axes = -1) -> Node:
     """Exponentials that add up to 1 along an axis. A row with +inf, or only -inf, is NaN."""
     axes = check_axes(axis, x.shape)
@@ -105,7 +106,7 @@ def _log_of_total(shifted: Node, axes: tuple[int, ...]) -> Node:
     return apply("log1p", rest + (views.reduce("sum", top.convert(f64), axes) - 1))
 
 
-@builtin("reduction", "log_softmax(f32([20, 0]))", rule=PRECISE)
+@op("reduction", "log_softmax(f32([20, 0]))", rule=PRECISE)
 def log_softmax(x: Node, axis: Axes = -1) -> Node:
     """`log(softmax(x))`, which keeps the top class's small value."""
     axes = check_axes(axis, x.shape)
@@ -113,7 +114,7 @@ def log_softmax(x: Node, axis: Axes = -1) -> Node:
     return shifted - _log_of_total(shifted, axes).convert(x.dtype)
 
 
-@builtin("reduction", "logsumexp(f16([1000, 1000]))")
+@op("reduction", "logsumexp(f16([1000, 1000]))")
 def logsumexp(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """`log(sum(exp(x)))` without overflow on the way."""
     axes, dtype = check_axes(axis, x.shape), float_dtype(x)
@@ -124,13 +125,13 @@ def logsumexp(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node
     return drop_axes(PRECISE.leave(total, dtype), axes, keepdims)
 
 
-@builtin("reduction", "rmsnorm(f16([300, -400]))", "rms_norm")
+@op("reduction", "rmsnorm(f16([300, -400]))", "rms_norm")
 def rmsnorm(x: Operand, weight: Operand | None = None, eps: float = 1e-6) -> Node:
     """`x / sqrt(mean(x*x) + eps) * weight` over the last axis."""
     return _normalized(x, weight, None, eps, centered=False)
 
 
-@builtin("reduction", "layernorm(f16([1000, 1001, 1002]))", "layer_norm")
+@op("reduction", "layernorm(f16([1000, 1001, 1002]))", "layer_norm")
 def layernorm(
     x: Operand, weight: Operand | None = None, bias: Operand | None = None, eps: float = 1e-5
 ) -> Node:

@@ -13,7 +13,6 @@ from typing import Any
 from tensorsh.compiler.constants import Number, as_float
 from tensorsh.core import limits
 from tensorsh.core.errors import TensorshError
-from tensorsh.language.syntax.literals import integer_too_large
 
 ZERO_DIVISOR = "integer division by zero"
 ZERO_DIVISOR_HINT = "cast to a float dtype to get inf or NaN instead"
@@ -26,7 +25,7 @@ def pythons(function: Callable[..., Any]) -> Callable[..., Any]:
         except (ArithmeticError, TypeError):
             return NotImplemented
         if type(result) is int and result.bit_length() > limits.INTEGER_BITS:
-            raise integer_too_large()
+            raise limits.integer_too_large()
         return NotImplemented if type(result) is complex else result
 
     return exact
@@ -64,14 +63,14 @@ def power(a: Any, b: Any) -> Any:
     if exact and b < 0:
         return as_float(a) ** as_float(b) if a else math.inf
     if exact and b * (abs(a).bit_length() - 1) > limits.INTEGER_BITS:
-        raise integer_too_large()
+        raise limits.integer_too_large()
     return a**b
 
 
 @on_integers
 def left_shift(a: int, b: int) -> int:
     if a and b > limits.INTEGER_BITS:
-        raise integer_too_large()
+        raise limits.integer_too_large()
     return a << _count(b) if a else 0
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from tensorsh.compiler import views
 from tensorsh.compiler.casts import cast, widen
@@ -13,14 +13,10 @@ from tensorsh.compiler.promotion import Operand, float_dtype
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import bool_, f64, i64, u8
 from tensorsh.core.errors import TensorshError
-from tensorsh.ir.tensor import Tensor
+from tensorsh.ir.op import op
 from tensorsh.kernels.node import Node, apply, select
-from tensorsh.language.builtins.registry import builtin
-from tensorsh.language.builtins.subscripts import get_item, with_item
-from tensorsh.ops.axes import check_axes, check_axis, flat_unless
+from tensorsh.ops.axes import Axes, check_axes, check_axis, flat_unless
 from tensorsh.ops.indexing import pick
-from tensorsh.runtime.arguments import Axes
-from tensorsh.runtime.context import Context
 
 
 # Floats are sorted as integers that are in the same order. No library's view of NaN, of -0 or of
@@ -37,13 +33,13 @@ def _reflect_negatives(bits: Node) -> Node:
     return bits ^ ((bits >> (bits.dtype.bits - 1)) & int(bits.dtype.max))
 
 
-def _along_last(op: str, keys: Node, axis: int) -> Node:
+def _along_last(kind: str, keys: Node, axis: int) -> Node:
     rows = views.move_axis(keys, axis, keys.ndim - 1)
-    result = Node(op, (rows,), keys.dtype if op == "sort" else i64, rows.shape)
+    result = Node(kind, (rows,), keys.dtype if kind == "sort" else i64, rows.shape)
     return views.move_axis(result, keys.ndim - 1, axis)
 
 
-@builtin("opaque", "sort(bf16([3, nan, -1]))")
+@op("opaque", "sort(bf16([3, nan, -1]))")
 def sort(x: Node, axis: int | None = -1, descending: bool = False) -> Node:
     """Sort along an axis. NaN counts as the largest value."""
     x, axis = flat_unless(axis, x)
@@ -53,7 +49,7 @@ def sort(x: Node, axis: int | None = -1, descending: bool = False) -> Node:
     return views.along(cast(ordered, x.dtype), axis, slice(None, None, -1 if descending else 1))
 
 
-@builtin("opaque", "argsort(f32([3, 1, 2, 1]))")
+@op("opaque", "argsort(f32([3, 1, 2, 1]))")
 def argsort(x: Node, axis: int | None = -1, descending: bool = False) -> Node:
     """The indices that sort along an axis. Equal values keep their order."""
     x, axis = flat_unless(axis, x)
@@ -66,17 +62,17 @@ class TopK(NamedTuple):
     indices: Node
 
 
-@builtin("opaque", "topk(f32([1, 5, 3, 4]), 2)")
+@op("opaque", "topk(f32([1, 5, 3, 4]), 2)")
 def topk(x: Node, k: int, axis: int = -1, largest: bool = True) -> TopK:
     """The `values` and `indices` of the k largest or smallest, in order. NaN is the largest."""
     axis = check_axis(axis, x.shape)
     if not 0 <= k <= x.shape[axis]:
         raise TensorshError(f"cannot take {k} values along axis {axis} of shape {x.shape}")
-    indices = views.along(argsort(x, axis, descending=largest), axis, slice(k))
+    indices = views.along(argsort.function(x, axis, descending=largest), axis, slice(k))
     return TopK(pick(x, indices, axis), indices)
 
 
-@builtin("opaque", "quantile(f32([1, 2, 3, 4]), [0.5, 0.9])")
+@op("opaque", "quantile(f32([1, 2, 3, 4]), [0.5, 0.9])")
 def quantile(
     x: Node,
     q: Operand,
@@ -97,7 +93,7 @@ def quantile(
     if not count:
         return views.fill(number(math.nan, float_dtype(x)), shape)
     rows = views.reshape(views.transpose(x, [*kept, *axes]), (x.size // count, count))
-    columns = views.transpose(sort(rows), (1, 0))
+    columns = views.transpose(sort.function(rows), (1, 0))
     place = views.flatten(shares) * number(count - 1, f64)
     result = _value_at(columns, place, method)
     if x.dtype.is_float:
@@ -125,62 +121,15 @@ def _value_at(columns: Node, place: Node, method: str) -> Node:
     return cast(select(low.eq(high), low, between), float_dtype(columns))
 
 
-@builtin("opaque", "median(f16([4, 1, 3, 2]))")
+@op("opaque", "median(f16([4, 1, 3, 2]))")
 def median(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """The middle value, or the mean of the middle two."""
-    return quantile(x, WeakScalars([0.5]), axis, "linear", keepdims)
+    return quantile.function(x, WeakScalars([0.5]), axis, "linear", keepdims)
 
 
-@builtin("host", "unique(i32([3, 1, 3, 2]), return_counts=True)")
-def unique(
-    context: Context,
-    x: Tensor,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    axis: int | None = None,
-) -> Any:
-    """The distinct values in order and, if asked, their first places, inverse and counts.
-
-    With `axis`, they are the distinct slices along it.
-    """
-    if axis is not None:
-        ranks = _slice_ranks(context, x, check_axis(axis, x.shape))
-        _, places, *more = unique(context, ranks, True, return_inverse, return_counts)
-        found = (context.apply("take", x, places, axis), *[places] * return_index, *more)
-        return found if len(found) > 1 else found[0]
-    call, flat = context.apply, context.apply("flatten", x)
-    order = call("argsort", flat) if return_index or return_inverse else None
-    ordered = call("sort", flat) if order is None else call("take", flat, order)
-    first = context.runtime.apply(_starts_run, ordered)
-    (starts,) = call("nonzero", first)
-    results = [call("take", ordered, starts)]
-    if return_index:
-        results.append(call("take", order, starts))
-    if return_inverse:
-        ranks = call("subtract", call("cumsum", first), 1)
-        results.append(call("reshape", with_item(context, ranks, order, ranks, False), x.shape))
-    if return_counts:
-        edges = call("concatenate", [starts, [flat.size]])
-        ends = get_item(context, edges, slice(1, None))
-        results.append(call("subtract", ends, starts))
-    return results[0] if len(results) == 1 else tuple(results)
-
-
-def _slice_ranks(context: Context, x: Tensor, axis: int) -> Tensor:
-    """Integers in the order of the slices. Each round ranks pairs of neighbouring ranks as one."""
-    call, count = context.apply, x.shape[axis]
-    keys = call("transpose", x, (axis, *(k for k in range(x.ndim) if k != axis)))
-    keys = call("reshape", keys, (count, -1)) if x.size else call("zeros", (count, 1), i64)
-    while True:
-        distinct, keys = unique(context, keys, return_inverse=True)
-        if keys.shape[1] == 1:
-            return context.tensor(call("flatten", keys))
-        even = call("pad", keys, ((0, 0), (0, keys.shape[1] % 2)))
-        keys = call("matmul", call("reshape", even, (count, -1, 2)), [distinct.size, 1])
-
-
-def _starts_run(ordered: Node) -> Node:
+@op("opaque", "unique(i32([1, 1, 2]))", listed=False)
+def starts_run(ordered: Node) -> Node:
+    """Whether each value of a sorted vector differs from the one before."""
     keys = _keys(ordered, merge_zeros=True)
     changes = views.along(keys, 0, slice(1, None)).ne(views.along(keys, 0, slice(-1)))
     return views.concatenate([views.fill(number(True, bool_), (min(1, keys.size),)), changes], 0)

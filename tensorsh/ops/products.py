@@ -9,11 +9,10 @@ from tensorsh.compiler import views
 from tensorsh.compiler.casts import cast
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.compiler.promotion import Operand, as_node, compute_dtype, result_dtype
-from tensorsh.compiler.rules import PROMOTED
 from tensorsh.core.dtypes import DType, bool_, f32, f64, i32, i64
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.op import op
 from tensorsh.kernels.node import Node, broadcast_shapes
-from tensorsh.language.builtins.registry import builtin
 from tensorsh.ops import einsum_notation
 from tensorsh.ops.arithmetic import multiply
 from tensorsh.ops.axes import drop_axes
@@ -36,7 +35,7 @@ def _product(a: Node, b: Node) -> Node:
     return Node("matmul", (a, b), a.dtype, shape)
 
 
-@builtin("opaque", "ones((1, 1000), bf16) @ ones((1000, 2), bf16)")
+@op("opaque", "ones((1, 1000), bf16) @ ones((1000, 2), bf16)")
 def matmul(a: Operand, b: Operand) -> Node:
     """`a @ b`, batched. Narrow floats accumulate in f32, and integers under 32 bits give i32."""
     mismatch = f"cannot multiply shapes {a.shape} and {b.shape}"
@@ -65,31 +64,31 @@ def matmul(a: Operand, b: Operand) -> Node:
     return drop_axes(cast(product, dtype), added)
 
 
-@builtin("opaque", "dot(f32([1, 2]), f32([3, 4]))")
+@op("opaque", "dot(f32([1, 2]), f32([3, 4]))")
 def dot(a: Operand, b: Operand) -> Node:
     """The sum of products over the last axis of `a` and the last but one of `b`."""
     if not a.shape or not b.shape:
-        return PROMOTED.around(multiply)(a, b)
+        return multiply.lower(a, b)
     if len(b.shape) <= 2 or a.shape[-1] != b.shape[-2]:
-        return matmul(a, b)
+        return matmul.function(a, b)
     rows = (*a.shape[:-1], *(1,) * (len(b.shape) - 1), a.shape[-1])
-    product = matmul(
+    product = matmul.function(
         WeakScalars(a.values, rows) if isinstance(a, WeakScalars) else views.reshape(a, rows), b
     )
     return drop_axes(product, [product.ndim - 2])
 
 
-@builtin("opaque", "outer(i32([1, 2]), i32([1, 10]))")
+@op("opaque", "outer(i32([1, 2]), i32([1, 10]))")
 def outer(a: Operand, b: Operand) -> Node:
     """The product of each element of `a` with each element of `b`."""
     column, row = (
         WeakScalars(x.values, shape) if isinstance(x, WeakScalars) else views.reshape(x, shape)
         for x, shape in ((a, (math.prod(a.shape), 1)), (b, (1, math.prod(b.shape))))
     )
-    return PROMOTED.around(multiply)(column, row)
+    return multiply.lower(column, row)
 
 
-@builtin("opaque", 'einsum("ij,kj->ik", f32([[1, 2]]), f32([[3, 4], [5, 6]]))')
+@op("opaque", 'einsum("ij,kj->ik", f32([[1, 2]]), f32([[3, 4], [5, 6]]))')
 def einsum(subscripts: str, *operands: Operand) -> Node:
     """Sums of products in Einstein's notation, accumulating as `matmul` does."""
     inputs, output = einsum_notation.parse(subscripts, [x.shape for x in operands])

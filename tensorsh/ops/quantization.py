@@ -1,4 +1,7 @@
-"""Symmetric quantisation, as functions of nodes: `x` is about `values * scale`."""
+"""Quantisation
+
+It is symmetric: `x` is about `values * scale`.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +10,12 @@ from typing import NamedTuple
 
 from tensorsh.compiler import views
 from tensorsh.compiler.casts import cast, clamp
+from tensorsh.compiler.constants import WeakScalars
 from tensorsh.compiler.guards import checked
-from tensorsh.core.dtypes import DType, bf16, f8e8m0, f32, f64, holds
-from tensorsh.core.shown import Report
-from tensorsh.ir.tensor import Tensor
+from tensorsh.compiler.promotion import Operand
+from tensorsh.core.dtypes import DType, bf16, f8e8m0, f32, f64, holds, i8
+from tensorsh.core.errors import TensorshError
+from tensorsh.ir.op import op
 from tensorsh.kernels.node import Node, Shape, apply, literal, maximum, select
 from tensorsh.ops.distance import binade, is_finite, last_to_fit
 
@@ -31,19 +36,18 @@ class Scheme(NamedTuple):
         return self.dtype.name if self.dtype.is_float else f"i{self.bits}"
 
 
-class Quantized(Report):
-    values: Tensor
-    scale: Tensor
-    block: Shape
-    bits: float  # For each value, scales included.
-    nbytes: int  # When packed.
-    rel_l2: float
-    sqnr: float
-    max_abs: float
-    _scheme: Scheme
-    _source: DType
+@op("cast", "i4(f32([-9, -2.7, 7.5]))", "int4")
+def i4(x: Operand) -> Node:
+    """Cast to the 4-bit integers, -8 to 7, held in i8. It also names them for `quantize`."""
+    value = x.node() if isinstance(x, WeakScalars) else x
+    if value.dtype.is_float:
+        return clamp(cast(value, i8), -8, 7)
+    if isinstance(x, WeakScalars) and not all(-8 <= number <= 7 for number in x.values):
+        raise TensorshError("this does not fit in i4, which holds -8 to 7")
+    return cast(value, i8) << 4 >> 4
 
 
+@op("opaque", "quantize(f32([1, -2]), i8).values", listed=False)
 def quantized(x: Node, scheme: Scheme) -> tuple[Node, Node]:
     """The values, and a scale for each block."""
     wide = cast(x, f32 if holds(f32, x.dtype) and scheme.scale is not f64 else f64)
@@ -64,6 +68,7 @@ def quantized(x: Node, scheme: Scheme) -> tuple[Node, Node]:
     return _from_blocks(values, x.shape), views.reshape(scale, counts)
 
 
+@op("opaque", "dequantize(quantize(f32([1, -2]), i8))", listed=False)
 def dequantized(values: Node, scale: Node, block: Shape, dtype: DType) -> Node:
     """Rounded once. A product just past the dtype's range is the scale's rounding, so it clamps."""
     factors = views.reshape(

@@ -11,11 +11,10 @@ from tensorsh.compiler.constants import number
 from tensorsh.compiler.promotion import compute_dtype, float_dtype
 from tensorsh.core.dtypes import DType, bool_, f64, i64, u8, u64
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.op import op
 from tensorsh.kernels.node import Node, Shape, apply, literal, select
-from tensorsh.language.builtins.registry import builtin
 from tensorsh.ops import scaled_product
-from tensorsh.ops.axes import check_axes, drop_axes, flat_unless
-from tensorsh.runtime.arguments import Axes
+from tensorsh.ops.axes import Axes, check_axes, drop_axes, flat_unless
 
 
 def accumulator_dtype(dtype: DType) -> DType:
@@ -40,11 +39,11 @@ def variance(x: Node, axes: Shape, ddof: float = 0) -> Node:
     return average(deviation * deviation, axes, ddof)
 
 
-def extreme(op: str, x: Node, axes: Shape) -> Node:
+def extreme(kind: str, x: Node, axes: Shape) -> Node:
     """The `max` or `min`, with its axes kept. A narrow float gives f32, and a bool u8."""
     if any(x.shape[axis] == 0 for axis in axes):
-        raise TensorshError(f"there is no {op}imum along an empty axis of shape {x.shape}")
-    return views.reduce(op, _ordered(x), axes)
+        raise TensorshError(f"there is no {kind}imum along an empty axis of shape {x.shape}")
+    return views.reduce(kind, _ordered(x), axes)
 
 
 def _ordered(x: Node) -> Node:
@@ -63,7 +62,7 @@ def safe_scale(x: Node, axes: Shape) -> Node:
     )
 
 
-@builtin("reduction", "sum(ones((1000, 2), bf16), axis=0)")
+@op("reduction", "sum(ones((1000, 2), bf16), axis=0)")
 def sum_(
     x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Node:
@@ -73,7 +72,7 @@ def sum_(
     return drop_axes(cast(views.reduce("sum", wide, axes), dtype), axes, keepdims)
 
 
-@builtin("reduction", "prod(i8([100, 100]))")
+@op("reduction", "prod(i8([100, 100]))")
 def prod(
     x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Node:
@@ -88,15 +87,15 @@ def prod(
     return drop_axes(cast(total, dtype), axes, keepdims)
 
 
-@builtin("reduction", "nansum(bf16([3, nan, 5]))")
+@op("reduction", "nansum(bf16([3, nan, 5]))")
 def nansum(
     x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Node:
     """The sum, skipping NaN."""
-    return sum_(_without_nan(x, 0), axis, dtype, keepdims)
+    return sum_.function(_without_nan(x, 0), axis, dtype, keepdims)
 
 
-@builtin("opaque", "cumsum(ones(3000, f16))[-1]")
+@op("opaque", "cumsum(ones(3000, f16))[-1]")
 def cumsum(x: Node, axis: int | None = None, dtype: DType | None = None) -> Node:
     """The running sum, accumulating as `sum` does."""
     x, axis = flat_unless(axis, x if x.ndim else views.flatten(x))
@@ -104,7 +103,7 @@ def cumsum(x: Node, axis: int | None = None, dtype: DType | None = None) -> Node
     return cast(Node("cumsum", (wide,), wide.dtype, wide.shape, axis), dtype)
 
 
-@builtin("reduction", "mean(f16([60000, 60000]))")
+@op("reduction", "mean(f16([60000, 60000]))")
 def mean(
     x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Node:
@@ -113,7 +112,7 @@ def mean(
     return drop_axes(cast(average(x, axes), dtype or float_dtype(x)), axes, keepdims)
 
 
-@builtin("reduction", "nanmean(f16([3, nan, 5]))")
+@op("reduction", "nanmean(f16([3, nan, 5]))")
 def nanmean(
     x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Node:
@@ -124,7 +123,7 @@ def nanmean(
     return drop_axes(cast(total / count, dtype or float_dtype(x)), axes, keepdims)
 
 
-@builtin("reduction", "var(f32([1, 2, 3, 4]), ddof=1)")
+@op("reduction", "var(f32([1, 2, 3, 4]), ddof=1)")
 def var(
     x: Node,
     axis: Axes | None = None,
@@ -137,7 +136,7 @@ def var(
     return drop_axes(cast(variance(x, axes, ddof), dtype or float_dtype(x)), axes, keepdims)
 
 
-@builtin("reduction", "std(f16([-300, 300]))")
+@op("reduction", "std(f16([-300, 300]))")
 def std(
     x: Node,
     axis: Axes | None = None,
@@ -151,7 +150,7 @@ def std(
     return drop_axes(cast(deviation, dtype or float_dtype(x)), axes, keepdims)
 
 
-@builtin("reduction", "norm(f16([300, 400]))")
+@op("reduction", "norm(f16([300, 400]))")
 def norm(
     x: Node,
     ord: float | Literal["fro"] | None = None,
@@ -187,82 +186,82 @@ def _vector_norm(magnitude: Node, order: float, axes: Shape) -> Node:
     return apply("power", total, number(1 / order, f64))
 
 
-def _extreme_value(op: str, x: Node, axis: Axes | None, keepdims: bool) -> Node:
+def _extreme_value(kind: str, x: Node, axis: Axes | None, keepdims: bool) -> Node:
     if not x.ndim and isinstance(axis, int):
         raise TensorshError(
-            f"the second argument of `{op}` is an axis, and a scalar has none",
-            f"to choose between two values, use `{op}imum(a, b)`",
+            f"the second argument of `{kind}` is an axis, and a scalar has none",
+            f"to choose between two values, use `{kind}imum(a, b)`",
         )
     axes = check_axes(axis, x.shape)
-    return drop_axes(cast(extreme(op, x, axes), x.dtype), axes, keepdims)
+    return drop_axes(cast(extreme(kind, x, axes), x.dtype), axes, keepdims)
 
 
-@builtin("reduction", "max(f32([[1, nan], [3, 2]]), axis=1)", "amax")
+@op("reduction", "max(f32([[1, nan], [3, 2]]), axis=1)", "amax")
 def max_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """The largest value. NaN wins, and -0 is below +0."""
     return _extreme_value("max", x, axis, keepdims)
 
 
-@builtin("reduction", "min(f32([0.0, -0.0]))", "amin")
+@op("reduction", "min(f32([0.0, -0.0]))", "amin")
 def min_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """The smallest value. NaN wins, and -0 is below +0."""
     return _extreme_value("min", x, axis, keepdims)
 
 
-def _extreme_of_numbers(op: str, x: Node, axis: Axes | None, keepdims: bool) -> Node:
+def _extreme_of_numbers(kind: str, x: Node, axis: Axes | None, keepdims: bool) -> Node:
     axes, wide = check_axes(axis, x.shape), _ordered(x)
-    result = extreme(op, _without_nan(wide, -math.inf if op == "max" else math.inf), axes)
+    result = extreme(kind, _without_nan(wide, -math.inf if kind == "max" else math.inf), axes)
     if x.dtype.is_float:
         result = select(extreme("max", wide.eq(wide), axes).ne(0), result, math.nan)
     return drop_axes(cast(result, x.dtype), axes, keepdims)
 
 
-@builtin("reduction", "nanmax(f32([1, nan, 2]))")
+@op("reduction", "nanmax(f32([1, nan, 2]))")
 def nanmax(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """The largest value, skipping NaN."""
     return _extreme_of_numbers("max", x, axis, keepdims)
 
 
-@builtin("reduction", "nanmin(f32([1, nan, 2]))")
+@op("reduction", "nanmin(f32([1, nan, 2]))")
 def nanmin(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """The smallest value, skipping NaN."""
     return _extreme_of_numbers("min", x, axis, keepdims)
 
 
-def _place_of(op: str, x: Node, axis: int | None, keepdims: bool) -> Node:
+def _place_of(kind: str, x: Node, axis: int | None, keepdims: bool) -> Node:
     axes, wide = check_axes(axis, x.shape), _ordered(x)
-    found = wide.eq(extreme(op, wide, axes)) | wide.ne(wide)
+    found = wide.eq(extreme(kind, wide, axes)) | wide.ne(wide)
     first = views.reduce("min", select(found, views.positions(x.shape, axes), i64.max), axes)
     return drop_axes(first, axes, keepdims)
 
 
-@builtin("reduction", "argmax(f32([3, nan, 5]))")
+@op("reduction", "argmax(f32([3, nan, 5]))")
 def argmax(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
     """The index of the first NaN or else of the first largest value."""
     return _place_of("max", x, axis, keepdims)
 
 
-@builtin("reduction", "argmin(i32([[3, 1], [0, 5]]), axis=1)")
+@op("reduction", "argmin(i32([[3, 1], [0, 5]]), axis=1)")
 def argmin(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
     """The index of the first NaN or else of the first smallest value."""
     return _place_of("min", x, axis, keepdims)
 
 
-@builtin("reduction", "any(f32([0, -1]) < 0)")
+@op("reduction", "any(f32([0, -1]) < 0)")
 def any_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """Whether any value is non-zero."""
     axes = check_axes(axis, x.shape)
     return drop_axes(views.reduce("max", cast(x, bool_).convert(u8), axes).ne(0), axes, keepdims)
 
 
-@builtin("reduction", "all(isfinite(f16([1, 1e5])))")
+@op("reduction", "all(isfinite(f16([1, 1e5])))")
 def all_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """Whether every value is non-zero."""
     axes = check_axes(axis, x.shape)
     return drop_axes(views.reduce("min", cast(x, bool_).convert(u8), axes).ne(0), axes, keepdims)
 
 
-@builtin("reduction", "count_nonzero(f32([0, -0.0, nan, 2]))")
+@op("reduction", "count_nonzero(f32([0, -0.0, nan, 2]))")
 def count_nonzero(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """How many values are not zero."""
-    return sum_(cast(x, bool_), axis, None, keepdims)
+    return sum_.function(cast(x, bool_), axis, None, keepdims)

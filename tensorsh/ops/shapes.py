@@ -13,9 +13,10 @@ from tensorsh.compiler.promotion import Operand, as_node, result_dtype
 from tensorsh.core import limits
 from tensorsh.core.dtypes import i64
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.op import op
 from tensorsh.kernels.node import Node, Shape, apply, maximum, minimum, select
-from tensorsh.language.builtins.registry import builtin
 from tensorsh.ops.axes import (
+    Axes,
     check_axes,
     check_axis,
     check_broadcasts_to,
@@ -24,10 +25,9 @@ from tensorsh.ops.axes import (
     flat_unless,
 )
 from tensorsh.ops.creation import diagonal_offsets
-from tensorsh.runtime.arguments import Axes
 
 
-@builtin("view", "arange(6).reshape(2, -1)", gathers=True)
+@op("view", "arange(6).reshape(2, -1)", gathers=True)
 def reshape(x: Node, shape: Shape) -> Node:
     """The same elements in another shape. One size may be -1, to be worked out."""
     known = math.prod(size for size in shape if size != -1)
@@ -40,7 +40,7 @@ def reshape(x: Node, shape: Shape) -> Node:
     return views.reshape(x, sizes)
 
 
-@builtin("view", "flatten(eye(2))", "ravel")
+@op("view", "flatten(eye(2))", "ravel")
 def flatten(x: Node, start_axis: int = 0, end_axis: int = -1) -> Node:
     """Merge a run of axes, by default all of them, into one."""
     shape = x.shape or (1,)
@@ -50,9 +50,7 @@ def flatten(x: Node, start_axis: int = 0, end_axis: int = -1) -> Node:
     return views.reshape(x, (*shape[:first], math.prod(shape[first:last]), *shape[last:]))
 
 
-@builtin(
-    "view", "zeros((2, 3, 4)).transpose(2, 0, 1).shape", "permute", "permute_dims", gathers=True
-)
+@op("view", "zeros((2, 3, 4)).transpose(2, 0, 1).shape", "permute", "permute_dims", gathers=True)
 def transpose(x: Node, axes: Shape | None = None) -> Node:
     """Put the axes in this order, by default the reverse one."""
     if axes is not None and len(axes) != x.ndim:
@@ -63,14 +61,14 @@ def transpose(x: Node, axes: Shape | None = None) -> Node:
     return views.transpose(x, range(x.ndim)[::-1] if axes is None else check_axes(axes, x.shape))
 
 
-@builtin("view", "swapaxes(zeros((2, 3, 4)), 0, -1).shape")
+@op("view", "swapaxes(zeros((2, 3, 4)), 0, -1).shape")
 def swapaxes(x: Node, axis1: int, axis2: int) -> Node:
     """Exchange two axes."""
     first, second = check_axis(axis1, x.shape), check_axis(axis2, x.shape)
     return views.transpose(x, [{first: second, second: first}.get(k, k) for k in range(x.ndim)])
 
 
-@builtin("view", "squeeze(zeros((1, 3, 1))).shape")
+@op("view", "squeeze(zeros((1, 3, 1))).shape")
 def squeeze(x: Node, axis: Axes | None = None) -> Node:
     """Remove axes of size 1, by default all of them."""
     axes = check_axes(axis, x.shape)
@@ -79,14 +77,14 @@ def squeeze(x: Node, axis: Axes | None = None) -> Node:
     return drop_axes(x, [k for k in axes if x.shape[k] == 1])
 
 
-@builtin("view", "expand_dims(zeros(3), 0).shape", "unsqueeze")
+@op("view", "expand_dims(zeros(3), 0).shape", "unsqueeze")
 def expand_dims(x: Node, axis: Shape) -> Node:
     """Insert axes of size 1."""
     added, sizes = check_axes(axis, x.shape, len(axis)), iter(x.shape)
     return views.reshape(x, [1 if k in added else next(sizes) for k in range(x.ndim + len(added))])
 
 
-@builtin("view", "broadcast_to(i32([1, 2]), (2, 2))")
+@op("view", "broadcast_to(i32([1, 2]), (2, 2))")
 def broadcast_to(x: Node, shape: Shape) -> Node:
     """Repeat along new axes and those of size 1, without a copy."""
     check_broadcasts_to(x.shape, check_sizes(shape))
@@ -100,7 +98,7 @@ def _of_one_dtype(tensors: list[Operand]) -> list[Node]:
     return [as_node(tensor, dtype) for tensor in tensors]
 
 
-@builtin("opaque", "concatenate([f16([1, 2]), [3]])", "concat", "cat")
+@op("opaque", "concatenate([f16([1, 2]), [3]])", "concat", "cat")
 def concatenate(tensors: list[Operand], axis: int | None = 0) -> Node:
     """Join tensors along an existing axis."""
     parts = [part if axis is not None else views.flatten(part) for part in _of_one_dtype(tensors)]
@@ -117,7 +115,7 @@ def concatenate(tensors: list[Operand], axis: int | None = 0) -> Node:
     return views.concatenate(parts, axis)
 
 
-@builtin("opaque", "stack([f16([1, 2]), f16([3, 4])], axis=1)")
+@op("opaque", "stack([f16([1, 2]), f16([3, 4])], axis=1)")
 def stack(tensors: list[Operand], axis: int = 0) -> Node:
     """Join tensors of one shape along a new axis."""
     parts = _of_one_dtype(tensors)
@@ -125,10 +123,10 @@ def stack(tensors: list[Operand], axis: int = 0) -> Node:
         if part.shape != parts[0].shape:
             raise TensorshError(f"cannot stack shapes {parts[0].shape} and {part.shape}")
     axis = check_axis(axis, parts[0].shape, added=1)
-    return views.concatenate([expand_dims(part, (axis,)) for part in parts], axis)
+    return views.concatenate([expand_dims.function(part, (axis,)) for part in parts], axis)
 
 
-@builtin("view", "split(arange(6), 3)")
+@op("view", "split(arange(6), 3)")
 def split(x: Node, indices_or_sections: Axes, axis: int = 0) -> list[Node]:
     """Cut into that many equal parts, or before each of these indices."""
     axis = check_axis(axis, x.shape)
@@ -148,21 +146,23 @@ def _taken(x: Node, indices: Node, axis: int) -> Node:
     return views.move_axis(views.gather(views.move_axis(x, axis, 0), indices), 0, axis)
 
 
-@builtin("opaque", "repeat(i32([1, 2]), 2)", "repeat_interleave")
+@op("opaque", "repeat(i32([1, 2]), 2)", "repeat_interleave")
 def repeat(x: Node, repeats: Shape, axis: int | None = None) -> Node:
     """Repeat each element, all by one count or each by its own."""
     x, axis = flat_unless(axis, x)
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     check_broadcasts_to((len(check_sizes(repeats)),), (size,))
     if len(repeats) == 1:
-        copies = views.fill(expand_dims(x, (axis + 1,)), (*before, size, repeats[0], *after))
+        copies = views.fill(
+            expand_dims.function(x, (axis + 1,)), (*before, size, repeats[0], *after)
+        )
         return views.reshape(copies, (*before, size * repeats[0], *after))
     if sum(repeats) > 1 << 32:
         raise TensorshError("uneven repeats are past the limit of 2**32 in all")
     return _taken(x, constant(np.repeat(np.arange(size), np.array(repeats, np.int64)), i64), axis)
 
 
-@builtin("opaque", "tile(i32([1, 2]), (2, 2))", gathers=True)
+@op("opaque", "tile(i32([1, 2]), (2, 2))", gathers=True)
 def tile(x: Node, reps: Shape) -> Node:
     """Repeat the whole tensor along each axis."""
     rank = max(x.ndim, len(check_sizes(reps)))
@@ -170,23 +170,23 @@ def tile(x: Node, reps: Shape) -> Node:
     x = views.reshape(x, sizes)
     for axis, count in enumerate(reps):
         before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        copies = views.fill(expand_dims(x, (axis,)), (*before, count, size, *after))
+        copies = views.fill(expand_dims.function(x, (axis,)), (*before, count, size, *after))
         x = views.reshape(copies, (*before, count * size, *after))
     return x
 
 
-@builtin("view", "flip(arange(4))")
+@op("view", "flip(arange(4))")
 def flip(x: Node, axis: Axes | None = None) -> Node:
     """Reverse along these axes, by default all of them."""
     axes = check_axes(axis, x.shape)
     return views.sliced(x, [range(n)[:: -1 if k in axes else 1] for k, n in enumerate(x.shape)])
 
 
-@builtin("opaque", "roll(arange(5), 2)")
+@op("opaque", "roll(arange(5), 2)")
 def roll(x: Node, shift: Shape, axis: Shape | None = None) -> Node:
     """Shift along an axis, by default of the flattened tensor; what falls off comes round."""
     if axis is None:
-        return views.reshape(roll(views.flatten(x), shift, (0,)), x.shape)
+        return views.reshape(roll.function(views.flatten(x), shift, (0,)), x.shape)
     if len(shift) != len(axis) and 1 not in (len(shift), len(axis)):
         raise TensorshError(f"the shifts {shift} do not pair up with the axes {axis}")
     for at in range(max(len(shift), len(axis)) if shift and axis else 0):
@@ -208,7 +208,7 @@ def _pairs(value: Operand, rank: int, what: str) -> list[list[Any]]:
     return pairs
 
 
-@builtin("opaque", "pad(i32([1, 2, 3]), (1, 2))")
+@op("opaque", "pad(i32([1, 2, 3]), (1, 2))")
 def pad(
     x: Node,
     pad_width: Operand,
@@ -253,13 +253,13 @@ def _triangle(x: Node, k: int, lower: bool) -> Node:
     return select(distance <= edge if lower else distance >= edge, x, number(0, x.dtype))
 
 
-@builtin("creation", "tril(ones((3, 3), bool))")
+@op("creation", "tril(ones((3, 3), bool))")
 def tril(x: Node, k: int = 0) -> Node:
     """Zero what is above the k-th diagonal of the last two axes."""
     return _triangle(x, k, lower=True)
 
 
-@builtin("creation", "triu(full((3, 3), -inf, f16), 1)")
+@op("creation", "triu(full((3, 3), -inf, f16), 1)")
 def triu(x: Node, k: int = 0) -> Node:
     """Zero what is below the k-th diagonal of the last two axes."""
     return _triangle(x, k, lower=False)

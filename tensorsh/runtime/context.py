@@ -1,76 +1,74 @@
-"""What a built-in function can reach: the runtime, the output, and other functions."""
+"""Where a call becomes an op: the interpreter in force, the place in the source, the output."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import Span, TensorshError
-from tensorsh.core.shown import Container, Report, Shown
+from tensorsh.ir import ambient
+from tensorsh.ir.interpreter import Interpreter, Site
+from tensorsh.ir.op import Definition
 from tensorsh.ir.tensor import Tensor
+from tensorsh.runtime import indexing
+from tensorsh.runtime.functions import builtin_of
 from tensorsh.runtime.runtime import Runtime
-
-NUMBER_TYPES = (bool, int, float)
-
-
-class Function(Shown):
-    """A built-in function or one of the user's."""
-
-    name: str
-
-    @property
-    def signature(self) -> str:
-        raise NotImplementedError
-
-    def call(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        return self.signature
-
-
-class Applied(NamedTuple):
-    """One named op as the user wrote it, before any lowering."""
-
-    name: str
-    arguments: dict[str, Any]  # By parameter. An operand with no dtype is WeakScalars.
-    result: Any
-    span: Span | None
-    calls: tuple[Span, ...]  # The calls of user functions that it is inside, outermost first.
+from tensorsh.runtime.values import Function, describe
 
 
 class Context:
     def __init__(
         self, runtime: Runtime, emit: Callable[[Any], None], find: Callable[[str], Function | None]
     ) -> None:
-        self.runtime = runtime
+        self.runtime = runtime  # What computes, on the device and in the mode that the user chose.
+        self.interpreter: Interpreter = runtime  # What ops go to.
         self.emit = emit  # Shows a value, at once.
+        self.find = find  # The built-in of a name.
         self.random_state: Any = None  # Never changed in place, so that it can be restored.
         self.span: Span | None = None  # The expression being applied.
-        self.calls: list[Span] = []
-        self.trace: list[Applied] | None = None  # If set, it gets every op that is applied.
-        # If set, it hears of what is no op (a host function, a function of numbers, a condition)
-        # as its name, arguments and result, and gives the result to go on with.
-        self.watch: Callable[[str, Sequence[Any], Any], Any] | None = None
-        self.rehearsing = False  # If set, host functions are refused, as they may have effects.
-        self._find = find
+        self.calls: tuple[Span, ...] = ()
+
+    @property
+    def site(self) -> Site:
+        return Site(self.span, self.calls)
+
+    @contextmanager
+    def using(self, interpreter: Interpreter) -> Iterator[None]:
+        """Send ops to another interpreter for a while, those of Python code too."""
+        before, self.interpreter = self.interpreter, interpreter
+        token = ambient.CURRENT.set(self)
+        try:
+            yield
+        finally:
+            self.interpreter = before
+            ambient.CURRENT.reset(token)
+
+    def switch(self, runtime: Runtime) -> None:
+        """Go on with another runtime, once the work of this one is done."""
+        self.runtime.flush()
+        if self.interpreter is self.runtime:
+            self.interpreter = runtime
+        self.runtime = runtime
 
     def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        """Call a function or a dtype as the language would."""
-        if isinstance(function, DType):
-            if len(arguments) != 1 or keywords:
-                raise TensorshError(
-                    f"{function} takes one value", f"several go in a list: `{function}([1, 2])`"
-                )
-            return self.apply("cast", arguments[0], function)
-        if not isinstance(function, Function):
+        """Call a function, a record or a dtype as the language would."""
+        if isinstance(function, Function):
+            return function.call(self, arguments, keywords)
+        if isinstance(function, Definition):
+            return builtin_of(function).call(self, arguments, keywords)
+        if not isinstance(function, DType):
             raise TensorshError(f"{describe(function)} cannot be called")
-        return function.call(self, arguments, keywords)
+        if len(arguments) != 1 or keywords:
+            raise TensorshError(
+                f"{function} takes one value", f"several go in a list: `{function}([1, 2])`"
+            )
+        return self.apply("cast", arguments[0], function)
 
     def apply(self, name: str, /, *arguments: Any, **keywords: Any) -> Any:
         """Call the built-in function of this name."""
-        function = self._find(name)
+        function = self.find(name)
         assert function is not None, name
         return function.call(self, arguments, keywords)
 
@@ -79,19 +77,16 @@ class Context:
         tensor: Tensor = value if type(value) is Tensor else self.apply("array", value)
         return tensor
 
+    def index(self, x: Any, key: Any) -> Tensor:
+        """`x[key]`."""
+        result: Tensor = self.apply("index", *indexing.normalized(self, self.tensor(x), key))
+        return result
 
-def describe(value: Any) -> str:
-    """What kind of value this is, for an error message."""
-    if isinstance(value, Tensor):
-        return f"a tensor of dtype {value.dtype} and shape {value.shape}"
-    if isinstance(value, DType):
-        return f"the dtype {value}"
-    if isinstance(value, Function):
-        return f"the function `{value.name}`"
-    if value is None or value is ... or isinstance(value, bool):
-        return "`...`" if value is ... else str(value)
-    if isinstance(value, int | float):
-        return f"the number {value}" if abs(value) < 1e30 or type(value) is float else "a number"
-    kinds = {str: "string", tuple: "tuple", Report: "report", Container: "collection"}
-    known = (name for kind, name in kinds.items() if isinstance(value, kind))
-    return f"a {next(known, type(value).__name__)}"
+    def updated(self, x: Any, key: Any, value: Any) -> Tensor:
+        """`x` with `value` at `key`."""
+        original = self.tensor(x)
+        target, key = indexing.normalized(self, original, key)
+        if not (type(value) is Tensor and value.dtype is target.dtype):
+            value = self.apply("cast", value, target.dtype)
+        result: Tensor = self.apply("index_put", target, key, value)
+        return result if target is original else self.apply("reshape", result, original.shape)

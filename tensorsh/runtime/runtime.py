@@ -1,58 +1,45 @@
-"""Where an op goes once it is checked: to the device at once, or into the graph."""
+"""Pynative mode: the interpreter that runs each op on a device as it is met."""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import count
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
-from tensorsh.compiler.plan import Plan
+from tensorsh.core.arithmetic import EXACT, Arithmetic
 from tensorsh.core.dtypes import DType
-from tensorsh.core.errors import TensorshError
-from tensorsh.ir.tensor import Cell, Tensor
+from tensorsh.ir.graph import Apply
+from tensorsh.ir.interpreter import NOWHERE, Interpreter, Site
+from tensorsh.ir.lowering import Lowered, Lowering, lower
+from tensorsh.ir.op import AnyOp
+from tensorsh.ir.tensor import Tensor
+from tensorsh.ir.value import Buffer, Value
 from tensorsh.kernels.device import Array, Device, Options
 from tensorsh.kernels.narrow import HostArray
-from tensorsh.runtime.lowering import Lowered, Lowering, lower
-from tensorsh.runtime.recording import Call, Graph, unfinished
-
-# A long loop in a function runs in pieces, so that neither its graph nor the fresh data that the
-# graph keeps alive can grow without bound.
-_MOST_RECORDED_OPS = 2048
-_MOST_FRESH_BYTES = 1 << 27
-_CACHED_PLANS = 512
-
-_plans: dict[Hashable, Plan] = {}
 
 
-class Runtime:
-    def __init__(self, device: Device, graph: bool = False, threads: int | None = None) -> None:
+class Runtime(Interpreter):
+    """An update, such as `x[i] = v`, waits for the next op. By then the variable has let go of the
+    old tensor, and if nothing else needs that, its memory is donated to the new one."""
+
+    mode: ClassVar[str] = "pynative"
+
+    def __init__(
+        self, device: Device, threads: int | None = None, arithmetic: Arithmetic = EXACT
+    ) -> None:
         self.device = device
-        self.graph = graph
         self.threads = threads
-        self.holding = False  # Whether recorded work waits to be asked for, however much there is.
-        self.made: weakref.WeakSet[Tensor] | None = None  # If set, it gets every new tensor.
-        self._recorded: list[weakref.ref[Tensor]] = []
-        self._fresh_bytes = 0
-        self._serials = count()
+        self.arithmetic = arithmetic
+        self.options = Options(self.mode == "graph", threads)
+        self._update: Value | None = None
 
-    def apply(self, function: Lowering, *arguments: Any, label: Any = None) -> Any:
-        """Apply an op in the current mode. It gives a tensor, or a tuple of them."""
-        lowered, operands = self._checked(function, arguments)
-        if not self.graph:
-            return self._run(lowered, operands, Options(False, self.threads))
-        cells = [tensor.cell for tensor in operands]
-        call = Call(self, lowered, cells, next(self._serials), label)
-        results = []
-        for position, node in enumerate(lowered.outputs):
-            cell = Cell(node.dtype, node.shape)
-            results.append(self._tensor(cell))
-            cell.call, cell.position, cell.holder = call, position, weakref.ref(results[-1])
-            self._recorded.append(cell.holder)
-        if len(self._recorded) > _MOST_RECORDED_OPS:
-            self.flush()
-        return lowered.pack(results)
+    def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
+        lowered, operands = self._checked(op, arguments)
+        if op.kind != "update":
+            return self._start(op, lowered, operands, site)
+        self.flush()  # Recorded ops that read the old tensor would keep its memory in use.
+        value = self._update = Apply(op, lowered, operands, site, self).result(0, self.device)
+        Buffer(private=True).holds(value)
+        return Tensor(value)
 
     def compute(self, function: Lowering, *arguments: Any, compile: bool = True) -> Any:
         """Run a function of nodes now, fused, whatever the mode: for statistics and checks."""
@@ -61,100 +48,62 @@ class Runtime:
 
     def wrap(self, array: Array, dtype: DType) -> Tensor:
         """A tensor of a new array on the device."""
-        self._count_fresh(array.nbytes)
-        return self._tensor(Cell(dtype, array.shape, array))
+        return Tensor.of(array, dtype, self.device)
 
     def upload(self, stored: HostArray, dtype: DType) -> Tensor:
         return self.wrap(self.device.upload(stored), dtype)
 
     def flush(self) -> None:
-        """Compute every recorded tensor that is still held."""
-        self._fresh_bytes = 0
-        if self._recorded and not self.holding:
-            held = [holder() for holder in self._recorded]
-            self._execute([t.cell for t in held if t is not None and t.cell.call is not None])
-            self._recorded = []
-
-    @contextmanager
-    def hold(self) -> Iterator[None]:
-        """Record without running, for a while: only what is asked for is ever computed."""
-        self.flush()
-        before, self.holding = self.holding, True
-        try:
-            yield
-        finally:
-            self.holding = before
-            self.discard()
+        """Finish all that is still held."""
+        self._finish_update()
 
     def discard(self) -> None:
-        self._recorded = []
+        """Forget unfinished work, after a failure. What is asked for later still runs."""
+        self._update = None
 
-    def force(self, wanted: Sequence[Cell]) -> None:
-        """Compute these cells, and keep those on the way that could be asked for later."""
-        cells = [c for c in unfinished(wanted) if c.holder and c.holder() is not None]
-        self._execute(cells)
-        self._count_fresh(sum(cell.array.nbytes for cell in cells))
+    def force(self, value: Value) -> None:
+        apply = value.source
+        assert apply is not None
+        target = apply.operands[0]
+        buffer, array = target.buffer, target.array
+        dead = buffer and buffer.private and not target.is_held
+        donated = array if buffer and dead and set(buffer.users) == {target, apply} else None
+        (value.data,) = apply.lowered.run(apply.operands, self.options, donated)
+        value.source = None
 
-    def plan(self, graph: Graph) -> Plan:
-        key = (graph.structure, self.device)
-        if key in _plans:
-            return _plans[key]
-        plan = Plan(graph.expand(), self.device)
-        if len(_plans) >= _CACHED_PLANS:
-            _plans.clear()
-        if graph.cacheable:
-            _plans[key] = plan
-        return plan
-
-    def _count_fresh(self, nbytes: int) -> None:
-        self._fresh_bytes += nbytes
-        if self._fresh_bytes > _MOST_FRESH_BYTES:
-            self.flush()
-
-    def _execute(self, cells: Sequence[Cell]) -> None:
-        if not cells:
-            return
-        graph = Graph(cells)
-        if any(cell.array is None for cell in graph.inputs):
-            raise TensorshError("this needs the values of a tensor that has only a shape")
-        arrays = self.plan(graph).run(graph.inputs, Options(True, self.threads))
-        for cell, array in zip(cells, arrays, strict=True):
-            cell.array, cell.call = array, None
+    def _finish_update(self) -> None:
+        value, self._update = self._update, None
+        if value is not None and value.data is None:
+            self.force(value)
 
     def _checked(
-        self, function: Lowering, arguments: Sequence[Any]
-    ) -> tuple[Lowered, list[Tensor]]:
-        lowered, operands = lower(function, arguments, self.device)
-        operands = [t if t.device is self.device else t.to(self.device) for t in operands]
-        for number, guard in enumerate(lowered.guards):
-            if number not in lowered.plans:
-                lowered.plans[number] = Plan([guard.failed, guard.culprit], self.device)
-            plan = lowered.plans[number]
-            if self.holding and any(_is_abstract(operands[at]) for _, at in plan.inputs):
-                continue
-            failed, culprit = plan.run(operands, Options(self.graph, self.threads))
-            if self.device.download(failed).item():
-                cause = guard.cause.format(self.device.download(culprit).item())
-                raise TensorshError(cause, guard.hint)
+        self, function: AnyOp | Lowering, arguments: Sequence[Any]
+    ) -> tuple[Lowered, list[Value]]:
+        if self._update is not None:
+            self._finish_update()
+        device = self.device
+        lowered, tensors = lower(function, arguments, device, self.arithmetic)
+        operands = [(x if x.device is device else x.to(device)).value for x in tensors]
+        if lowered.guards:
+            lowered.check(operands, self.options)
         return lowered, operands
 
-    def _run(self, lowered: Lowered, operands: list[Tensor], options: Options) -> Any:
-        plan = lowered.plans.get(None)
-        if plan is None:
-            plan = lowered.plans[None] = Plan(lowered.outputs, self.device)
+    def _start(self, op: AnyOp, lowered: Lowered, operands: list[Value], site: Site) -> Any:
+        return self._run(lowered, operands, self.options)
+
+    def _run(self, lowered: Lowered, operands: list[Value], options: Options) -> Any:
         results = [
-            self._tensor(Cell(node.dtype, node.shape, array))
-            for node, array in zip(lowered.outputs, plan.run(operands, options), strict=True)
+            Value(node.dtype, node.shape, self.device, array)
+            for node, array in zip(lowered.outputs, lowered.run(operands, options), strict=True)
         ]
-        return lowered.pack(results)
-
-    def _tensor(self, cell: Cell) -> Tensor:
-        tensor = Tensor(cell, self.device)
-        if self.made is not None:
-            self.made.add(tensor)
-        return tensor
+        note_views(results, operands)
+        return lowered.pack([Tensor(value) for value in results])
 
 
-def _is_abstract(tensor: Tensor) -> bool:
-    """Whether a tensor depends on one that has only a dtype and a shape."""
-    return any(cell.array is None for cell in Graph([tensor.cell]).inputs)
+def note_views(results: Sequence[Value], operands: Sequence[Value]) -> None:
+    """A result that lies in an operand's buffer is one more user of it."""
+    for operand in operands:
+        if operand.buffer and operand.data is not None:
+            for result in results:
+                if operand.device.shares_memory(result.data, operand.data):
+                    operand.buffer.holds(result)

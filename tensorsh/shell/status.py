@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 
 from tensorsh.core.errors import printable
-from tensorsh.language.builtins.registry import Builtin
 from tensorsh.language.completion.place import Call, Place
 from tensorsh.render.digits import duration
+from tensorsh.runtime.functions import Builtin
 
 if TYPE_CHECKING:
     from tensorsh.language.session import Session

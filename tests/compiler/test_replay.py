@@ -6,7 +6,7 @@ import weakref
 import pytest
 
 import tensorsh
-from tensorsh.language.builtins.registry import Builtin
+from tensorsh.runtime.functions import Builtin
 
 SETUP = """
 x = f32([1, 2, 3]); y = x; flag = bool(True); n = i32([1, 2, 3]); k = 2; shape = (3, 1)

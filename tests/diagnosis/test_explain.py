@@ -120,4 +120,4 @@ def test_it_leaves_the_session_as_it_was(session, mode):
     with pytest.raises(TensorshError):
         session.eval(":explain i32(1) // 0")
     assert session.eval("randn(3)").tolist() == drawn
-    assert (session.mode, session.context.trace) == (mode, None)
+    assert (session.mode, session.context.interpreter) == (mode, session.runtime)

@@ -114,7 +114,7 @@ def test_casts_inside_a_function_do_not_reach_its_own_reference(session):
     assert own.max_ulp >= 1  # 1 + 2**-24 is 1 in f32.
     assert session.eval("sweep(bf16, f16)").max_ulp == 0.5
     assert session.eval("g(x) = i8(i32(x) * 2); sweep(g, i8)").over_1ulp == 128
-    assert session.context.trace is None
+    assert session.context.interpreter is session.runtime
 
 
 def test_a_wrap_is_found(session):

@@ -13,7 +13,7 @@ from framework_cases import CASES, inputs
 import tensorsh
 from tensorsh.bridges import targets, workers
 from tensorsh.bridges.onnx_model.model import OPS
-from tensorsh.language.builtins import registry
+from tensorsh.language.builtins import table as builtins
 
 frameworks = pytest.mark.frameworks
 MIN, MAX = -(2**31), 2**31 - 1
@@ -50,8 +50,8 @@ def only_where_mindspore_is(request):
 
 
 def test_the_cases_use_every_op_and_the_tables_name_no_other(session):
-    ops = {name for name, op in registry.everything().items() if op.kind != "host"} | {"index"}
-    ops = {registry.find(name).name for name in ops}
+    ops = {name for name, op in builtins.everything().items() if op.kind != "host"} | {"index"}
+    ops = {builtins.find(name).name for name in ops}
     for name, value in inputs(3, 5).items():
         session[name] = value
     session.context.trace = []

@@ -8,11 +8,14 @@ from pathlib import Path
 import pytest
 
 import tensorsh
-from tensorsh.language.builtins import registry
+from tensorsh.ir.op import composite
+from tensorsh.language.builtins import table
 from tensorsh.ops import networks
+from tensorsh.ops.comparisons import clip
+from tensorsh.runtime.functions import builtin_of
 
-BUILTINS = {record.name: record for record in registry.everything().values()}
-CORE_TOPICS = list(registry.TOPICS)[: list(registry.TOPICS).index("files")]
+BUILTINS = {record.name: record for record in table.everything().values()}
+CORE = table.MODULES[: table.MODULES.index("language.builtins.files")]
 
 _VALUES = """
 0; 1; -1; 2; 3; 300; 10**30; -10**400; 0.5; -0.0; 1e308; nan; inf; True; None; ...; "a"; "ij,j"; ()
@@ -44,7 +47,7 @@ def test_the_example_runs_alike_in_both_modes(device, name, tmp_path_factory, mo
     results = []
     for mode in ("pynative", "graph"):
         monkeypatch.chdir(tmp_path_factory.mktemp(mode))
-        results.append(shown(device, mode, BUILTINS[name].example))
+        results.append(shown(device, mode, BUILTINS[name].definition.example))
     assert results[0] == results[1]
     assert BUILTINS[name].help.endswith(".")
 
@@ -58,7 +61,7 @@ def assert_result_or_error(device, source):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n, record in BUILTINS.items() if record.topic in CORE_TOPICS]
+    "name", [n for n, record in BUILTINS.items() if any(n in table.defined_in(m) for m in CORE)]
 )
 def test_any_arguments_give_a_result_or_an_error(device, name, rounds=40):
     draw, parameters = random.Random(name), BUILTINS[name].parameters
@@ -82,9 +85,9 @@ def test_any_operands_give_a_result_or_an_error(device, rounds=2500):
         assert_result_or_error(device, draw.choice(forms).format(*draw.choices(VALUES, k=3)))
 
 
-def test_the_manual_shows_how_to_add_an_op(session, monkeypatch):
+def test_the_manual_shows_how_to_add_an_op(session):
     page = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text("utf-8")
-    monkeypatch.setattr(registry, "_BUILTINS", dict(registry._BUILTINS))
-    source = re.search(r"```py\n(.*?)```", page, re.DOTALL)[1]
-    exec(f"from __future__ import annotations\n{source}", dict(vars(networks)))
+    names = dict(vars(networks), composite=composite, Tensor=tensorsh.Tensor, clip=clip)
+    exec(re.search(r"```py\n(.*?)```", page, re.DOTALL)[1], names)
+    session["hardsigmoid"] = builtin_of(names["hardsigmoid"])
     assert session.eval("hardsigmoid(f16([-4, 0, 1.5, 4]))").tolist() == [0, 0.5, 0.75, 1]

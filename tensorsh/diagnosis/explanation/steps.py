@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -18,12 +18,14 @@ from tensorsh.core.shown import Report
 from tensorsh.diagnosis.explanation import hazards
 from tensorsh.diagnosis.explanation.hazards import Kind, Op
 from tensorsh.diagnosis.measures import scanning
-from tensorsh.ir.tensor import Tensor
+from tensorsh.ir.interpreter import NOWHERE, Site
+from tensorsh.ir.op import AnyOp
+from tensorsh.ir.tensor import Tensor, tensors_of
+from tensorsh.ir.value import Value
 from tensorsh.kernels.node import Node, Shape, apply, maximum, minimum, select
 from tensorsh.ops.distance import Pair, count, is_finite
-from tensorsh.runtime.lowering import Lowering
 from tensorsh.runtime.runtime import Runtime
-from tensorsh.runtime.shadows import BOUND_TO_DTYPE, Shadows, several, wide
+from tensorsh.runtime.shadowing import Shadowing, Widening, attempt
 
 # The integer ops whose true result may not fit.
 _MAY_WRAP = set(
@@ -67,7 +69,6 @@ class Explanation(Report):
     _first: Step | None
     _culprit: Step | None
     _last: Step | None
-    _lost: bool
 
 
 class _Known(NamedTuple):
@@ -75,32 +76,35 @@ class _Known(NamedTuple):
     blame: Step | None  # If the value is damaged, the step that did it.
 
 
-class Inquiry:
+class Explainer(Shadowing):
     """The steps so far, and what is known of each tensor that is still alive."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime, self.shadows = runtime, Shadows(runtime)
+    def __init__(self, runtime: Runtime, depth: int) -> None:
+        super().__init__(runtime)
+        self.depth = depth  # The calls that the explanation itself is inside.
         self.steps: list[Step] = []
-        self._known = WeakKeyDictionary[Tensor, _Known]()
+        self._known = WeakKeyDictionary[Value, _Known]()
 
-    def follow(
-        self, op: Op, lowering: Lowering, arguments: list[Any], result: Any, place: Place
-    ) -> None:
-        results = exacts = shadows = several(result)
-        if op.name not in BOUND_TO_DTYPE:
-            shadows = self.shadows.follow(lowering, arguments, results)
-            if results[0].dtype.is_float:
-                exacts = self.shadows.alone(lowering, arguments, wide) or results
-            elif op.name in _MAY_WRAP:
-                unbounded = _shifted if op.name == "left_shift" else lowering
-                exacts = self.shadows.alone(unbounded, arguments, lambda dtype: f64) or results
-        operands = list(_operands(arguments))
+    def apply(self, named: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
+        result = super().apply(named, arguments, site)
+        results = tensors_of(result)
+        shadows = [x if named.bound_to_dtype else self.shadow(x) for x in results]
+        exacts = results
+        if results[0].dtype.is_float:
+            exacts = attempt(self.widening, named, arguments) or results
+        elif named.name == "left_shift":
+            exacts = (self.runtime.compute(_shifted, *arguments, compile=False),)
+        elif named.name in _MAY_WRAP:
+            exacts = attempt(Widening(self.runtime, lambda _: f64), named, arguments) or results
+        op = Op(named.name, named.kind in ("elementwise", "cast"))
+        operands, place = list(_operands(arguments)), (site.span, site.calls[self.depth :])
         for got, exact, shadow in zip(results, exacts, shadows, strict=True):
             if got.size:
                 self._record(op, got, exact, shadow, operands, place)
+        return result
 
     def report(self, value: Any) -> Explanation:
-        ends = [self._known[x] for x in _operands([value]) if x in self._known]
+        ends = self._about(_operands([value]))
         last = next((end for end in ends if end.blame), ends[0] if ends else None)
         first = next((step for step in self.steps if step.hazard), None)
         culprit = last.blame if last else None
@@ -114,8 +118,11 @@ class Inquiry:
             _first=first,
             _culprit=culprit,
             _last=last.step if last else None,
-            _lost=self.shadows.lost,
         )
+
+    def _about(self, operands: Iterable[Any]) -> list[_Known]:
+        values = (x.value for x in operands if isinstance(x, Tensor))
+        return [self._known[x] for x in values if x in self._known]
 
     def _record(
         self, op: Op, got: Tensor, exact: Tensor, shadow: Tensor, operands: list[Any], place: Place
@@ -140,11 +147,11 @@ class Inquiry:
             pair[0].item(), pair[1].item(), ulp.item(), rel_l2, hazard,
         )  # fmt: skip
         self.steps.append(step)
-        earlier = [self._known[x] for x in operands if x in self._known]
+        earlier = self._about(operands)
         tainted = special and (hazard or any(known.blame for known in earlier))
         tolerated = _TOLERATED_EPS * got.dtype.eps if got.dtype.is_float else 0
         damaged = broken or tainted or rel_l2 > min(tolerated, 0.25) or shown is not shadow
-        self._known[got] = _Known(step, _blame(step, earlier) if damaged else None)
+        self._known[got.value] = _Known(step, _blame(step, earlier) if damaged else None)
 
 
 def _blame(step: Step, operands: list[_Known]) -> Step:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tensorsh.compiler import views
+from tensorsh.ir.lowering import Lowering
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.device import distinct_part
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Shape
-from tensorsh.runtime.lowering import Lowering
 from tensorsh.runtime.runtime import Runtime
 
 ROW = 4096

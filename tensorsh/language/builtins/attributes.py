@@ -7,8 +7,9 @@ from typing import Any
 from tensorsh.core.errors import TensorshError, did_you_mean
 from tensorsh.core.shown import Report
 from tensorsh.ir.tensor import Tensor
-from tensorsh.language.builtins import registry
-from tensorsh.runtime.context import Context, describe
+from tensorsh.language.builtins import table
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.values import describe
 
 TENSOR_ATTRIBUTES = ("shape", "dtype", "ndim", "size", "nbytes", "device", "T", "mT")
 
@@ -32,9 +33,7 @@ def attribute(context: Context, value: Any, name: str) -> Any:
     if not numeric or name not in TENSOR_ATTRIBUTES:
         names = TENSOR_ATTRIBUTES if numeric else list(known)
         hint = (
-            f"it is a function: call it, as in `x.{name}()`"
-            if name in registry.everything()
-            else None
+            f"it is a function: call it, as in `x.{name}()`" if name in table.everything() else None
         )
         hint = (
             hint or did_you_mean(name, names) or (f"it has {', '.join(names)}" if names else None)

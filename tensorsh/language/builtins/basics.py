@@ -8,20 +8,21 @@ from tensorsh.compiler.constants import Number
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Container
 from tensorsh.ir.tensor import Tensor
-from tensorsh.language.builtins.registry import builtin
 from tensorsh.render import to_text
 from tensorsh.render.values import Printed
-from tensorsh.runtime.context import Context, describe
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.functions import host
+from tensorsh.runtime.values import describe
 
 
-@builtin("host", 'print("third:", f16(1 / 3))')
+@host('print("third:", f16(1 / 3))')
 def print_(context: Context, *values: Any) -> Any:
     """Show strings, numbers and tensors, and give back the first, to fit in an expression."""
     context.emit(Printed(values))
     return values[0] if values else None
 
 
-@builtin("host", "len(zeros((4, 2)))")
+@host("len(zeros((4, 2)))")
 def len_(context: Context, x: Any) -> int:
     """The size of a tensor's first axis, or the number of items."""
     if isinstance(x, Tensor) and x.ndim:
@@ -31,7 +32,7 @@ def len_(context: Context, x: Any) -> int:
     return len(x)
 
 
-@builtin("host", "range(0, 10, 3)")
+@host("range(0, 10, 3)")
 def range_(context: Context, start: int, stop: int | None = None, step: int = 1) -> range:
     """Integers for a loop, as in Python."""
     if step == 0:
@@ -42,13 +43,13 @@ def range_(context: Context, start: int, stop: int | None = None, step: int = 1)
     return numbers
 
 
-@builtin("host", "f16([0.1]).item()")
+@host("f16([0.1]).item()")
 def item(context: Context, x: Number) -> Number:
     """The one element of a tensor as a number, which has no dtype."""
     return x
 
 
-@builtin("host", "int(f32(2.7))")
+@host("int(f32(2.7))")
 def int_(context: Context, x: Number | str) -> int:
     """An integer number, from a number (rounded toward zero), one element or a string."""
     try:
@@ -57,7 +58,7 @@ def int_(context: Context, x: Number | str) -> int:
         raise TensorshError(f"{x!r:.40} is not an integer") from None
 
 
-@builtin("host", 'float("1e-3")')
+@host('float("1e-3")')
 def float_(context: Context, x: float | str) -> float:
     """A float number, from a number, one element or a string such as a script's argument."""
     try:
@@ -66,7 +67,7 @@ def float_(context: Context, x: float | str) -> float:
         raise TensorshError(f"{x!r:.40} is not a number") from None
 
 
-@builtin("host", '"layers." + str(3)')
+@host('"layers." + str(3)')
 def str_(context: Context, x: Any) -> str:
     """The text that `print` would show."""
     return x if isinstance(x, str) else to_text(x)

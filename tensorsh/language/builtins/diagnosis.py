@@ -7,20 +7,19 @@ from importlib import import_module
 from typing import Any
 
 from tensorsh.compiler.constants import WeakScalars
-from tensorsh.compiler.promotion import Operand
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Report
-from tensorsh.kernels.node import Node
-from tensorsh.language.builtins.registry import builtin
 from tensorsh.ops.axes import check_axis
-from tensorsh.ops.distance import Pair
-from tensorsh.runtime.context import Context, Function
+from tensorsh.ops.distance import own_dtype
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.functions import host
+from tensorsh.runtime.values import Function
 
 _MOST_BITS_ROWS = 1 << 16
 
 
-@builtin("host", "bits(0.1, f32, bf16, f8e4m3)")
+@host("bits(0.1, f32, bf16, f8e4m3)")
 def bits(context: Context, x: Any, *dtypes: DType) -> Report:
     """The sign, exponent and fraction of each element, as it is or cast to each of the dtypes.
 
@@ -37,30 +36,13 @@ def bits(context: Context, x: Any, *dtypes: DType) -> Report:
             "index the tensor; `bitcast` gives the bits of all of it",
         )
     if isinstance(side, WeakScalars):
-        sources, dtypes = side.values, dtypes or (pairs.own_dtype(side),)
+        sources, dtypes = side.values, dtypes or (own_dtype(side),)
     else:
         sources = side.values().ravel().tolist()
     return dissect([context.apply("cast", x, t) for t in dtypes] or [side], sources)
 
 
-@builtin("elementwise", "ulp(f16([0.1, 1]), [0.1, 1.001])")
-def ulp(got: Operand, want: Operand, dtype: DType | None = None) -> Node:
-    """The error of each element in f64, in units of the spacing of `got`'s dtype at `want`.
-
-    `dtype` chooses another spacing. A NaN or an inf on one side alone is an infinite error, unless
-    `want` itself rounds to it.
-    """
-    from tensorsh.language.builtins.pairs import own_dtype
-
-    a, b = (x.node(own_dtype(x)) if isinstance(x, WeakScalars) else x for x in (got, want))
-    typed = [x.dtype for x in (got, want) if isinstance(x, Node)]
-    floats = [x.dtype for x in (a, b) if x.dtype.is_float]
-    return Pair(a, b).ulps(dtype or (*typed, *floats, a.dtype)[0])
-
-
-@builtin(
-    "host", "x = f32(randn(4, 64)); compare(f32(bf16(x)), x)", on_collections="compare_collections"
-)
+@host("x = f32(randn(4, 64)); compare(f32(bf16(x)), x)", takes_paths=True)
 def compare(
     context: Context, got: Any, want: Any, by: int | None = None, dtype: DType | None = None
 ) -> Report:
@@ -78,7 +60,7 @@ def compare(
     return comparison.compare(context.runtime, a, b, dtype, axis)
 
 
-@builtin("host", "naive(x) = x * tanh(log(1 + exp(x))); sweep(naive, f16, ref=mish)")
+@host("naive(x) = x * tanh(log(1 + exp(x))); sweep(naive, f16, ref=mish)")
 def sweep(
     context: Context,
     f: Function,
@@ -94,12 +76,12 @@ def sweep(
     A dtype of 32 or 64 bits gets a sample of every binade; `exhaustive` tries all of 32 bits.
     `on` names a framework, such as "torch", to run `f` on.
     """
-    from tensorsh.language.builtins.sweeping import Trial
+    from tensorsh.language.builtins.sweeping import Sweeper
 
-    return Trial(context, f, ref, on).over(dtype, exhaustive, low, high)
+    return Sweeper(context, f, ref, on).over(dtype, exhaustive, low, high)
 
 
-@builtin("host", "rms(x) = x / sqrt(mean(x * x)); explain(rms, f16([25984, 1]))")
+@host("rms(x) = x / sqrt(mean(x * x)); explain(rms, f16([25984, 1]))")
 def explain(context: Context, f: Function, *arguments: Any) -> Report:
     """The report of `:explain f(...)` as a value, for a script to assert on."""
     from tensorsh.language.builtins.explaining import explained

@@ -20,11 +20,12 @@ from tensorsh.files.reports import (
 )
 from tensorsh.files.request import Request
 from tensorsh.ir.tensor import Tensor
-from tensorsh.language.builtins.registry import builtin
 from tensorsh.render.layout import comment
 from tensorsh.render.reports import differences, listings
 from tensorsh.render.values import Page, layout
-from tensorsh.runtime.context import Context, describe
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.functions import host
+from tensorsh.runtime.values import describe
 
 # They are registered here because the command line uses them without NumPy, which `layout` needs.
 layout.register(Collection, listings.collection_layout)
@@ -35,7 +36,7 @@ layout.register(Fits, listings.fits_layout)
 layout.register(Difference, differences.difference_layout)
 
 
-@builtin("host", 'save("x.npy", f16([1, 2])); load("x.npy")')
+@host('save("x.npy", f16([1, 2])); load("x.npy")')
 def load(
     context: Context,
     path: str,
@@ -61,7 +62,7 @@ def load(
     return take(next(iter(collection)), context.runtime) if collection.bare else collection
 
 
-@builtin("host", 'save("layer.safetensors", weight=bf16([[1, 2]]), bias=f32([0]))')
+@host('save("layer.safetensors", weight=bf16([[1, 2]]), bias=f32([0]))')
 def save(context: Context, path: str, /, *values: Any, **named: Any) -> None:
     """Write a tensor, named tensors, a collection or a picture, as the path's ending says.
 
@@ -91,13 +92,13 @@ def save(context: Context, path: str, /, *values: Any, **named: Any) -> None:
     saving.save(path, Collection(path, entries, metadata))
 
 
-@builtin("host", 'save("m.npz", w=f16([[1, 2]]), ids=[7, 8]); ls("m.npz")')
+@host('save("m.npz", w=f16([[1, 2]]), ids=[7, 8]); ls("m.npz")')
 def ls(context: Context, x: Any) -> Listing:
     """The names, dtypes, shapes, sizes and metadata of a collection or a path, from its headers."""
     return listing(_collection(context, x))
 
 
-@builtin("host", "stats(bf16([0, 1, 2, 2, 8, nan]))")
+@host("stats(bf16([0, 1, 2, 2, 8, nan]))")
 def stats(context: Context, x: Any) -> Any:
     """The range, the moments, the counts of special values and a histogram.
 
@@ -110,7 +111,7 @@ def stats(context: Context, x: Any) -> Any:
     return found.tensors[0] if collection.bare and found.tensors else found
 
 
-@builtin("host", "fits(f32([1e-9, 1, 1000]), f16, f8e4m3)")
+@host("fits(f32([1e-9, 1, 1000]), f16, f8e4m3)")
 def fits(context: Context, x: Any, *dtypes: DType) -> Fits:
     """How many values of a tensor, a collection or a path would overflow or flush in each dtype."""
     from tensorsh.diagnosis.checkpoints import fitting
@@ -119,14 +120,14 @@ def fits(context: Context, x: Any, *dtypes: DType) -> Fits:
     return fitting.fits(_collection(context, x), targets, _workers(context))
 
 
-@builtin("host", 'save("m.npz", w=[0.1]); cast(load("m.npz"), f16)', listed=False)
+@host('save("m.npz", w=[0.1]); cast(load("m.npz"), f16)', listed=False)
 def cast_collection(context: Context, x: Any, dtype: DType, saturate: bool = False) -> Collection:
     """A collection with its floats converted, each as it is read."""
     return _collection(context, x).cast(dtype, saturate)
 
 
-@builtin("host", 'save("m.npz", w=[0.1]); m = load("m.npz"); compare(m, f16(m))', listed=False)
-def compare_collections(
+@host('save("m.npz", w=[0.1]); m = load("m.npz"); compare(m, f16(m))', listed=False)
+def compare_collection(
     context: Context,
     first: Any,
     second: Any,

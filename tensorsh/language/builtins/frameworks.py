@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Report
 from tensorsh.ir.tensor import Tensor
-from tensorsh.language.builtins.registry import builtin
-from tensorsh.runtime.context import Context, Function, describe
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.functions import host
+from tensorsh.runtime.values import Function, describe
 
 if TYPE_CHECKING:
     from tensorsh.bridges.dynamic import Stated
 
 
-@builtin("host", 'm(x: f32[2, ?, 4, 5]) = mish(x); export(m, "m.onnx")')
+@host('m(x: f32[2, ?, 4, 5]) = mish(x); export(m, "m.onnx")')
 def export(context: Context, function: Function, path: str) -> Report:
     """Write a function with annotated parameters as an ONNX model. `?` and names are dynamic."""
     import tensorsh.render.reports.frameworks  # noqa: F401
@@ -56,7 +57,7 @@ def _stated_parameters(function: Any) -> dict[str, Stated]:
     return stated
 
 
-@builtin("host", 'sweep(tanh, f8e4m3, on="tensorsh.compiler")', listed=False)
+@host('sweep(tanh, f8e4m3, on="tensorsh.compiler")', listed=False)
 def call_on(context: Context, framework: str, function: Function, x: Tensor) -> Tensor:
     """`function(x)` as a framework computes it, in the mode named or else its first."""
     from tensorsh.bridges import running, targets, tracing

@@ -9,8 +9,9 @@ from tensorsh.core import limits
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Container, Report
 from tensorsh.ir.tensor import Tensor
-from tensorsh.language.builtins import registry
-from tensorsh.runtime.context import NUMBER_TYPES, Context, Function, describe
+from tensorsh.language.builtins import table
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.values import NUMBER_TYPES, Function, describe
 
 UNARY = {"-": "negative", "+": "positive", "~": "invert"}
 BINARY = {
@@ -41,18 +42,16 @@ _NUMERIC = (Tensor, list, *NUMBER_TYPES)
 def unary(context: Context, symbol: str, x: Any) -> Any:
     if symbol == "not":
         return not truth(context, x)
-    if type(x) not in _NUMERIC:
+    if not isinstance(x, _NUMERIC):
         raise TensorshError(f"`{symbol}` cannot be applied to {describe(x)}")
     return _numeric(context, UNARY[symbol], x)
 
 
 def binary(context: Context, symbol: str, a: Any, b: Any) -> Any:
     if symbol not in BINARY:
-        if context.watch:
-            context.watch(symbol, [a, b], None)
         found = _is(a, b) if symbol.startswith("is") else _contains(context, b, a)
         return found != ("not" in symbol)
-    if type(a) in _NUMERIC and type(b) in _NUMERIC:
+    if isinstance(a, _NUMERIC) and isinstance(b, _NUMERIC):
         return _numeric(context, BINARY[symbol], a, b)
     if symbol == "+" and {type(a), type(b)} == {list, tuple}:
         hint = "tuples join, as in `x.shape + (1,)`, and lists add element by element"
@@ -93,21 +92,15 @@ def truth(context: Context, value: Any) -> bool:
         raise value.no_verdict()
     if isinstance(value, Function):
         raise TensorshError(f"{describe(value)} is neither true nor false", "call it")
-    if context.watch:
-        context.watch("bool", [value], None)
     return bool(value)
 
 
 def _numeric(context: Context, name: str, *operands: Any) -> Any:
-    function = registry.find(name)
-    assert function is not None
-    if (
-        function.on_numbers
-        and not context.watch
-        and type(operands[0]) in NUMBER_TYPES
-        and type(operands[-1]) in NUMBER_TYPES
-    ):
-        result = function.on_numbers(*operands)
+    function = table.find(name)
+    assert function is not None and function.op is not None
+    exact = function.op.on_numbers
+    if exact and type(operands[0]) in NUMBER_TYPES and type(operands[-1]) in NUMBER_TYPES:
+        result = exact(*operands)
         if result is not NotImplemented:
             return result
     return function.call(context, operands, {})
@@ -123,7 +116,7 @@ def _equal(context: Context, a: Any, b: Any) -> bool:
     sequences = isinstance(a, tuple | list) and isinstance(b, tuple | list)
     if sequences:
         return len(a) == len(b) and all(_equal(context, x, y) for x, y in zip(a, b, strict=True))
-    if type(a) in _NUMERIC and type(b) in _NUMERIC:
+    if isinstance(a, _NUMERIC) and isinstance(b, _NUMERIC):
         return truth(context, _numeric(context, "equal", a, b))
     return bool(a == b)
 

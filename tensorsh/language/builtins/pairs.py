@@ -9,15 +9,17 @@ from typing import Any
 from tensorsh.compiler import views
 from tensorsh.compiler.constants import WeakScalars, as_float
 from tensorsh.compiler.promotion import as_node
-from tensorsh.core.dtypes import DType, f64, i64, u64
+from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Container
 from tensorsh.diagnosis.comparison.comparison import errors
 from tensorsh.diagnosis.measures import scanning
+from tensorsh.diagnosis.quantized import Quantized
 from tensorsh.ir.tensor import Tensor
-from tensorsh.ops.quantization import Quantized
-from tensorsh.runtime.arguments import Mismatch, operand
-from tensorsh.runtime.context import Context, describe
+from tensorsh.ops.distance import own_dtype
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.signature import Mismatch, operand
+from tensorsh.runtime.values import describe
 
 Side = Tensor | WeakScalars
 
@@ -111,13 +113,6 @@ def _in_range(value: float, dtype: DType) -> bool:
 
 def _near(kept: float, value: float) -> bool:
     return math.isfinite(kept) and abs(kept - as_float(value)) < min(abs(kept), abs(value))
-
-
-def own_dtype(numbers: WeakScalars) -> DType:
-    if numbers.default_dtype is not i64:
-        return numbers.default_dtype
-    fitting = (t for t in (i64, u64) if all(_in_range(value, t) for value in numbers.values))
-    return next(fitting, f64)
 
 
 def _typed(context: Context, numbers: WeakScalars, dtype: DType) -> Tensor:

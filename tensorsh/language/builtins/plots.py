@@ -11,8 +11,9 @@ from tensorsh.core.dtypes import DType, f64, i64
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Report
 from tensorsh.ir.tensor import Tensor
-from tensorsh.language.builtins.registry import builtin
-from tensorsh.runtime.context import Context, Function, describe
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.functions import host
+from tensorsh.runtime.values import Function, describe
 
 if TYPE_CHECKING:
     from tensorsh.render.reports.pictures import Picture
@@ -22,7 +23,7 @@ _MOST_SERIES = 12
 _HEAT_BLOCKS = (160, 256)
 
 
-@builtin("host", "hist(bf16(randn(10000)))")
+@host("hist(bf16(randn(10000)))")
 def hist(
     context: Context,
     x: Tensor,
@@ -65,7 +66,7 @@ def hist(
     return _finished(picture, path)
 
 
-@builtin("host", "w = randn(500, 800); w[123, 456] = 40; heat(w)")
+@host("w = randn(500, 800); w[123, 456] = 40; heat(w)")
 def heat(context: Context, x: Tensor, log: bool = False, path: str | None = None) -> Report:
     """A heat map, with leading axes as rows. A cell that stands for a block shows its extreme.
 
@@ -100,7 +101,7 @@ def heat(context: Context, x: Tensor, log: bool = False, path: str | None = None
     return _finished(picture, path)
 
 
-@builtin("host", "x = linspace(-4, 2, 200); plot(x, mish(x))")
+@host("x = linspace(-4, 2, 200); plot(x, mish(x))")
 def plot(
     context: Context,
     x: Tensor,

@@ -5,19 +5,17 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-from tensorsh.compiler.casts import cast, clamp
-from tensorsh.compiler.constants import WeakScalars
-from tensorsh.compiler.promotion import Operand
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType, f8e8m0, f32, i8
 from tensorsh.core.errors import TensorshError
+from tensorsh.diagnosis.quantized import Quantized
 from tensorsh.ir.tensor import Tensor
-from tensorsh.kernels.node import Node, Shape
-from tensorsh.language.builtins.registry import builtin
-from tensorsh.ops.axes import check_axes, check_broadcasts_to
-from tensorsh.ops.quantization import Quantized, Scheme, block_counts, dequantized, quantized
-from tensorsh.runtime.arguments import Axes
-from tensorsh.runtime.context import Context, Function, describe
+from tensorsh.kernels.node import Shape
+from tensorsh.ops.axes import Axes, check_axes, check_broadcasts_to
+from tensorsh.ops.quantization import Scheme, block_counts, dequantized, quantized
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.functions import host
+from tensorsh.runtime.values import Function, describe
 
 _MX_BLOCK = 32
 _MX_FORMATS = {
@@ -31,18 +29,7 @@ _MX_FORMATS = {
 }
 
 
-@builtin("cast", "i4(f32([-9, -2.7, 7.5]))", "int4")
-def i4(x: Operand) -> Node:
-    """Cast to the 4-bit integers, -8 to 7, held in i8. It also names them for `quantize`."""
-    value = x.node() if isinstance(x, WeakScalars) else x
-    if value.dtype.is_float:
-        return clamp(cast(value, i8), -8, 7)
-    if isinstance(x, WeakScalars) and not all(-8 <= number <= 7 for number in x.values):
-        raise TensorshError("this does not fit in i4, which holds -8 to 7")
-    return cast(value, i8) << 4 >> 4
-
-
-@builtin("host", "w = randn(64, 256); quantize(w, i4, block=32)", "quantise")
+@host("w = randn(64, 256); quantize(w, i4, block=32)", "quantise")
 def quantize(
     context: Context,
     x: Tensor,
@@ -62,8 +49,8 @@ def quantize(
     if not x.size:
         raise TensorshError(f"there is nothing to quantise in a tensor of shape {x.shape}")
     scheme = _scheme(x.shape, dtype, axis, block, scale)
-    values, scales = context.runtime.apply(quantized, x, scheme, label=("quantize", context.span))
-    restored = context.runtime.apply(dequantized, values, scales, scheme.block, _restored(x.dtype))
+    values, scales = context.call(quantized, x, scheme)
+    restored = context.call(dequantized, values, scales, scheme.block, _restored(x.dtype))
     found = errors(context.runtime, restored, x)
     bits = x.size * scheme.bits + scales.size * scheme.scale.bits
     return Quantized(
@@ -80,7 +67,7 @@ def quantize(
     )
 
 
-@builtin("host", "dequantize(quantize(f32([0.1, -1, 0.7]), i8))", "dequantise")
+@host("dequantize(quantize(f32([0.1, -1, 0.7]), i8))", "dequantise")
 def dequantize(
     context: Context,
     q: Any,
@@ -104,8 +91,7 @@ def dequantize(
         )
     if not dtype.is_float:
         raise TensorshError(f"`dequantize` gives floats, not {dtype}")
-    label = "dequantize", context.span
-    result: Tensor = context.runtime.apply(dequantized, values, scale, block, dtype, label=label)
+    result: Tensor = context.call(dequantized, values, scale, block, dtype)
     return result
 
 

@@ -11,20 +11,20 @@ import numpy as np
 
 from tensorsh.core.dtypes import DType, f64, i64
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.lowering import lower
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import narrow
 from tensorsh.kernels.cpu import memory
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Shape
-from tensorsh.language.builtins.registry import builtin
 from tensorsh.ops.creation import zeros
 from tensorsh.runtime.context import Context
-from tensorsh.runtime.lowering import lower
+from tensorsh.runtime.functions import host
 
 _CHUNK = 1 << 18
 
 
-@builtin("host", "seed(7); rand(2, dtype=f16)", "manual_seed")
+@host("seed(7); rand(2, dtype=f16)", "manual_seed")
 def seed(context: Context, n: int) -> None:
     """Restart the random numbers. A fresh session starts at `seed(0)`."""
     if n < 0:
@@ -58,13 +58,13 @@ def _float_shape(sizes: tuple[Shape, ...], dtype: DType) -> Shape:
     return sum(sizes, ())
 
 
-@builtin("host", "randn(2, 3, dtype=bf16)")
+@host("randn(2, 3, dtype=bf16)")
 def randn(context: Context, *sizes: Shape, dtype: DType = f64) -> Tensor:
     """Standard normal values, drawn in f64 and rounded to the dtype."""
     return _draw(context, _float_shape(sizes, dtype), dtype, np.random.Generator.standard_normal)
 
 
-@builtin("host", "rand(3, dtype=f16)")
+@host("rand(3, dtype=f16)")
 def rand(context: Context, *sizes: Shape, dtype: DType = f64) -> Tensor:
     """Uniform values from 0 up to, and never reaching, 1."""
     shape = _float_shape(sizes, dtype)
@@ -72,7 +72,7 @@ def rand(context: Context, *sizes: Shape, dtype: DType = f64) -> Tensor:
     return _draw(context, shape, dtype, lambda rng, n: np.floor(rng.random(n) / step) * step)
 
 
-@builtin("host", "randint(0, 10, 5, u8)")
+@host("randint(0, 10, 5, u8)")
 def randint(
     context: Context,
     low: int,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorsh.render.reports.sweeps  # noqa: F401
@@ -10,14 +11,16 @@ from tensorsh.core.errors import TensorshError
 from tensorsh.core.progress import progress
 from tensorsh.diagnosis.sweeps.domain import Domain
 from tensorsh.diagnosis.sweeps.sweep import Subject, Sweep, Tally
-from tensorsh.ir.tensor import Tensor
-from tensorsh.language.builtins.following import following
-from tensorsh.language.builtins.registry import Builtin
-from tensorsh.runtime.context import Applied, Context, Function, describe
-from tensorsh.runtime.shadows import BOUND_TO_DTYPE, Shadows, several, wide
+from tensorsh.ir.interpreter import NOWHERE, Site
+from tensorsh.ir.op import AnyOp
+from tensorsh.ir.tensor import Tensor, tensors_of
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.lazy import changed
+from tensorsh.runtime.shadowing import Shadowing, wide
+from tensorsh.runtime.values import Function, describe
 
 
-class Trial:
+class Sweeper:
     def __init__(
         self, context: Context, function: Function, ref: Function | None, framework: str | None
     ) -> None:
@@ -35,16 +38,17 @@ class Trial:
             raise TensorshError(f"the sweep has no {dtype} input from {low:g} to {high:g}")
         # Integers are checked in 64 bits, where what wraps for them does not.
         widest = i64 if dtype is bool_ else wide(dtype)
-        tally, mode = Tally(runtime, domain), runtime.graph
+        tally = Tally(runtime, domain)
         # Both modes give the same bits, and billions of inputs call for the faster.
-        runtime.graph |= exhaustive and dtype.bits == 32
+        fused = exhaustive and dtype.bits == 32
+        self.context.switch(changed(runtime, "graph") if fused else runtime)
         try:
             with progress(len(domain), "inputs", f"sweep {self.function.name}") as advance:
                 for x in domain.batches(runtime):
                     tally.add(self._got(x), self._want(x, widest))
                     advance(x.size)
         finally:
-            runtime.graph = mode
+            self.context.switch(runtime)
         reference = self.ref.name if self.ref else None
         return tally.report(Subject(self.function.name, self.framework, reference, widest))
 
@@ -69,23 +73,26 @@ class Trial:
 
     def _own_reference(self, x: Tensor) -> Tensor:
         """Casts inside the function are undone, or it would be checked against its own errors."""
-        shadows, narrowed = Shadows(self.context.runtime), False
-
-        def undo(applied: Applied, record: Builtin, arguments: list[Any]) -> None:
-            nonlocal narrowed
-            if narrowed and applied.name in BOUND_TO_DTYPE:
-                raise TensorshError(f"`{applied.name}` depends on a dtype narrower than {x.dtype}")
-            results = several(applied.result)
-            narrowed |= any(result.dtype is not wide(result.dtype) for result in results)
-            if narrowed:
-                shadows.follow(record.lowering, arguments, results)
-
-        with following(self.context, undo):
+        undoing = _UndoingCasts(self.context.runtime)
+        with self.context.using(undoing):
             result = self.context.call(self.function, x)
-        want = shadows.of(_one_each(result, x, self.function))
-        if shadows.lost:
-            raise TensorshError("a cast before an indexed assignment cannot be undone")
-        return want
+        return undoing.shadow(_one_each(result, x, self.function))
+
+
+class _UndoingCasts(Shadowing):
+    """Until something narrows a value, each is its own shadow."""
+
+    narrowed = False
+
+    def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
+        if not self.narrowed:
+            result = self.runtime.apply(op, arguments, site)
+            self.narrowed = any(x.dtype is not wide(x.dtype) for x in tensors_of(result))
+            if not self.narrowed:
+                return result
+        elif op.bound_to_dtype:
+            raise TensorshError(f"`{op.name}` depends on a dtype narrower than 64 bits")
+        return super().apply(op, arguments, site)
 
 
 def _one_each(result: Any, x: Tensor, function: Function) -> Tensor:

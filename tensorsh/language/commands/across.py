@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tensorsh.core.errors import Span, TensorshError, did_you_mean
 from tensorsh.language.commands import command
 from tensorsh.language.syntax.lexer import scan
-from tensorsh.runtime.context import describe
+from tensorsh.runtime.values import describe
 
 if TYPE_CHECKING:
     from tensorsh.language.session import Session

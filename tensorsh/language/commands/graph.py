@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.compiler.plan import Task
 from tensorsh.core.errors import Span
+from tensorsh.ir.graph import Graph
 from tensorsh.ir.tensor import Tensor
+from tensorsh.ir.value import Value
 from tensorsh.kernels.node import Node
 from tensorsh.kernels.primitives import VIEWS
 from tensorsh.kernels.program import Kernel
@@ -19,7 +20,8 @@ from tensorsh.render import digits
 from tensorsh.render.layout import Line, Piece, Table, comment
 from tensorsh.render.tensors import type_of
 from tensorsh.render.values import Page
-from tensorsh.runtime.recording import Graph, Source
+from tensorsh.runtime.lazy import firsts, plan_of
+from tensorsh.runtime.tracing import Tracer
 
 if TYPE_CHECKING:
     from tensorsh.language.session import Session
@@ -28,62 +30,61 @@ if TYPE_CHECKING:
 @command("EXPR")
 def graph(session: Session, argument: Span) -> Page:
     """Show the graph of an expression, with its dtypes and shapes and what is fused."""
-    runtime, context = session.runtime, session.context
+    context, tracer = session.context, Tracer(session.runtime)
     random_state = context.random_state
-    with session.using(mode="graph"), runtime.hold():
+    with context.using(tracer):
         value = session.value_of(argument)
-        results = value if isinstance(value, list | tuple) else [value]
-        recorded = Graph([x.cell for x in results if isinstance(x, Tensor)])
     context.random_state = random_state
-    if not recorded.calls:
+    results = value if isinstance(value, list | tuple) else [value]
+    traced = tracer.graph([x for x in results if isinstance(x, Tensor)])
+    if not traced.applies:
         return Page(comment("no graph: nothing is left to compute from tensors"))
     variables = session.variables.values.items()
-    names = {x.cell: name for name, x in variables if type(x) is Tensor and name != "_"}
-    inputs = [names.get(cell, f"in{number}") for number, cell in enumerate(recorded.inputs, 1)]
-    return _listing(recorded, inputs, runtime.plan(recorded).tasks)
+    known = {x.value: name for name, x in variables if type(x) is Tensor and name != "_"}
+    names = {x: known.get(x, f"in{number}") for number, x in enumerate(traced.inputs, 1)}
+    return _listing(traced, names, plan_of(traced, session.runtime.device).tasks)
 
 
-def _listing(recorded: Graph, inputs: list[str], tasks: list[Task]) -> Page:
-    def named(source: Source) -> str:
-        op, position = source
-        return inputs[position] if op < 0 else f"%{op + 1}" + (f"[{position}]" if position else "")
-
+def _listing(traced: Graph, names: dict[Value, str], tasks: list[Task]) -> Page:
     kernels = {task.work: task for task in tasks if isinstance(task.work, Kernel)}
     numbers = {kernel: number for number, kernel in enumerate(kernels, 1)}
     rows: list[list[str | Piece]] = [
-        [name, Piece(type_of(cell), "dtype"), Piece("input", "comment")]
-        for name, cell in zip(inputs, recorded.inputs, strict=True)
+        [name, Piece(type_of(x), "dtype"), Piece("input", "comment")] for x, name in names.items()
     ]
-    for number, (lowered, sources) in enumerate(recorded.structure.ops):
-        name, _ = recorded.calls[number].label or ("op", None)
-        operands = [named(source) for source in sources]
-        arguments = [_written(x, operands) for x in lowered.arguments]
+    labels: dict[int, str] = {}
+    for number, (apply, first) in enumerate(zip(traced.applies, firsts(traced), strict=True)):
+        label = labels.setdefault(first, f"%{len(labels) + 1}")
+        for position, x in traced.results[apply].items():
+            names[x] = f"{label}[{position}]" if position else label
+        if first != number:
+            continue
+        arguments = [_written(x, names) for x in apply.op.spread(apply.arguments())[0]]
         while arguments and arguments[-1] in ("None", "False"):
             arguments.pop()
         places = [_place(task.work, numbers) for task in tasks if number in task.origins]
         places = [place for place in places if place != "view"] or places
         rows.append(
             [
-                f"%{number + 1} = {name}({', '.join(arguments)})",
-                Piece(", ".join(map(type_of, lowered.outputs)), "dtype"),
+                f"{label} = {apply.op.name}({', '.join(arguments)})",
+                Piece(", ".join(map(type_of, apply.lowered.outputs)), "dtype"),
                 ", ".join(dict.fromkeys(places)) or Piece("no work of its own", "comment"),
             ]
         )
     return Page(
         Table(rows),
-        Line(f"result {', '.join(map(named, recorded.structure.outputs))}"),
+        Line(f"result {', '.join(names[x] for x in traced.outputs)}"),
         *(_summary(numbers[kernel], kernel, task) for kernel, task in kernels.items()),
     )
 
 
-def _written(argument: Any, operands: Sequence[str]) -> str:
+def _written(argument: Any, names: dict[Value, str]) -> str:
     """An op's argument, much as the user would write it."""
-    if isinstance(argument, Node):
-        return operands[int(argument.attr)]
+    if isinstance(argument, Value):
+        return names[argument]
     if isinstance(argument, WeakScalars):
         return "[…]" if argument.shape else str(argument.values[0])
     if isinstance(argument, list | tuple):
-        return f"[{', '.join(_written(item, operands) for item in argument)}]"
+        return f"[{', '.join(_written(item, names) for item in argument)}]"
     if isinstance(argument, slice):
         parts = (argument.start, argument.stop, argument.step)
         return ":".join("" if part is None else str(part) for part in parts).removesuffix(":")

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from tensorsh.core import dtypes
 from tensorsh.core.errors import Span, TensorshError, did_you_mean
-from tensorsh.language.builtins import registry
-from tensorsh.language.builtins.registry import Builtin
+from tensorsh.language.builtins import table
 from tensorsh.language.commands import Command, all_commands, command, guides, words
 from tensorsh.language.commands.prose import Prose, paragraph
 from tensorsh.language.commands.workspace import in_short
 from tensorsh.language.evaluator.functions import UserFunction
 from tensorsh.render.layout import Layout, Line, Piece, Table, comment
+from tensorsh.runtime.functions import Builtin
 
 if TYPE_CHECKING:
     from tensorsh.language.session import Session
@@ -31,13 +31,18 @@ _GUIDES: dict[str, tuple[str, Callable[[], Layout]]] = {
 
 def topics() -> dict[str, list[Builtin]]:
     """The functions of each topic that has any, in the order in which they are defined."""
-    functions = dict.fromkeys(registry.everything().values())
-    found = {topic: [f for f in functions if f.topic == topic] for topic in registry.TOPICS}
+    found: dict[str, list[Builtin]] = {}
+    for module in table.MODULES:
+        functions = dict.fromkeys(table.defined_in(module).values())
+        found.setdefault(table.topic_of(module), []).extend(
+            function for function in functions if function.definition.listed
+        )
     return {topic: members for topic, members in found.items() if members}
 
 
 def title_of(topic: str) -> str:
-    return str(import_module(f"tensorsh.{registry.TOPICS[topic]}").__doc__).splitlines()[0]
+    module = next(module for module in table.MODULES if table.topic_of(module) == topic)
+    return str(import_module(f"tensorsh.{module}").__doc__).splitlines()[0]
 
 
 def spelt(found: Command) -> str:
@@ -52,7 +57,7 @@ def _subjects(typed: list[str]) -> dict[str, str]:
         **{f":{name}": found.help for name, found in all_commands().items()},
         **{topic: title_of(topic) for topic in topics()},
         **{name: title for name, (title, _) in _GUIDES.items()},
-        **{name: function.help for name, function in registry.everything().items()},
+        **{name: function.help for name, function in table.everything().items()},
     }
 
 
@@ -90,8 +95,8 @@ def _pages(session: Session, name: str) -> list[list[Layout]]:
     pages: list[list[Layout]] = []
     if name in session:
         pages.append(_variable(name, session.variables.values[name]))
-    if name in registry.everything():
-        pages.append(_function(session, registry.everything()[name]))
+    if name in table.everything():
+        pages.append(_function(session, table.everything()[name]))
     if name in dtypes.BY_NAME:
         pages.append([guides.dtype_table(dtypes.BY_NAME[name]), comment(f"{name}(x) is a cast")])
     if name in _GUIDES:
@@ -114,19 +119,20 @@ def _variable(name: str, value: Any) -> list[Layout]:
 def _function(session: Session, function: Builtin) -> list[Layout]:
     from tensorsh.language.commands.examples import transcript
 
+    record = function.definition
     try:
-        example = transcript(function.example, session.display._replace(width=_EXAMPLE_WIDTH))
+        example = transcript(record.example, session.display._replace(width=_EXAMPLE_WIDTH))
     except TensorshError as error:  # An optional package may be missing.
-        example = [Line(line) for line in function.example.splitlines()]
+        example = [Line(line) for line in record.example.splitlines()]
         example += map(comment, filter(None, (error.cause, error.hint)))
-    also = f"; also called {', '.join(function.aliases)}" if function.aliases else ""
+    also = f"; also called {', '.join(record.aliases)}" if record.aliases else ""
     return [
         paragraph(Piece(function.signature, "name")),
         paragraph(function.help),
         Line(),
         *example,
         Line(),
-        comment(f"more in `:help {function.topic}`{also}"),
+        comment(f"more in `:help {table.topic_of(record.function.__module__)}`{also}"),
     ]
 
 
@@ -134,7 +140,7 @@ def _search(phrase: str) -> list[list[Layout]]:
     wanted = [re.compile(rf"(?<![a-z]){re.escape(word)}") for word in phrase.lower().split()]
     found = [
         function
-        for function in dict.fromkeys(registry.everything().values())
+        for function in dict.fromkeys(table.everything().values())
         if all(word.search(f"{function.name} {function.help}".lower()) for word in wanted)
     ]
     return [[comment(f"functions that mention `{phrase}`"), _list(found)]] if found else []

@@ -12,7 +12,7 @@ from tensorsh.render import digits, to_text
 from tensorsh.render.layout import Line, Piece, Table, comment
 from tensorsh.render.tensors import type_of
 from tensorsh.render.values import Page
-from tensorsh.runtime.context import Function, describe
+from tensorsh.runtime.values import Function, describe
 
 if TYPE_CHECKING:
     from tensorsh.language.session import Session

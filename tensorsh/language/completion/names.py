@@ -7,14 +7,14 @@ from typing import Any
 
 from tensorsh.core.dtypes import DType
 from tensorsh.ir.tensor import Tensor
-from tensorsh.language.builtins import registry
+from tensorsh.language.builtins import table
 from tensorsh.language.builtins.attributes import TENSOR_ATTRIBUTES, fields
 from tensorsh.language.commands.workspace import in_short
 from tensorsh.language.completion.place import Place, parameter_name
 from tensorsh.language.completion.suggestion import Kind, Suggestion
 from tensorsh.language.evaluator.scopes import CONSTANTS, UNSET
 from tensorsh.language.syntax.lexer import KEYWORDS
-from tensorsh.runtime.context import Function
+from tensorsh.runtime.values import Function
 
 _Offer = tuple[str, Kind, Any]  # A name, its kind, and its value or UNSET.
 
@@ -68,7 +68,7 @@ def _members(place: Place) -> Iterator[_Offer]:
 
 
 def _built_ins() -> Iterator[_Offer]:
-    for name, function in sorted(registry.everything().items()):
+    for name, function in sorted(table.everything().items()):
         yield name, "function", function
 
 
@@ -79,7 +79,7 @@ class _Spelt(str):
 def _detail(value: Any) -> str:
     if value is UNSET or isinstance(value, _Spelt):
         return "" if value is UNSET else str(value)
-    if isinstance(value, registry.Builtin):
+    if isinstance(value, table.Builtin):
         return f"{value.signature}  {value.help}"
     if isinstance(value, DType):
         return f"{value.long_name}, {value.min:.6g} to {value.max:.6g}"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tensorsh.language.builtins.attributes import fields
 from tensorsh.language.evaluator.scopes import UNSET, built_in
 from tensorsh.language.syntax.lexer import CLOSERS, Token, scan
-from tensorsh.runtime.context import Function
+from tensorsh.runtime.values import Function
 
 if TYPE_CHECKING:
     from tensorsh.language.session import Session

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from typing import Literal, get_args, get_origin
 
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Container
-from tensorsh.language.builtins.registry import Builtin
 from tensorsh.language.completion.place import Call, Place, parameter_name
 from tensorsh.language.completion.suggestion import Suggestion, starting_with
 from tensorsh.language.syntax.literals import string_value
 from tensorsh.render.digits import size_in_bytes
+from tensorsh.runtime.functions import Builtin
 
 _CHECKPOINTS = (".safetensors", ".json", ".npz", ".pt", ".pth", ".ckpt", ".bin", ".gguf", ".onnx")
 
@@ -84,4 +84,5 @@ def _escaped(text: str, quote: str) -> str:
 
 def _choices(call: Call, name: str) -> list[str]:
     known = call.function.parameters.named if isinstance(call.function, Builtin) else {}
-    return re.findall(r"['\"]([^'\"]*)['\"]", known[name].annotation) if name in known else []
+    kinds = known[name].kinds if name in known else ()
+    return [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]

@@ -12,7 +12,8 @@ from tensorsh.language.builtins import operators
 from tensorsh.language.evaluator.functions import UserFunction
 from tensorsh.language.evaluator.scopes import UNSET, Globals, Scope, built_in, unknown_name
 from tensorsh.language.syntax import tree
-from tensorsh.runtime.context import Context, Function, describe
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.values import Function, describe
 
 
 class ExpressionEvaluator:

@@ -11,7 +11,8 @@ from tensorsh.core.errors import TensorshError, did_you_mean
 from tensorsh.ir.tensor import Tensor
 from tensorsh.language.evaluator.scopes import Scope
 from tensorsh.language.syntax import tree
-from tensorsh.runtime.context import Context, Function, describe
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.values import Function, describe
 
 
 class UserFunction(Function):
@@ -51,15 +52,14 @@ class UserFunction(Function):
                 )
         scope.values.update(sizes)
         site = context.span or self.definition.span
-        context.calls.append(site)
+        outer, context.calls = context.calls, (*context.calls, site)
         try:
             result = self._run(self.definition.body, scope)
         except TensorshError as error:
             error.calls.append(site)
             raise
         finally:
-            context.calls.pop()
-            context.span = site
+            context.span, context.calls = site, outer
         stated = self.definition.result
         return self._checked(context, "return", result, stated, sizes) if stated else result
 

@@ -1,44 +1,49 @@
 """Run a repeated expression from its plan, without walking it again.
 
 Recording a graph takes tens of microseconds, which is much of a GPU kernel's time. So an expression
-that comes again is rehearsed on stand-ins for the variables, which have no values, and with every
-function that has an effect refused. If that succeeds, the graph can depend on nothing but the
-dtypes and shapes of the tensors that it read, and on the other variables that it read.
+that comes again is traced with placeholders for the variables, and with every function that has an
+effect refused. If that succeeds, the graph can depend on nothing but the dtypes and shapes of the
+tensors that it read, and on the other variables that it read.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tensorsh.compiler.plan import Plan
 from tensorsh.core import limits
+from tensorsh.core.arithmetic import Arithmetic
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
-from tensorsh.ir.tensor import Cell, Tensor
-from tensorsh.kernels.device import Options
+from tensorsh.ir.interpreter import NOWHERE, Site
+from tensorsh.ir.op import AnyOp, Definition
+from tensorsh.ir.tensor import Tensor, tensors_of
 from tensorsh.language.evaluator.functions import UserFunction
 from tensorsh.language.evaluator.scopes import UNSET, Globals, Scope
 from tensorsh.language.syntax import tree
-from tensorsh.runtime.context import Context, Function
-from tensorsh.runtime.recording import Graph
-from tensorsh.runtime.runtime import Runtime
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.lazy import plan_of
+from tensorsh.runtime.runtime import note_views
+from tensorsh.runtime.tracing import Tracer
+from tensorsh.runtime.values import Function
 
 _MOST_EXPRESSIONS = 256
 
 
-class _Rehearsed(NamedTuple):
-    reads: dict[str, Any]  # A stand-in for each tensor, and any other value itself.
+class _Traced(NamedTuple):
+    reads: dict[str, Any]  # A placeholder for each tensor, and any other value itself.
     inputs: list[str]
     plan: Plan
     dtype: DType
+    arithmetic: Arithmetic
 
 
 class _Entry:
     def __init__(self, expression: tree.Expression) -> None:
         self.expression = expression  # Which keeps its `id` from being used again.
         self.misses = 0
-        self.rehearsed: _Rehearsed | None = None
+        self.traced: _Traced | None = None
 
 
 class Replayer:
@@ -54,13 +59,16 @@ class Replayer:
     def evaluate(self, expression: tree.Expression) -> Any:
         """The value of an expression outside any function."""
         runtime, values = self.context.runtime, self.variables.values
-        if not runtime.graph or runtime.holding or self.variables.outside:
+        fuses = runtime.mode == "graph" and self.context.interpreter is runtime
+        if not fuses or self.variables.outside:
             return self._evaluate(expression, self.variables)
         entry = self._entries.get(id(expression))
-        if entry and entry.rehearsed and self._still_holds(entry.rehearsed):
-            _, inputs, plan, dtype = entry.rehearsed
-            (array,) = plan.run([values[name] for name in inputs], Options(True, runtime.threads))
-            return runtime.wrap(array, dtype)
+        if entry and entry.traced and self._still_holds(entry.traced):
+            _, inputs, plan, dtype, _ = entry.traced
+            (array,) = plan.run([values[name].value for name in inputs], runtime.options)
+            result = runtime.wrap(array, dtype)
+            note_views([result.value], [values[name].value for name in inputs])
+            return result
         value = self._evaluate(expression, self.variables)
         if type(value) is Tensor:
             if entry is None:
@@ -70,47 +78,66 @@ class Replayer:
             entry.misses += 1
             # Ever more seldom, for an expression that cannot be replayed or that keeps changing.
             if entry.misses > 1 and entry.misses.bit_count() == 1:
-                entry.rehearsed = self._rehearse(expression)
+                entry.traced = self._trace(expression)
         return value
 
-    def _still_holds(self, rehearsed: _Rehearsed) -> bool:
+    def _still_holds(self, traced: _Traced) -> bool:
         device, values = self.context.runtime.device, self.variables.values
-        for name, then in rehearsed.reads.items():
+        for name, then in traced.reads.items():
             now = values.get(name, UNSET)
             if now is not then and not (
                 type(now) is type(then) is Tensor
-                and (now.dtype, now.shape, now.pins) == (then.dtype, then.shape, then.pins)
+                and (now.dtype, now.shape) == (then.dtype, then.shape)
                 and now.device is device
             ):
                 return False
-        return rehearsed.plan.device is device
+        return traced.plan.device is device and traced.arithmetic == self.context.runtime.arithmetic
 
-    def _rehearse(self, expression: tree.Expression) -> _Rehearsed | None:
-        context, runtime = self.context, self.context.runtime
-        reads: dict[str, Any] = {}
-
-        def stand_in(name: str, value: Any) -> Any:
-            if type(value) is Tensor:
-                pins, value = value.pins, Tensor(Cell(value.dtype, value.shape), runtime.device)
-                value.pins = pins
-            elif not _is_light(value):
-                raise TensorshError("a plan must not keep this alive")
-            return reads.setdefault(name, value)
-
-        context.runtime, context.rehearsing = Runtime(runtime.device, graph=True), True
-        self.variables.on_read = stand_in
+    def _trace(self, expression: tree.Expression) -> _Traced | None:
+        runtime, values = self.context.runtime, self.variables.values
+        tracer = _PureTracer(runtime)
+        reads = self.variables.values = _Placeholders(values, tracer)
         try:
-            result = self._evaluate(expression, self.variables)
+            with self.context.using(tracer):
+                graph = tracer.graph([self._evaluate(expression, self.variables)])
         except TensorshError:
             return None
         finally:
-            context.runtime, context.rehearsing, self.variables.on_read = runtime, False, None
-        graph = Graph([result.cell])
-        names = {value.cell: name for name, value in reads.items() if type(value) is Tensor}
-        if not (graph.calls and graph.cacheable and names.keys() >= set(graph.inputs)):
+            self.variables.values = values
+        names = {x.value: name for name, x in reads.items() if type(x) is Tensor}
+        cacheable = all(x.lowered.cacheable for x in graph.applies)
+        if not (graph.applies and cacheable and names.keys() >= set(graph.inputs)):
             return None
-        inputs = [names[cell] for cell in graph.inputs]
-        return _Rehearsed(reads, inputs, runtime.plan(graph), result.dtype)
+        inputs, plan = [names[x] for x in graph.inputs], plan_of(graph, runtime.device)
+        return _Traced(dict(reads), inputs, plan, graph.outputs[0].dtype, runtime.arithmetic)
+
+
+class _PureTracer(Tracer):
+    def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
+        result = super().apply(op, arguments, site)
+        if any(x.value.source and x.value.source.lowered.guards for x in tensors_of(result)):
+            raise TensorshError(f"`{op.name}` may fail, even if nothing uses its result")
+        return result
+
+    def call_host(
+        self, function: Definition[..., Any], arguments: Sequence[Any], run: Callable[[], Any]
+    ) -> Any:
+        raise TensorshError(f"`{function.name}` may have an effect")
+
+
+class _Placeholders(dict[str, Any]):
+    """The variables that have been read so far, with a placeholder for each tensor."""
+
+    def __init__(self, variables: dict[str, Any], tracer: Tracer) -> None:
+        self.variables, self.tracer = variables, tracer
+
+    def get(self, name: str, default: Any = None) -> Any:
+        value = self.variables.get(name, default)
+        if type(value) is Tensor:
+            value = self.tracer.placeholder(value.dtype, value.shape)
+        elif not _is_light(value):
+            raise TensorshError("a plan must not keep this alive")
+        return self.setdefault(name, value)
 
 
 def _is_light(value: Any) -> bool:

@@ -9,8 +9,7 @@ from typing import Any
 
 from tensorsh.core import dtypes
 from tensorsh.core.errors import TensorshError, did_you_mean
-from tensorsh.ir.tensor import Tensor
-from tensorsh.language.builtins import registry
+from tensorsh.language.builtins import table
 
 UNSET: Any = object()
 CONSTANTS: dict[str, Any] = {"nan": math.nan, "inf": math.inf, "pi": math.pi, **dtypes.BY_NAME}
@@ -64,7 +63,7 @@ class Scope:
         return [*self.values, *(self.parent.names() if self.parent else ())]
 
     def holds_alone(self, name: str, path: Sequence[Any] = ()) -> bool:
-        """Whether nothing but this variable can see its value, so that it may change in place.
+        """Whether nothing but this variable can see its list, so that it may change in place.
 
         With a `path` of positions in nested lists, the question is about that item.
         """
@@ -76,9 +75,7 @@ class Scope:
             if not found or sys.getrefcount(holder[key]) != alone:
                 return False
             holder = holder[key]
-        return type(holder) is not Tensor or (
-            sys.getrefcount(holder.cell) == alone and sys.getrefcount(holder.cell.array) == alone
-        )
+        return True
 
 
 class Globals(Scope):
@@ -87,12 +84,10 @@ class Globals(Scope):
     def __init__(self) -> None:
         super().__init__()
         self.outside: Callable[[str], Any] | None = None  # Gives a borrowed value, or UNSET.
-        self.on_read: Callable[[str, Any], Any] | None = None  # Gives what is read in its place.
         self._replaced: dict[str, Any] = {}
 
     def get(self, name: str) -> Any:
-        value = self.values.get(name, UNSET)
-        return self.on_read(name, value) if self.on_read else value
+        return self.values.get(name, UNSET)
 
     def set(self, name: str, value: Any) -> None:
         self._replaced.setdefault(name, self.values.get(name, UNSET))
@@ -120,14 +115,14 @@ class Globals(Scope):
 def built_in(name: str) -> Any:
     if name in CONSTANTS:
         return CONSTANTS[name]
-    function = registry.find(name)
-    return function if function and function.listed else UNSET
+    function = table.find(name)
+    return function if function and function.definition.listed else UNSET
 
 
 def unknown_name(name: str, scope: Scope, what: str = "name") -> TensorshError:
     if name in _MODULES:
         hint: str | None = f"functions need no prefix: write `exp(x)`, not `{name}.exp(x)`"
     else:
-        known = [*scope.names(), *CONSTANTS, *registry.everything()]
+        known = [*scope.names(), *CONSTANTS, *table.everything()]
         hint = _SPELT_OTHERWISE.get(name) or did_you_mean(name, known)
     return TensorshError(f"unknown {what} `{name}`", hint)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
-from tensorsh.ir.tensor import Tensor
 from tensorsh.language.builtins import operators
 from tensorsh.language.evaluator.expressions import ExpressionEvaluator
 from tensorsh.language.evaluator.functions import UserFunction
@@ -16,7 +15,8 @@ from tensorsh.language.evaluator.replay import Replayer
 from tensorsh.language.evaluator.scopes import Globals, Scope
 from tensorsh.language.syntax import tree
 from tensorsh.render import to_text
-from tensorsh.runtime.context import Context, describe
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.values import describe
 
 
 class Exit(NamedTuple):
@@ -205,8 +205,6 @@ class Evaluator(ExpressionEvaluator):
         from tensorsh.language.builtins.subscripts import get_item, with_item
 
         for depth, key in reversed(list(enumerate(keys))):
-            # Recorded work that reads the variable holds on to it until it has run.
-            self.context.runtime.force([x.cell for x in (value, key) if type(x) is Tensor])
             reuse = scope.holds_alone(variable.name, keys[:depth])
             owner = self.evaluate(variable, scope)
             for outer in keys[:depth]:

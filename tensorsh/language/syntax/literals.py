@@ -24,18 +24,11 @@ def number_value(text: str) -> int | float:
         return math.inf
     except ValueError:
         if text.isdigit() and text[0] != "0":  # Python refuses to read so many digits.
-            raise integer_too_large() from None
+            raise limits.integer_too_large() from None
         raise TensorshError(f"`{text[:40]}` is not a number", _number_hint(text)) from None
     if value.bit_length() > limits.INTEGER_BITS:
-        raise integer_too_large()
+        raise limits.integer_too_large()
     return value
-
-
-def integer_too_large() -> TensorshError:
-    return TensorshError(
-        f"this integer is past the limit of {limits.INTEGER_BITS} bits",
-        "use a float, as in `9.0 ** 400`",
-    )
 
 
 def _number_hint(text: str) -> str | None:

@@ -57,8 +57,7 @@ def _explanation(report: Explanation, display: Display) -> Layout:
     if culprit and not same:
         lead = "the result is ruined here: this" if first else "this"
         items += [*[Line()] * bool(first), *_finding(culprit, lead, display)]
-    caveat = comment("the result of an indexed assignment is taken as exact; `where` is followed")
-    return Stack([*items, *_verdict(report, display), *[caveat] * report._lost])
+    return Stack([*items, *_verdict(report, display)])
 
 
 def _table(steps: list[Step], marked: set[int], width: int, display: Display) -> Table:

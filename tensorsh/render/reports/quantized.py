@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorsh.ops.quantization import Quantized
+from tensorsh.diagnosis.quantized import Quantized
 from tensorsh.render import digits
 from tensorsh.render.figures import aside, facts, figure
 from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, comment

@@ -1,25 +1,31 @@
 """Expand a named op into primitives.
 
-An op is a Python function from nodes to nodes. Running it on placeholders is also its inference:
-that happens before either mode does anything, so both see the same dtypes, shapes and errors.
+Lowering an op on placeholders is also its inference. That happens before any interpreter does
+anything, so all of them see the same dtypes, shapes and errors. It is cached by signature.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.compiler.guards import separate_guards
 from tensorsh.compiler.plan import Plan
 from tensorsh.core import limits
+from tensorsh.core.arithmetic import EXACT, Arithmetic
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.arguments import replaced
+from tensorsh.ir.composites import primitives_of
+from tensorsh.ir.op import AnyOp, Op
 from tensorsh.ir.tensor import Tensor
-from tensorsh.kernels.device import Device
+from tensorsh.ir.value import Value
+from tensorsh.kernels.device import Array, Device, Options
 from tensorsh.kernels.node import Node, topological
 from tensorsh.kernels.primitives import FUSIBLE, OPAQUE
 
-Lowering = Callable[..., Node | Sequence[Node]]
+Lowering = Callable[..., Node | Sequence[Node]]  # A function of nodes that has no name.
 
 _CACHED = 4096
 _CACHED_NUMBERS = 4096
@@ -30,18 +36,41 @@ _MOST_ELEMENTS = 1 << 62
 class Lowered:
     """One op on one signature. Its `input` leaves number the tensors among the arguments."""
 
-    def __init__(self, function: Lowering, arguments: Sequence[Any]) -> None:
+    def __init__(self, function: Lowering, arguments: Sequence[Any], device: Device) -> None:
         result = function(*arguments)
-        self.arguments = arguments
+        self.device = device
+        self._arguments = arguments
         self._form = type(result)
         self.outputs, self.guards = separate_guards(
             [result] if isinstance(result, Node) else result
         )
         self.cacheable = True
-        self.plans: dict[Hashable, Plan] = {}
+        self._plans: dict[int | None, Plan] = {}
         for node in topological(self.outputs):
             _check_shape(node)
             self.cacheable &= node.op != "constant" or node.size <= _CACHED_NUMBERS
+
+    def arguments_with(self, operands: Sequence[Any]) -> list[Any]:
+        arguments: list[Any] = replaced(self._arguments, Node, lambda x: operands[x.attr])
+        return arguments
+
+    def check(self, operands: Sequence[Value], options: Options) -> None:
+        """Raise the error of the first guard that fails."""
+        for number, guard in enumerate(self.guards):
+            failed, culprit = self._plan(number, guard[:2]).run(operands, options)
+            if self.device.download(failed).item():
+                cause = guard.cause.format(self.device.download(culprit).item())
+                raise TensorshError(cause, guard.hint)
+
+    def run(
+        self, operands: Sequence[Value], options: Options, donated: Array = None
+    ) -> list[Array]:
+        return self._plan(None, self.outputs).run(operands, options, donated)
+
+    def _plan(self, key: int | None, outputs: Sequence[Node]) -> Plan:
+        if key not in self._plans:
+            self._plans[key] = Plan(outputs, self.device)
+        return self._plans[key]
 
     def pack(self, tensors: list[Tensor]) -> Any:
         """The results in the form that the op gave them: one, a tuple, or a tuple with names."""
@@ -49,14 +78,16 @@ class Lowered:
             return tensors[0]
         return getattr(self._form, "_make", tuple)(tensors)
 
-    def check_fits(self, device: Device) -> None:
+    def check_fits(self) -> None:
         """Refuse a result that no mode could hold. What fuses away inside the op is not counted."""
         outputs = set(self.outputs)
         for node in topological(self.outputs):
             stored = node.op in OPAQUE or (node in outputs and node.op in FUSIBLE | {"index"})
             copied = node.op == "reshape" and node.args[0].op != "input"
             if stored or copied:
-                check_fits(node.dtype.name, node.shape, node.size * node.dtype.itemsize, device)
+                check_fits(
+                    node.dtype.name, node.shape, node.size * node.dtype.itemsize, self.device
+                )
 
 
 def check_fits(dtype: str, shape: Sequence[int], nbytes: int, device: Device) -> None:
@@ -81,16 +112,23 @@ _cache: dict[Hashable, Lowered] = {}
 
 
 def lower(
-    function: Lowering, arguments: Sequence[Any], device: Device
+    function: AnyOp | Lowering,
+    arguments: Sequence[Any],
+    device: Device,
+    arithmetic: Arithmetic = EXACT,
 ) -> tuple[Lowered, list[Tensor]]:
     """The op's primitives, and the tensors that their inputs stand for."""
     tensors: list[Tensor] = []
-    key = (function, device, *[_signature(argument, tensors) for argument in arguments])
+    key = (function, device, arithmetic, *[_signature(argument, tensors) for argument in arguments])
     lowered = _cache.get(key)
     if lowered is None:
         inputs = (Node("input", (), t.dtype, t.shape, at) for at, t in enumerate(tensors))
-        lowered = Lowered(function, [_with_nodes(argument, inputs) for argument in arguments])
-        lowered.check_fits(device)
+        if isinstance(function, Op):
+            function = partial(primitives_of, function, device, arithmetic)
+        lowered = Lowered(
+            function, replaced(list(arguments), Tensor, lambda _: next(inputs)), device
+        )
+        lowered.check_fits()
         if len(_cache) >= _CACHED:
             _cache.clear()
         if lowered.cacheable:
@@ -110,11 +148,3 @@ def _signature(value: Any, tensors: list[Tensor]) -> Any:
     if kind is slice:
         return kind, value.start, value.stop, value.step
     return kind, (value.hex() if kind is float else value)
-
-
-def _with_nodes(value: Any, inputs: Iterator[Node]) -> Any:
-    if type(value) is Tensor:
-        return next(inputs)
-    if type(value) in (tuple, list):
-        return type(value)([_with_nodes(item, inputs) for item in value])
-    return value

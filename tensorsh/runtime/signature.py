@@ -5,15 +5,31 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from types import NoneType, UnionType
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    NamedTuple,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from tensorsh.compiler.constants import WeakScalars, as_float, flatten_nest
+from tensorsh.compiler.promotion import Operand
 from tensorsh.core import dtypes, limits
 from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.ir.op import Definition, Op
 from tensorsh.ir.tensor import Tensor
-from tensorsh.runtime.context import NUMBER_TYPES, Context, Function, describe
+from tensorsh.kernels.node import Node, Shape
+from tensorsh.runtime.values import Function, describe
 
-Axes = int | tuple[int, ...]
+if TYPE_CHECKING:
+    from tensorsh.runtime.context import Context
+
+Converter = tuple[str, Callable[["Context", Any], Any]]  # What it accepts, in words, and how.
 
 _RENAMED_KEYWORDS = {
     "dim": "axis",
@@ -38,14 +54,14 @@ class Mismatch(Exception):
 
 def operand(context: Context, value: Any) -> Tensor | WeakScalars:
     """A tensor, or numbers that have no dtype yet. A list that holds tensors is stacked."""
-    if type(value) is Tensor:
+    if type(value) is Tensor or type(value) is WeakScalars:
         return value
-    if type(value) in NUMBER_TYPES:
+    if isinstance(value, int | float):
         return WeakScalars([value])
     if not isinstance(value, list | tuple | range):
         raise Mismatch
     leaves, shape = flatten_nest(listed(value))
-    if all(type(leaf) in NUMBER_TYPES for leaf in leaves):
+    if all(issubclass(kind, int | float) for kind in set(map(type, leaves))):
         return WeakScalars(leaves, shape)
     stacked: Tensor = context.apply("stack", leaves)
     return (
@@ -62,7 +78,7 @@ def listed(items: list[Any] | tuple[Any, ...] | range) -> list[Any]:
 
 
 def _tensor(context: Context, value: Any) -> Tensor:
-    if not isinstance(value, Tensor | list | tuple | range | int | float):
+    if not isinstance(value, Tensor | WeakScalars | list | tuple | range | int | float):
         raise Mismatch
     return context.tensor(value)
 
@@ -101,7 +117,7 @@ def _integers(context: Context, value: Any) -> tuple[int, ...]:
     return tuple(integer(context, item) for item in items)
 
 
-def _axes(context: Context, value: Any) -> Axes:
+def _axes(context: Context, value: Any) -> int | Shape:
     if type(value) is float or (type(value) is Tensor and value.dtype.is_float):
         raise Mismatch  # Or `max(x, 0.0)`, meant as `maximum`, would reduce an axis.
     several = isinstance(value, list | tuple | range) or (type(value) is Tensor and value.ndim)
@@ -133,29 +149,42 @@ def _instance_of(*kinds: type) -> Callable[[Context, Any], Any]:
     return check
 
 
-# By an annotation's text: what it accepts, in words, and how to convert to it.
-CONVERTERS: dict[str, tuple[str, Callable[[Context, Any], Any]]] = {
-    "Operand": ("a tensor or a number", operand),
-    "Node": ("a tensor", _tensor),
-    "Tensor": ("a tensor", _tensor),
-    "list[Operand]": ("a list of tensors", _operands),
-    "Number": ("a number", number),
-    "float": ("a number", lambda context, value: as_float(number(context, value))),
-    "int": ("an integer", integer),
-    "bool": ("True or False", _flag),
-    "Shape": ("an integer or a tuple of integers", _integers),
-    "Axes": ("an integer or a tuple of integers", _axes),
-    "DType": ("a dtype", _dtype),
-    "str": ("a string", _instance_of(str)),
-    "Function": ("a function", _instance_of(Function, dtypes.DType)),
-    "None": ("None", _instance_of(type(None))),
-    "Any": ("anything", lambda context, value: value),
+# By the members of a union that each stands for. The larger sets are tried first.
+_CONVERTERS: dict[tuple[Any, ...], Converter] = {
+    (bool, int, float): ("a number", number),
+    (Node, WeakScalars): ("a tensor or a number", operand),
+    (Tensor, WeakScalars): ("a tensor or a number", operand),
+    (int, Shape): ("an integer or a tuple of integers", _axes),
+    (Node,): ("a tensor", _tensor),
+    (Tensor,): ("a tensor", _tensor),
+    (list[Operand],): ("a list of tensors", _operands),
+    (list[Tensor | WeakScalars],): ("a list of tensors", _operands),
+    (float,): ("a number", lambda context, value: as_float(number(context, value))),
+    (int,): ("an integer", integer),
+    (bool,): ("True or False", _flag),
+    (Shape,): ("an integer or a tuple of integers", _integers),
+    (dtypes.DType,): ("a dtype", _dtype),
+    (str,): ("a string", _instance_of(str)),
+    (Function,): ("a function", _instance_of(Function, dtypes.DType)),
+    (NoneType,): ("None", _instance_of(NoneType)),
+    (Any,): ("anything", lambda context, value: value),
 }
 
 
-def _choice(annotation: str) -> tuple[str, Callable[[Context, Any], Any]]:
-    words = [word.strip(" '\"") for word in annotation.removeprefix("Literal[")[:-1].split(",")]
+def _converters(kinds: Sequence[Any]) -> list[Converter]:
+    if not kinds:
+        return []
+    first, *others = kinds
+    for members, converter in _CONVERTERS.items():
+        if first in members and all(member in kinds for member in members):
+            return [converter, *_converters([kind for kind in others if kind not in members])]
+    if get_origin(first) is Literal:
+        return [_choice(get_args(first)), *_converters(others)]
+    name = first.__name__.lower()
+    return [(f"a{'n' * (name[0] in 'aeiou')} {name}", _instance_of(first)), *_converters(others)]
 
+
+def _choice(words: Sequence[str]) -> Converter:
     def check(context: Context, value: Any) -> Any:
         if not isinstance(value, str) or value not in words:
             raise Mismatch
@@ -166,9 +195,9 @@ def _choice(annotation: str) -> tuple[str, Callable[[Context, Any], Any]]:
 
 class Parameter(NamedTuple):
     name: str
-    annotation: str
+    kinds: tuple[Any, ...]  # The members of its annotation.
     default: Any
-    converters: list[tuple[str, Callable[[Context, Any], Any]]]
+    converters: list[Converter]
 
     def convert(self, context: Context, function: str, value: Any) -> Any:
         for _, convert in self.converters:
@@ -191,23 +220,24 @@ class Parameter(NamedTuple):
 class Signature:
     """The parameters of a built-in, read from its Python function."""
 
-    def __init__(self, name: str, function: Callable[..., Any], renames: Mapping[str, str]) -> None:
-        self.name = name
+    def __init__(self, definition: Definition[..., Any]) -> None:
+        self.name = definition.name
         self.positional: list[Parameter] = []
+        self.keyword_only: list[Parameter] = []
         self.named: dict[str, Parameter] = {}
         self.rest: Parameter | None = None
         self.other_keywords = False
         self.words: list[str] = []
-        for found in inspect.signature(function).parameters.values():
-            if found.annotation != "Context":
-                self._add(found, renames)
+        hints = get_type_hints(definition.function)
+        for found in definition.parameters:
+            hint = hints[found.name]
+            kinds = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+            # Under a rule the function is given tensors, but its caller may pass numbers.
+            if isinstance(definition, Op) and definition.rule and {Node, Tensor} & {*kinds}:
+                kinds = (*kinds, WeakScalars)
+            self._add(found, Parameter(found.name, kinds, found.default, _converters(kinds)))
 
-    def _add(self, found: inspect.Parameter, renames: Mapping[str, str]) -> None:
-        converters = [
-            _choice(kind) if kind.startswith("Literal") else CONVERTERS[renames.get(kind, kind)]
-            for kind in found.annotation.split(" | ")
-        ]
-        parameter = Parameter(found.name, found.annotation, found.default, converters)
+    def _add(self, found: inspect.Parameter, parameter: Parameter) -> None:
         if found.kind is found.KEYWORD_ONLY and not self.rest and "*" not in self.words:
             self.words.append("*")
         self.words.append(str(found.replace(annotation=_EMPTY)).replace("'", '"'))
@@ -217,16 +247,16 @@ class Signature:
             self.other_keywords = True
         else:
             self.named[found.name] = parameter
-            if found.kind is not found.KEYWORD_ONLY:
-                self.positional.append(parameter)
+            by_name = found.kind is found.KEYWORD_ONLY
+            (self.keyword_only if by_name else self.positional).append(parameter)
 
     def __str__(self) -> str:
         return f"{self.name}({', '.join(self.words)})"
 
     def bind(
         self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]
-    ) -> tuple[list[Any], dict[str, Any]]:
-        """Converted arguments: every positional one, defaults included, and the keyword-only."""
+    ) -> list[Any]:
+        """A converted argument for each parameter, defaults included."""
         name, count = self.name, len(self.positional)
         if len(arguments) > count and self.rest is None:
             raise TensorshError(
@@ -238,12 +268,18 @@ class Signature:
         bound = [p.convert(context, name, x) for p, x in zip(self.positional, arguments)]  # noqa: B905
         extra = self._bind_keywords(context, len(bound), keywords) if keywords else {}
         for parameter in self.positional[len(bound) :]:
-            bound.append(extra.pop(parameter.name, parameter.default))
-            if bound[-1] is _EMPTY:
-                raise TensorshError(f"`{name}` needs `{parameter.name}`", f"it is {self}")
+            bound.append(self._given(parameter, extra))
         if self.rest:
-            bound += [self.rest.convert(context, name, x) for x in arguments[count:]]
-        return bound, extra
+            bound.append([self.rest.convert(context, name, x) for x in arguments[count:]])
+        for parameter in self.keyword_only:
+            bound.append(self._given(parameter, extra))
+        return [*bound, extra] if self.other_keywords else bound
+
+    def _given(self, parameter: Parameter, keywords: dict[str, Any]) -> Any:
+        value = keywords.pop(parameter.name, parameter.default)
+        if value is _EMPTY:
+            raise TensorshError(f"`{self.name}` needs `{parameter.name}`", f"it is {self}")
+        return value
 
     def _bind_keywords(
         self, context: Context, given: int, keywords: Mapping[str, Any]

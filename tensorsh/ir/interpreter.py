@@ -1,0 +1,58 @@
+"""The one entry point of named ops."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tensorsh.core.errors import Span, TensorshError
+
+if TYPE_CHECKING:
+    from tensorsh.ir.op import AnyOp, Definition
+    from tensorsh.ir.value import Value
+
+
+class Site(NamedTuple):
+    """Where an op was written."""
+
+    span: Span | None = None
+    calls: tuple[Span, ...] = ()  # The calls that it is inside, outermost first.
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Place here an error that has no place yet."""
+        try:
+            yield
+        except TensorshError as error:
+            if self.span and not error.span:
+                error.span, error.calls = self.span, list(reversed(self.calls))
+            raise
+
+
+NOWHERE = Site()
+
+
+class Interpreter(ABC):
+    """Gives ops a meaning: it runs them, records them, or follows them in another precision."""
+
+    @abstractmethod
+    def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
+        """A tensor, or a tuple of them. There is one argument for each of the op's parameters."""
+
+    def force(self, value: Value) -> None:
+        """Give its data to a value that this interpreter has recorded."""
+        raise NotImplementedError
+
+    def apply_to_numbers(
+        self, op: AnyOp, arguments: Sequence[Any], site: Site, compute: Callable[..., Any]
+    ) -> Any:
+        """An elementwise op of numbers alone is a number, which `compute(op, arguments)` gives."""
+        return compute(op, arguments)
+
+    def call_host(
+        self, function: Definition[..., Any], arguments: Sequence[Any], run: Callable[[], Any]
+    ) -> Any:
+        """A built-in that is no op runs as it is met. It may read values, and have effects."""
+        return run()

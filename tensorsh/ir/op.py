@@ -1,0 +1,127 @@
+"""The record of an op. Calls, help, completion, export, the manual and the tests all read it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack
+
+from tensorsh.compiler.rules import Rule
+from tensorsh.ir import ambient
+
+Kind = Literal["elementwise", "cast", "reduction", "view", "opaque", "creation", "update"]
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Definition(Generic[P, R]):
+    """A function with a name in the language. Its docstring is its help, and its annotations say
+    how its arguments are checked. One that is not `listed` is reached only by syntax or by others.
+    """
+
+    def __init__(
+        self, function: Callable[P, R], example: str, aliases: Sequence[str], listed: bool
+    ) -> None:
+        self.function = function
+        self.name = function.__name__.rstrip("_")
+        self.help = " ".join((function.__doc__ or "").split())
+        self.example = example
+        self.aliases = aliases
+        self.listed = listed
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @cached_property
+    def parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.function).parameters.values())
+
+    def spread(self, arguments: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """Arguments, which are kept one for each parameter, as a Python call takes them."""
+        positional: list[Any] = []
+        keywords: dict[str, Any] = {}
+        for parameter, argument in zip(self.parameters, arguments, strict=True):
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                positional += argument
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                keywords |= argument
+            elif parameter.kind is parameter.KEYWORD_ONLY:
+                keywords[parameter.name] = argument
+            else:
+                positional.append(argument)
+        return positional, keywords
+
+
+class Traits(TypedDict, total=False):
+    rule: Rule  # Gives it operands in the dtype to compute in, and rounds its result.
+    on_numbers: Callable[..., Any]  # Exact on numbers, or NotImplemented to go through f64.
+    gathers: bool  # Its second parameter, a tuple, may be given as separate arguments.
+    itemwise: bool  # A list of tensors goes through it item by item, and is stacked afterwards.
+    bound_to_dtype: bool  # It means something else in a wider dtype, as `bitcast` does.
+    listed: bool
+
+
+class Op(Definition[P, R]):
+    """A pure function of tensors.
+
+    `function` takes nodes and builds primitives or, in a composite, takes tensors and calls other
+    ops. Running it on placeholders is also the op's inference. Calling the op applies it.
+    """
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        kind: Kind,
+        example: str,
+        aliases: Sequence[str],
+        traits: Traits,
+        is_composite: bool,
+    ) -> None:
+        super().__init__(function, example, aliases, traits.get("listed", True))
+        self.kind = kind
+        self.is_composite = is_composite
+        self.rule = traits.get("rule")
+        self.on_numbers = traits.get("on_numbers")
+        self.gathers = traits.get("gathers", False)
+        self.itemwise = traits.get("itemwise", False)
+        self.bound_to_dtype = traits.get("bound_to_dtype", False)
+        self.derivative: Callable[..., Any] | None = None
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return ambient.caller().call(self, *arguments, **keywords)
+
+    @cached_property
+    def lower(self) -> Callable[..., Any]:
+        """The op on nodes, under its rule. A composite has only `decompose`."""
+        assert not self.is_composite
+        function: Any = self.function
+        return self.rule.around(function) if self.rule else function
+
+
+def op(
+    kind: Kind, example: str, *aliases: str, **traits: Unpack[Traits]
+) -> Callable[[Callable[P, R]], Op[P, R]]:
+    """Define an op by a function from nodes to nodes."""
+    return partial(_define, kind, example, aliases, traits, False)
+
+
+def composite(
+    kind: Kind, example: str, *aliases: str, **traits: Unpack[Traits]
+) -> Callable[[Callable[P, R]], Op[P, R]]:
+    """Define an op by other ops. Whatever does not know its name is given those instead."""
+    return partial(_define, kind, example, aliases, traits, True)
+
+
+def _define(
+    kind: Kind,
+    example: str,
+    aliases: Sequence[str],
+    traits: Traits,
+    is_composite: bool,
+    function: Callable[P, R],
+) -> Op[P, R]:
+    return Op(function, kind, example, aliases, traits, is_composite)
+
+
+AnyOp = Op[..., Any]

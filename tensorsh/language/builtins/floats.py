@@ -1,0 +1,44 @@
+"""The limits of a dtype."""
+
+from __future__ import annotations
+
+from tensorsh.core.dtypes import DType
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.shown import Report
+from tensorsh.ir.tensor import Tensor
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.functions import host
+
+
+@host("finfo(bf16)")
+def finfo(context: Context, dtype: DType | Tensor) -> Report:
+    """The layout and the limits of a float dtype."""
+    if not isinstance(dtype, DType):
+        dtype = dtype.dtype
+    if not dtype.is_float:
+        raise TensorshError(f"{dtype} is not a float dtype", f"use `iinfo({dtype})`")
+    return Report(
+        dtype=dtype,
+        bits=dtype.bits,
+        nexp=dtype.exponent_bits,
+        nmant=dtype.fraction_bits,
+        eps=dtype.eps,
+        max=dtype.max,
+        min=dtype.min,
+        tiny=dtype.smallest_normal,
+        smallest_normal=dtype.smallest_normal,
+        smallest_subnormal=dtype.smallest_subnormal,
+        has_inf=dtype.has_inf,
+        has_nan=dtype.has_nan,
+    )
+
+
+@host("iinfo(i8)")
+def iinfo(context: Context, dtype: DType | Tensor) -> Report:
+    """The limits of an integer dtype."""
+    if not isinstance(dtype, DType):
+        dtype = dtype.dtype
+    if not dtype.is_integer:
+        hint = f"use `finfo({dtype})`" if dtype.is_float else None
+        raise TensorshError(f"{dtype} is not an integer dtype", hint)
+    return Report(dtype=dtype, bits=dtype.bits, min=dtype.min, max=dtype.max)

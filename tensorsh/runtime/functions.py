@@ -1,0 +1,118 @@
+"""What can be called: the built-ins, made from their records, and the base of users' functions."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+
+from tensorsh.compiler.constants import WeakScalars, flatten_nest
+from tensorsh.core.shown import Container
+from tensorsh.ir.op import AnyOp, Definition, Op
+from tensorsh.ir.tensor import Tensor
+from tensorsh.kernels import open_device
+from tensorsh.runtime.runtime import Runtime
+from tensorsh.runtime.values import Function
+
+if TYPE_CHECKING:
+    from tensorsh.runtime.context import Context
+    from tensorsh.runtime.signature import Signature
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Host(Definition[P, R]):
+    """A built-in that is no op. It takes the context first, and runs as it is met."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        example: str,
+        aliases: Sequence[str],
+        listed: bool,
+        takes_paths: bool,
+    ) -> None:
+        super().__init__(function, example, aliases, listed)
+        self.takes_paths = takes_paths
+
+    @cached_property
+    def parameters(self) -> list[inspect.Parameter]:
+        return super().parameters[1:]
+
+
+def host(
+    example: str, *aliases: str, listed: bool = True, takes_paths: bool = False
+) -> Callable[[Callable[Concatenate[Context, P], R]], Host[Concatenate[Context, P], R]]:
+    return lambda function: Host(function, example, aliases, listed, takes_paths)
+
+
+class Builtin(Function):
+    """A record as a function of the language.
+
+    Where the first argument is a collection, the built-in `NAME_collection` takes over, if there
+    is one. To a host function that `takes_paths`, a string stands for a collection too.
+    """
+
+    def __init__(self, definition: Definition[..., Any]) -> None:
+        self.definition = definition
+        self.name, self.help = definition.name, definition.help
+        self.op: AnyOp | None = definition if isinstance(definition, Op) else None
+        takes_paths = isinstance(definition, Host) and definition.takes_paths
+        self._collections = (Container, str) if takes_paths else Container
+
+    @cached_property
+    def parameters(self) -> Signature:
+        from tensorsh.runtime.signature import Signature
+
+        return Signature(self.definition)
+
+    @property
+    def signature(self) -> str:
+        return str(self.parameters)
+
+    def call(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        if arguments and isinstance(arguments[0], self._collections):
+            variant = context.find(f"{self.name}_collection")
+            if variant:
+                return variant.call(context, arguments, keywords)
+        if self.op is None:
+            run = partial(self._run, context, arguments, keywords)
+            return context.interpreter.call_host(self.definition, arguments, run)
+        op = self.op
+        if op.itemwise and arguments and _holds_tensors(arguments[0]):
+            items = [self.call(context, (item, *arguments[1:]), keywords) for item in arguments[0]]
+            return context.apply("stack", items)
+        if op.gathers and len(arguments) > 2:
+            arguments = (arguments[0], tuple(arguments[1:]))
+        bound = self.parameters.bind(context, arguments, keywords)
+        if op.kind == "elementwise" and all(map(_is_plain, bound)):
+            return context.interpreter.apply_to_numbers(op, bound, context.site, _of_numbers)
+        return context.interpreter.apply(op, bound, context.site)
+
+    def _run(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        bound = self.parameters.bind(context, arguments, keywords)
+        positional, named = self.definition.spread(bound)
+        return self.definition.function(context, *positional, **named)
+
+
+builtin_of = cache(Builtin)
+
+
+def _of_numbers(op: AnyOp, arguments: Sequence[Any]) -> Any:
+    if op.on_numbers:
+        result = op.on_numbers(*[x.values[0] if type(x) is WeakScalars else x for x in arguments])
+        if result is not NotImplemented:
+            return result
+    return Runtime(open_device("cpu")).apply(op, arguments).item()
+
+
+def _holds_tensors(argument: Any) -> bool:
+    return type(argument) in (list, tuple) and Tensor in map(type, flatten_nest(argument)[0])
+
+
+def _is_plain(argument: Any) -> bool:
+    if type(argument) is WeakScalars:
+        return not argument.shape
+    return argument is None or isinstance(argument, int | float | str)

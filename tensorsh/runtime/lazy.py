@@ -1,0 +1,153 @@
+"""Graph mode: the interpreter that records ops, and runs them fused once a value is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+from weakref import ref
+
+from tensorsh.compiler.plan import Plan
+from tensorsh.core.arithmetic import EXACT, Arithmetic
+from tensorsh.core.dtypes import DType
+from tensorsh.core.errors import TensorshError
+from tensorsh.ir.graph import Apply, Graph
+from tensorsh.ir.interpreter import Site
+from tensorsh.ir.lowering import Lowered
+from tensorsh.ir.op import AnyOp
+from tensorsh.ir.tensor import Tensor
+from tensorsh.ir.value import Value
+from tensorsh.kernels.device import Array, Device
+from tensorsh.kernels.node import Node, topological
+from tensorsh.runtime.runtime import Runtime, note_views
+
+# A long loop in a function runs in pieces, so that neither its graph nor the fresh data that the
+# graph keeps alive can grow without bound.
+_MOST_RECORDED_OPS = 2048
+_MOST_FRESH_BYTES = 1 << 27
+_CACHED_PLANS = 512
+
+_plans: dict[Hashable, Plan] = {}
+
+
+class LazyRuntime(Runtime):
+    mode = "graph"
+
+    def __init__(
+        self, device: Device, threads: int | None = None, arithmetic: Arithmetic = EXACT
+    ) -> None:
+        super().__init__(device, threads, arithmetic)
+        self._recorded: list[ref[Tensor]] = []
+        self._fresh_bytes = 0
+
+    def _start(self, op: AnyOp, lowered: Lowered, operands: list[Value], site: Site) -> Any:
+        results = Apply(op, lowered, operands, site, self).results(self.device)
+        self._recorded += map(ref, results)
+        if len(self._recorded) > _MOST_RECORDED_OPS:
+            self.flush()
+        return lowered.pack(results)
+
+    def wrap(self, array: Array, dtype: DType) -> Tensor:
+        self._count_fresh(array.nbytes)
+        return super().wrap(array, dtype)
+
+    def flush(self) -> None:
+        super().flush()
+        self._fresh_bytes = 0
+        if self._recorded:
+            held = [holder() for holder in self._recorded]
+            self._execute([x.value for x in held if x is not None and x.value.data is None])
+            self._recorded = []
+
+    def discard(self) -> None:
+        super().discard()
+        self._recorded = []
+
+    def force(self, value: Value) -> None:
+        """It keeps those on the way that could be asked for later."""
+        if _is_update(value):
+            return super().force(value)
+        on_the_way = Graph([value], self._is_input).results.values()
+        wanted = [x for found in on_the_way for x in found.values() if x.is_held or x is value]
+        self._execute(wanted)
+        return self._count_fresh(sum(x.data.nbytes for x in wanted))
+
+    def _is_input(self, value: Value) -> bool:
+        return value.source is None or value.source.interpreter is not self or _is_update(value)
+
+    def _execute(self, values: Sequence[Value]) -> None:
+        if values:
+            graph = Graph(values, self._is_input)
+            arrays = plan_of(graph, self.device).run(graph.inputs, self.options)
+            for value, array in zip(values, arrays, strict=True):
+                value.data, value.source = array, None
+            note_views(values, graph.inputs)
+
+    def _count_fresh(self, nbytes: int) -> None:
+        self._fresh_bytes += nbytes
+        if self._fresh_bytes > _MOST_FRESH_BYTES:
+            self.flush()
+
+
+def _is_update(value: Value) -> bool:
+    return value.source is not None and value.source.op.kind == "update"
+
+
+MODES: dict[str, type[Runtime]] = {"pynative": Runtime, "eager": Runtime, "graph": LazyRuntime}
+
+
+def changed(runtime: Runtime, mode: str | None = None, **settings: Any) -> Runtime:
+    """A runtime like this one, but for the mode or the settings that are given."""
+    mode = runtime.mode if mode is None else mode
+    if mode not in MODES:
+        raise TensorshError(f"unknown mode `{mode}`", "the modes are pynative (or eager) and graph")
+    kept = {name: getattr(runtime, name) for name in ("device", "threads", "arithmetic")}
+    return MODES[mode](**kept | settings)
+
+
+def plan_of(graph: Graph, device: Device) -> Plan:
+    """Graphs that differ only in their data share a plan, in which `origin` numbers their ops."""
+    repeats, structure = _structure(graph)
+    key = device, structure
+    if key not in _plans:
+        plan = Plan(_primitives(graph, repeats), device)
+        if not all(apply.lowered.cacheable for apply in graph.applies):
+            return plan
+        if len(_plans) >= _CACHED_PLANS:
+            _plans.clear()
+        _plans[key] = plan
+        return plan
+    return _plans[key]
+
+
+def firsts(graph: Graph) -> list[int]:
+    """For each op, the number of the first that has the same arguments."""
+    return _structure(graph)[0]
+
+
+def _structure(graph: Graph) -> tuple[list[int], Hashable]:
+    places: dict[Value, Hashable] = {value: at for at, value in enumerate(graph.inputs)}
+    steps: dict[Hashable, int] = {}
+    repeats = []
+    for at, apply in enumerate(graph.applies):
+        repeats.append(steps.setdefault((apply.lowered, *[places[x] for x in apply.operands]), at))
+        for position, value in graph.results[apply].items():
+            places[value] = repeats[-1], position
+    return repeats, (*steps.items(), *[places[x] for x in graph.outputs])
+
+
+def _primitives(graph: Graph, repeats: Sequence[int]) -> list[Node]:
+    """The ops' primitives as one graph. An op that repeats an earlier one shares its nodes."""
+    nodes = {x: Node("input", (), x.dtype, x.shape, at) for at, x in enumerate(graph.inputs)}
+    outputs: dict[int, list[Node]] = {}
+    for apply, first in zip(graph.applies, repeats, strict=True):
+        if first not in outputs:
+            copies: dict[Node, Node] = {}
+            for node in topological(apply.lowered.outputs):
+                if node.op == "input":
+                    copies[node] = nodes[apply.operands[node.attr]]
+                else:
+                    copies[node] = node.with_args(tuple(copies[arg] for arg in node.args))
+                    copies[node].origin = first
+            outputs[first] = [copies[node] for node in apply.lowered.outputs]
+        nodes.update((value, outputs[first][at]) for at, value in graph.results[apply].items())
+    return [nodes[value] for value in graph.outputs]

@@ -1,0 +1,48 @@
+"""The kinds of value that are not tensors, and how an error names one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tensorsh.core.dtypes import DType
+from tensorsh.core.shown import Container, Report, Shown
+from tensorsh.ir.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tensorsh.runtime.context import Context
+
+NUMBER_TYPES = (bool, int, float)
+
+
+class Function(Shown):
+    """A built-in function or one of the user's."""
+
+    name: str
+
+    @property
+    def signature(self) -> str:
+        raise NotImplementedError
+
+    def call(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.signature
+
+
+def describe(value: Any) -> str:
+    """What kind of value this is, for an error message."""
+    if isinstance(value, Tensor):
+        return f"a tensor of dtype {value.dtype} and shape {value.shape}"
+    if isinstance(value, DType):
+        return f"the dtype {value}"
+    if isinstance(value, Function):
+        return f"the function `{value.name}`"
+    if value is None or value is ... or isinstance(value, bool):
+        return "`...`" if value is ... else str(value)
+    if isinstance(value, int | float):
+        return f"the number {value}" if abs(value) < 1e30 or type(value) is float else "a number"
+    kinds = {str: "string", tuple: "tuple", Report: "report", Container: "collection"}
+    known = (name for kind, name in kinds.items() if isinstance(value, kind))
+    return f"a {next(known, type(value).__name__)}"

@@ -33,7 +33,7 @@ def inner_sum(x: Node, axes: Sequence[int], dtype: DType) -> Node:
 
     The fewer bits a sum keeps, the faster its rounding is settled.
     """
-    precision = {f64: _F64_PRECISION, f32: 30}.get(dtype, 24) if dtype.is_float else _F64_PRECISION
+    precision = {f64: _F64_PRECISION, f32: 32}.get(dtype, 26) if dtype.is_float else _F64_PRECISION
     return _sum(x, axes, precision, None)
 
 

@@ -52,6 +52,10 @@ class Device(ABC):
     def fuses_rows(self, shape: Shape, axes: Shape) -> bool:
         """Whether one kernel can reduce these axes and go on to use the result."""
 
+    @abstractmethod
+    def sum_depth(self, kernel: Kernel, operands: Sequence[Any], options: Options) -> int:
+        """A bound on the additions that any term of a `sum` goes through in this launch."""
+
     def synchronize(self) -> None:  # noqa: B027
         """Wait for all work that has been started."""
 

@@ -40,13 +40,21 @@ class CpuDevice(Device):
         return np.asarray(array)
 
     def launch(self, kernel: Kernel, operands: Sequence[Any], options: Options) -> list[Array]:
+        engine = self._engine(kernel, options)
+        outputs: list[Array] = engine.launch(kernel, operands, options.threads)
+        return outputs
+
+    def sum_depth(self, kernel: Kernel, operands: Sequence[Any], options: Options) -> int:
+        return int(self._engine(kernel, options).sum_depth(kernel, operands))
+
+    def _engine(self, kernel: Kernel, options: Options) -> Any:
         if kernel.size > COMPILED_ELEMENTS and (
             options.compile or kernel.size > _COMPILED_ALONE or maths.applies(kernel.program)
         ):
             from tensorsh.kernels.cpu import native
 
-            return native.launch(kernel, operands, options.threads)
-        return interpreter.launch(kernel, operands, options.threads)
+            return native
+        return interpreter
 
     def fuses_rows(self, shape: Shape, axes: Shape) -> bool:
         return blocks.rows_fit_in_cache(shape, axes)

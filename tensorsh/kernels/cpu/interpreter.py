@@ -24,6 +24,7 @@ class Interpreter:
     def __init__(self, program: Program) -> None:
         program = maths.expand(program)
         self.outputs = program.outputs
+        self.fresh = _fresh_outputs(program)
         self.initial: list[Any] = [None] * len(program.steps)
         self.operands: list[tuple[int, int]] = []
         self.code: list[tuple[int, Callable[..., Any], tuple[int, ...], bool, list[int]]] = []
@@ -55,6 +56,16 @@ class Interpreter:
         return [values[output] for output in self.outputs]
 
 
+def _fresh_outputs(program: Program) -> list[bool]:
+    """Whether each output has memory of its own, and is no view of an operand or of another."""
+    bases = []
+    for at in program.outputs:
+        while program.steps[at].op == "bitcast":
+            (at,) = program.steps[at].args
+        bases.append(at)
+    return [program.steps[at].op != "input" and at not in bases[:k] for k, at in enumerate(bases)]
+
+
 interpreter_for = lru_cache(maxsize=1024)(Interpreter)
 
 
@@ -80,20 +91,30 @@ def launch(kernel: Kernel, operands: Sequence[Any], thread_count: int | None) ->
     if kernel.size > BLOCK_ELEMENTS:
         return _launch_in_blocks(kernel, interpret, operands, thread_count)
     whole = [_ramp(x, [slice(0, n) for n in x.shape]) if type(x) is Ramp else x for x in operands]
+    values = interpret(whole, kernel.shape, kernel.axes)
     return [
         np.asarray(value, order="C")
-        if value.shape == shape
+        if fresh and value.shape == shape
         else np.broadcast_to(value, shape).copy()
-        for value, (_, shape) in zip(
-            interpret(whole, kernel.shape, kernel.axes), kernel.outputs, strict=True
-        )
+        for value, fresh, (_, shape) in zip(values, interpret.fresh, kernel.outputs, strict=True)
     ]
+
+
+def sum_depth(kernel: Kernel, operands: Sequence[Any]) -> int:
+    """NumPy promises no order within a block."""
+    block = _block(kernel) if kernel.size > BLOCK_ELEMENTS else kernel.shape
+    sides = (block, blocks.grid(kernel.shape, block))
+    return sum(math.prod(counts[axis] for axis in kernel.axes) for counts in sides)
+
+
+def _block(kernel: Kernel) -> Shape:
+    return blocks.extents(kernel.shape, kernel.axes, BLOCK_ELEMENTS, kernel.needs_whole_rows)
 
 
 def _launch_in_blocks(
     kernel: Kernel, interpret: Interpreter, operands: Sequence[Any], thread_count: int | None
 ) -> list[HostArray]:
-    block = blocks.extents(kernel.shape, kernel.axes, BLOCK_ELEMENTS, kernel.needs_whole_rows)
+    block = _block(kernel)
     grid = blocks.grid(kernel.shape, block)
     outputs = blocks.allocate_outputs(kernel, math.prod(grid[axis] for axis in kernel.axes))
     readers = [_reader(operand, len(grid)) for operand in operands]

@@ -22,6 +22,7 @@ from tensorsh.kernels.program import Kernel, Ramp, c_strides
 
 TASK_ELEMENTS = 1 << 19
 TILE_ELEMENTS = 1 << 10
+_FOLDED_RUN = 1 << 13  # A longer run of additions would loosen the error bound of a sum.
 STREAMING_BYTES = 1 << 24  # A larger output would only push the inputs out of the cache.
 _SHUFFLED_SPACINGS = (-1, 2, 3, 4)  # Loading all and picking some is faster than a gather.
 _SLOT_PADDING = 320  # Keeps slots off each other's cache sets, and NumPy from seeing an overlap.
@@ -34,11 +35,19 @@ def compiled(specialisation: Specialisation, target: jit.Target) -> tuple[jit.Co
 
 
 def launch(kernel: Kernel, operands: Sequence[Any], thread_count: int | None) -> list[HostArray]:
+    return _launcher(kernel, operands)(kernel, operands, thread_count)
+
+
+def sum_depth(kernel: Kernel, operands: Sequence[Any]) -> int:
+    return _launcher(kernel, operands).sum_depth
+
+
+def _launcher(kernel: Kernel, operands: Sequence[Any]) -> _Launcher:
     layouts = tuple(None if isinstance(x, np.generic) else x.strides for x in operands)
     if layouts not in kernel.prepared:
         kernel.prepared[layouts] = _Launcher(kernel, operands)
     launcher: _Launcher = kernel.prepared[layouts]
-    return launcher(kernel, operands, thread_count)
+    return launcher
 
 
 class _Launcher:
@@ -93,13 +102,15 @@ class _Launcher:
         )
         self.code, staging = compiled(specialisation, target)
         if not staging.slots and math.prod(loops.least) <= LANES:
-            tile = task  # One pass over consecutive memory gains nothing from tiles.
+            # One pass over consecutive memory gains nothing from tiles.
+            tile = (*task[:-1], min(task[-1], _FOLDED_RUN)) if loops.axes else task
         slot_bytes = -(-8 * math.prod(tile) // 64) * 64 + _SLOT_PADDING
         self.scratch_bytes = slot_bytes * len(set(staging.slots.values())) + memory.ALIGNMENT
         self.plan = np.array(
             [slot_bytes, *tile, *(s for steps in loops.strides for s in steps)], np.int64
         )
         self.tasks, self.partials = _task_table(kernel, loops, task)
+        self.sum_depth = _depth_in_task(loops, task, tile) + self.partials
 
     def __call__(
         self, kernel: Kernel, operands: Sequence[Any], thread_count: int | None
@@ -138,6 +149,15 @@ def _task_table(kernel: Kernel, loops: Loops, task: Shape) -> tuple[HostArray, i
             offsets[:, column] += partial * math.prod(shape) * dtype.itemsize
     table = np.hstack([np.minimum(task, loops.shape - corners), offsets])
     return np.ascontiguousarray(table, np.int64), math.prod(cuts)
+
+
+def _depth_in_task(loops: Loops, task: Shape, tile: Shape) -> int:
+    """The most additions that a term goes through: in its lane, across lanes, and in memory."""
+    inner = len(task) - 1
+    outer = math.prod(task[axis] for axis in loops.axes if axis != inner)
+    if inner not in loops.axes:
+        return outer
+    return tile[-1] // LANES + 2 * LANES + outer * -(-task[-1] // tile[-1])
 
 
 def _stream(steps: Shape, itemsize: int, streaming: bool) -> Stream:

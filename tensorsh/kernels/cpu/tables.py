@@ -63,10 +63,13 @@ def tabulate(
 
     tables: list[Table] = []
     rebuilt: dict[Node, Node] = {}
+    left: dict[Node, int] = {}  # The cost of each function, given the tables before it.
     for node in order:
         rebuilt[node] = node.with_args(tuple(rebuilt[arg] for arg in node.args))
-        if node in tabled:
-            key = keys[node]
+        if costs.get(node):
+            left[node] = _cost(node) + sum(left.get(arg, 0) for arg in set(node.args))
+        if node in tabled and left[node] > _LOOKUP:
+            key, left[node] = keys[node], 0
             used = [x for x in topological([node], key) if x.op == "input" and x not in key]
             words = [rebuilt[part].bits for part in key]
             index = (

@@ -75,6 +75,9 @@ class GpuDevice(Device):
         length = math.prod(shape[axis] for axis in axes)
         return length == math.prod(shape[min(axes) :]) and length <= LONGEST_RESIDENT_ROW
 
+    def sum_depth(self, kernel: Kernel, operands: Sequence[Any], options: Options) -> int:
+        return self._launcher.sum_depth(kernel, operands)
+
     def adopt(self, foreign: Any, dtype: DType) -> Array | None:
         if not dlpack.carries(dtype) or not self._holds(foreign):
             return None

@@ -66,6 +66,13 @@ class Launcher:
             partials = [targets[at] for at in launch.reductions]
             self.launch(launch.fold, partials, [outputs[at] for at in launch.reductions])
 
+    def sum_depth(self, kernel: Kernel, operands: Sequence[Any]) -> int:
+        memory = tuple(map(_memory, operands))
+        if (self, memory) not in kernel.prepared:
+            kernel.prepared[self, memory] = lay_out(kernel, memory, self._processors).sum_depth
+        depth: int = kernel.prepared[self, memory]
+        return depth
+
     def _prepare(self, kernel: Kernel, operands: Sequence[Any], slots: int) -> _Launch:
         layout = lay_out(kernel, [_memory(operand) for operand in operands], self._processors)
         if layout.blocks > _MOST_BLOCKS:

@@ -83,6 +83,7 @@ class Layout(NamedTuple):
     variant: Variant
     blocks: int
     parts: int  # If more than 1, each reduction gives so many partial results for each row.
+    sum_depth: int  # The most additions that a term goes through, the folding of parts included.
     arguments: bytes  # The `Extent`, the sizes, and the strides that the variant leaves open.
 
 
@@ -141,7 +142,9 @@ def lay_out(kernel: Kernel, operands: Sequence[Memory | None], processors: int) 
     numbers = [rows, parts, chunks, *sizes, *open_strides]
     packed = struct.pack(f"{len(numbers)}q", *numbers)
     blocks = _ceil(rows * parts * team, variant.block)
-    return Layout(variant, blocks, 1 if form == "map" else parts, packed)
+    in_thread = _ceil(chunks, parts * team) * (1 if form == "columns" else lanes)
+    depth = in_thread + team.bit_length() + parts
+    return Layout(variant, blocks, 1 if form == "map" else parts, depth, packed)
 
 
 def _split(kernel: Kernel, arrays: Sequence[Memory]) -> tuple[Form, list[_Axis], list[_Axis]]:

@@ -31,16 +31,15 @@ def launch(
     space = Space(device, options, kernel.shape, kernel.axes, tuple(operands))
     whole = tuple(shape == kernel.shape for _, shape in kernel.outputs)
     if estimate.applies(kernel.program, space.length):
-        program = estimate.with_estimates(kernel.program, len(operands))
-        *outputs, doubt = space.given(*estimate.numbers(space.length)).run(program, (*whole, False))
+        *outputs, doubt = _run_estimates(space, kernel.program, whole)
         rows = device.flatnonzero(doubt)
         if not rows.size:
             return outputs
         if rows.size * space.length <= max(_GATHERED_ELEMENTS, kernel.size * _GATHERED_SHARE):
             places = space.coordinates(rows)
             exact = _run_exactly(space.gather(places), kernel.program, whole)
-            for at in _outputs_of_sums(kernel.program):
-                space.scatter(outputs[at], places, exact[at])
+            for output, values in zip(outputs, exact, strict=True):
+                space.scatter(output, places, values)
             return outputs
         del outputs, doubt, rows
     return _run_exactly(space, kernel.program, whole)
@@ -51,6 +50,13 @@ def cumulative_sum(device: Device, node: Node, x: Array, options: Options) -> Ar
     axis, dtype, precision = node.attr
     space = Space(device, options, node.shape, (axis,), (x,))
     return accumulator.running_sums(space, Program.of([operand(0, dtype)]), precision)
+
+
+def _run_estimates(space: Space, program: Program, whole: tuple[bool, ...]) -> list[Array]:
+    program, whole = estimate.with_estimates(program, len(space.operands)), (*whole, False)
+    # The depth depends on where the arrays lie, and not on what the numbers are.
+    depth = space.given(*estimate.numbers(space.length, 0)).sum_depth(program, whole)
+    return space.given(*estimate.numbers(space.length, depth)).run(program, whole)
 
 
 def _run_exactly(space: Space, program: Program, whole: tuple[bool, ...]) -> list[Array]:
@@ -74,12 +80,3 @@ def _cut_at_sums(program: Program, count: int) -> tuple[list[tuple[Program, int]
         return operand(count + len(sums) - 1, f64)
 
     return sums, Program.of(rewrite(program.graph(), cut))
-
-
-@lru_cache(maxsize=256)
-def _outputs_of_sums(program: Program) -> list[int]:
-    """Only these may be written to: another can be a view of an operand."""
-    follows: list[bool] = []
-    for step in program.steps:
-        follows.append(step.op == "exact_sum" or any(follows[arg] for arg in step.args))
-    return [number for number, at in enumerate(program.outputs) if follows[at]]

@@ -27,13 +27,14 @@ _TINY, _HUGE = 2.0**-900, 2.0**900  # Between these, nothing here underflows or 
 
 class _Numbers(NamedTuple):
     length: Node
-    relative_error: Node  # Of a sum in any order, against the sum of the magnitudes.
+    relative_error: Node  # Of a sum, against the sum of the magnitudes.
     headroom: Node  # A power of two, of four times the length or more.
 
 
-def numbers(length: int) -> list[np.float64]:
-    """The `_Numbers`. The error has room for the roundings of the bound itself and of its use."""
-    relative_error = (length + 4) * _UNIT_ROUNDOFF * (1 + 2.0**-8)
+def numbers(length: int, depth: int) -> list[np.float64]:
+    """The `_Numbers`, if no term goes through more than `depth` additions. The error has room for
+    the roundings of the bound itself and of its use."""
+    relative_error = (depth + 4) * _UNIT_ROUNDOFF * (1 + 2.0**-8)
     return [np.float64(x) for x in (length, relative_error, 4 << (length - 1).bit_length())]
 
 
@@ -55,9 +56,8 @@ def with_estimates(program: Program, count: int) -> Program:
     def estimated(node: Node) -> Node:
         if node.op != "exact_sum":
             return node
-        term, precision, divisor = (*node.args, None)[:3]
-        assert term
-        assert precision
+        term, precision, *more = node.args
+        divisor = more[0] if more else None
         if precision.attr == F64_PRECISION:
             value, doubt = _split_sum(term, divisor, given)
         else:

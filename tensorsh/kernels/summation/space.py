@@ -16,6 +16,7 @@ from tensorsh.kernels.primitives import REDUCTIONS
 from tensorsh.kernels.program import Kernel, Program, Ramp, Step, row_shape
 
 Block = tuple[slice, ...]
+_Schedule = tuple[list[tuple[Kernel, list[int]]], list[int]]
 
 _RAMP = Program((Step("index", i64, (), 0),), (0,))
 
@@ -52,13 +53,19 @@ class Space(NamedTuple):
 
     def run(self, program: Program, whole: tuple[bool, ...]) -> list[Array]:
         """The outputs, each with the space's shape if `whole` says so, and else with a row's."""
-        ramps = tuple(type(x) is Ramp for x in self.operands)
-        fuses = bool(self.axes) and self.device.fuses_rows(self.shape, self.axes)
-        passes, outputs = _schedule(program, whole, ramps, self.shape, self.axes, fuses)
+        passes, outputs = self._schedule(program, whole)
         values = list(self.operands)
         for kernel, reads in passes:
             values += self.device.launch(kernel, [values[at] for at in reads], self.options)
         return [values[at] for at in outputs]
+
+    def sum_depth(self, program: Program, whole: tuple[bool, ...]) -> int:
+        """A bound on the additions that any term of a `sum` goes through in `run`."""
+        (kernel, reads), *later = self._schedule(program, whole)[0]
+        if any(after.axes for after, _ in later):
+            return self.length
+        operands = [self.operands[at] for at in reads]
+        return min(self.length, self.device.sum_depth(kernel, operands, self.options))
 
     def map(self, program: Program, operands: Sequence[Any]) -> list[Array]:
         """Run an elementwise program on other operands, the first of which has the full shape."""
@@ -108,6 +115,11 @@ class Space(NamedTuple):
         """Write the result for gathered rows into that for all."""
         self.device.assign(self._rows_first(output), tuple(places), values)
 
+    def _schedule(self, program: Program, whole: tuple[bool, ...]) -> _Schedule:
+        ramps = tuple(type(x) is Ramp for x in self.operands)
+        fuses = bool(self.axes) and self.device.fuses_rows(self.shape, self.axes)
+        return _schedule(program, whole, ramps, self.shape, self.axes, fuses)
+
     def _rows_first(self, x: Array) -> Array:
         """A view with the kept axes first, of which there is always one."""
         kept = [axis for axis in range(len(self.shape)) if axis not in self.axes]
@@ -133,7 +145,7 @@ def _schedule(
     shape: Shape,
     axes: Shape,
     fuses: bool,
-) -> tuple[list[tuple[Kernel, list[int]]], list[int]]:
+) -> _Schedule:
     """Kernels with the values that each reads, and the values that are the outputs. Values are
     numbered from the operands on, through each kernel's results."""
     outputs = program.graph()
@@ -147,9 +159,10 @@ def _schedule(
         nodes = [node for node, _ in results]
         reads = [node for node in topological(nodes, numbers) if node in numbers]
         shapes = [space if is_whole else row_shape(space, axes) for _, is_whole in results]
-        folded = () if all(shape == space for shape in shapes) and not fuses else axes
+        work = Program.of(nodes, reads)
+        folds = any(step.op in REDUCTIONS for step in work.steps)
         first = len(ramps) + sum(len(kernel.outputs) for kernel, _ in passes)
-        kernel = Kernel(Program.of(nodes, reads), space, folded, shapes)
+        kernel = Kernel(work, space, axes if folds else (), shapes)
         passes.append((kernel, [numbers[node] for node in reads]))
         return range(first, first + len(nodes))
 
@@ -158,7 +171,7 @@ def _schedule(
         return passes, list(add_pass(wanted, shape))
 
     # A pass for each generation of reductions, and a last one over what is left of the rows.
-    fuses, found = False, {}
+    found: dict[tuple[Node, bool], int] = {}
     generation: dict[Node, int] = {}
     for node in order:
         before = max((generation[arg] for arg in node.args), default=0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 
 from tensorsh.cli import FAILED, MISUSED, looking, report
 from tensorsh.core.errors import TensorshError
@@ -21,7 +22,8 @@ def main(arguments: list[str]) -> int:
     except Exception as error:  # Status 1 says that they differ, so no failure may end with it.
         if sys.flags.dev_mode and not isinstance(error, TensorshError):
             raise
-        report(error)
+        with suppress(OSError):
+            report(error)
         return MISUSED
 
 

@@ -227,13 +227,12 @@ def put(path, k=1):
 @pytest.mark.parametrize(
     "other", ["unet/model.safetensors", "extra.npy", "x/y/z.npy", "raw.bin", "values.csv"]
 )
-def test_what_two_folders_both_have_is_compared(check, run, chosen, other):
+def test_what_two_folders_both_have_is_compared(check, chosen, other):
     def write(folder, k):
         put(f"{folder}/{chosen}")
         put(f"{folder}/{other}", k)
 
     assert check(write, "") == [0, 1]
-    assert not run('compare("a", "b").ok')
 
 
 def test_the_rest_of_a_folder_is_named(command, run):

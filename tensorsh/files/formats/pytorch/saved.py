@@ -18,6 +18,7 @@ from tensorsh.files.formats.pytorch import calls
 from tensorsh.files.formats.pytorch.contents import Contents
 from tensorsh.files.formats.pytorch.pickles import Built, Unpickler
 from tensorsh.files.formats.pytorch.tensors import Storages, is_tensor, storage_of
+from tensorsh.files.metadata import Metadata
 from tensorsh.files.request import stem
 from tensorsh.files.source import HEADER_BYTES, Source
 
@@ -64,7 +65,7 @@ def read_zipped(source: Source, members: dict[str, Member], name: str = "") -> C
         return root, Contents(storages_in(source, members, f"{folder}/", used), member.size)
 
     root, contents = load("data")
-    entries, metadata = contents.of(root, name or (stem(source.path) if is_tensor(root) else ""))
+    entries, metadata = contents.of(root, name or "tensor" * is_tensor(root))
     if "constants.pkl" in members:
         constants, contents = load("constants")
         for number, constant in enumerate(constants if type(constants) is tuple else [constants]):
@@ -76,14 +77,7 @@ def read_zipped(source: Source, members: dict[str, Member], name: str = "") -> C
             entries.append(_stray(path.replace("/", "."), members[path], 0, members[path].size))
         else:
             omitted["the code" if path.startswith(("code/", "bytecode")) else path] = None
-    return Collection(
-        source.path,
-        numbered(entries),
-        metadata,
-        bare=is_tensor(root) and len(entries) == 1,
-        notes=calls.notes(unpickler),
-        omitted=[*omitted],
-    )
+    return _collection(unpickler, is_tensor(root) and not name, entries, metadata, [*omitted])
 
 
 def read_legacy(source: Source) -> Collection:
@@ -109,15 +103,19 @@ def read_legacy(source: Source) -> Collection:
         return places[key]
 
     contents = Contents(Storages(source, locate, big_endian=False), stream.tell())
-    entries, metadata = contents.of(root, stem(source.path) if is_tensor(root) else "")
+    entries, metadata = contents.of(root, "tensor" * is_tensor(root))
     entries += [_stray(f"data.{n}", *places[x]) for n, x in enumerate(itemsizes) if x not in used]
+    omitted = ["what follows its first `torch.save`"] * (offset < source.size)
+    return _collection(unpickler, is_tensor(root), entries, metadata, omitted)
+
+
+def _collection(
+    unpickler: Unpickler, lone: bool, entries: list[Entry], metadata: Metadata, omitted: list[str]
+) -> Collection:
+    path, bare = unpickler.source.path, lone and len(entries) == 1
+    named = [entries[0].named(stem(path))] if bare else numbered(entries)
     return Collection(
-        source.path,
-        numbered(entries),
-        metadata,
-        bare=is_tensor(root) and len(entries) == 1,
-        notes=calls.notes(unpickler),
-        omitted=["what follows its first `torch.save`"] * (offset < source.size),
+        path, named, metadata, bare=bare, notes=calls.notes(unpickler), omitted=omitted
     )
 
 

@@ -14,11 +14,26 @@ if TYPE_CHECKING:
     from tensorsh.ir.value import Value
 
 
+class Frame(NamedTuple):
+    """A call of a function, or one iteration of a loop."""
+
+    name: str  # The function's, or the loop's target as written.
+    span: Span | None  # The call, or the loop's target.
+    iteration: int | None = None  # From 0. A call has none.
+    variables: tuple[tuple[str, float | str], ...] = ()  # The loop's, where they are no tensors.
+
+
 class Site(NamedTuple):
     """Where an op was written."""
 
     span: Span | None = None
-    calls: tuple[Span, ...] = ()  # The calls that it is inside, outermost first.
+    frames: tuple[Frame, ...] = ()  # The calls and loops that it is inside, outermost first.
+    name: str = ""  # In a model: its module's path, "block.6.wo", or its own, "/block.6/wo/MatMul".
+    derivative: bool = False  # Whether it is part of the derivative of the op written there.
+
+    @property
+    def calls(self) -> tuple[Span, ...]:
+        return tuple(frame.span for frame in self.frames if frame.span and frame.iteration is None)
 
     @contextmanager
     def blamed(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ from typing import Any
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import Span, TensorshError
 from tensorsh.ir import ambient
-from tensorsh.ir.interpreter import Interpreter, Site
+from tensorsh.ir.interpreter import Frame, Interpreter, Site
 from tensorsh.ir.op import Definition
 from tensorsh.ir.tensor import Tensor
 from tensorsh.runtime import indexing
@@ -28,11 +28,11 @@ class Context:
         self.find = find  # The built-in of a name.
         self.random_state: Any = None  # Never changed in place, so that it can be restored.
         self.span: Span | None = None  # The expression being applied.
-        self.calls: tuple[Span, ...] = ()
+        self.frames: tuple[Frame, ...] = ()  # The calls and loops that it is inside.
 
     @property
     def site(self) -> Site:
-        return Site(self.span, self.calls)
+        return Site(self.span, self.frames)
 
     @contextmanager
     def using(self, interpreter: Interpreter) -> Iterator[None]:

@@ -13,6 +13,6 @@ from tensorsh.runtime.lazy import changed
 
 def explained(context: Context, evaluate: Callable[[], Any]) -> Explanation:
     """Graph mode would fuse the steps away, and gives the same bits, so they run one by one."""
-    explainer = Explainer(changed(context.runtime, "pynative"), len(context.calls))
+    explainer = Explainer(changed(context.runtime, "pynative"), len(context.site.calls))
     with context.using(explainer):
         return explainer.report(evaluate())

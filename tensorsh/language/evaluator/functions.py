@@ -8,6 +8,7 @@ from typing import Any
 from tensorsh.core import limits
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.ir.interpreter import Frame
 from tensorsh.ir.tensor import Tensor
 from tensorsh.language.evaluator.scopes import Scope
 from tensorsh.language.syntax import tree
@@ -38,7 +39,10 @@ class UserFunction(Function):
         return f"{self.name}({parameters})" + (f" -> {result.span.text}" if result else "")
 
     def call(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        if len(context.calls) >= limits.CALL_DEPTH:
+        if (
+            len(context.frames) >= limits.CALL_DEPTH
+            and len(context.site.calls) >= limits.CALL_DEPTH
+        ):
             raise TensorshError(
                 f"calls are nested past the limit of {limits.CALL_DEPTH}",
                 f"does the recursion of `{self.name}` ever stop?",
@@ -52,14 +56,14 @@ class UserFunction(Function):
                 )
         scope.values.update(sizes)
         site = context.span or self.definition.span
-        outer, context.calls = context.calls, (*context.calls, site)
+        outer, context.frames = context.frames, (*context.frames, Frame(self.name, site))
         try:
             result = self._run(self.definition.body, scope)
         except TensorshError as error:
             error.calls.append(site)
             raise
         finally:
-            context.span, context.calls = site, outer
+            context.span, context.frames = site, outer
         stated = self.definition.result
         return self._checked(context, "return", result, stated, sizes) if stated else result
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.interpreter import Frame
 from tensorsh.language.builtins import operators
 from tensorsh.language.evaluator.expressions import ExpressionEvaluator
 from tensorsh.language.evaluator.functions import UserFunction
@@ -111,9 +112,16 @@ class Evaluator(ExpressionEvaluator):
         except TensorshError as error:
             error.at(node.iterable.span)
             raise
-        for value in values:
+        context, outer, target = self.context, self.context.frames, node.target.span
+        name, names = target.text, _names(node.target)
+        for iteration, value in enumerate(values):
             self._store(node.target, value, scope)
-            exit = self.run_block(node.body, scope)
+            plain = [(k, v) for k in names if type(v := scope.values[k]) in (int, float, str)]
+            context.frames = (*outer, Frame(name, target, iteration, tuple(plain)))
+            try:
+                exit = self.run_block(node.body, scope)
+            finally:
+                context.frames = outer
             if exit and exit.keyword != "continue":
                 return exit if exit.keyword == "return" else None
             self.context.span = node.iterable.span  # Taking a tensor's next row is an op.
@@ -211,3 +219,10 @@ class Evaluator(ExpressionEvaluator):
                 owner = get_item(self.context, owner, outer)
             value, owner = with_item(self.context, owner, key, value, reuse), None
         scope.set(variable.name, value)
+
+
+def _names(target: tree.Expression) -> list[str]:
+    """The variables that an assignment to this target sets."""
+    if isinstance(target, tree.Sequence):
+        return [name for item in target.items for name in _names(item)]
+    return [target.name] if isinstance(target, tree.Name) else []

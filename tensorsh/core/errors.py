@@ -124,9 +124,26 @@ def text_width(text: str) -> int:
 
 
 def did_you_mean(name: str, candidates: Iterable[str]) -> str | None:
-    """A hint naming the candidate that `name` most likely misspells."""
+    """A hint naming the candidate that `name` is a likely typo of, if there is one."""
     from difflib import get_close_matches
 
-    by_folded = {candidate.lower(): candidate for candidate in candidates}
-    matches = get_close_matches(name.lower(), by_folded, n=1, cutoff=0.65)
-    return f"did you mean `{by_folded[matches[0]]}`?" if matches else None
+    typed, by_folded = name.lower(), {candidate.lower(): candidate for candidate in candidates}
+    slips = 0 if len(typed) < 3 else 1 if len(typed) < 8 else 2
+    near = get_close_matches(typed, by_folded, n=20, cutoff=0.6)
+    for allowed in range(slips + 1):
+        for candidate in near:
+            if _within_slips(typed, candidate, allowed):
+                return f"did you mean `{by_folded[candidate]}`?"
+    return None
+
+
+def _within_slips(a: str, b: str, slips: int) -> bool:
+    """A slip adds, drops or changes a character, or swaps two neighbours."""
+    if a == b or not slips:
+        return a == b
+    same = next((k for k, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), None)
+    if same is None:
+        return abs(len(a) - len(b)) <= slips
+    a, b = a[same:], b[same:]
+    mended = (a[1:], b), (a, b[1:]), (a[1:], b[1:]), (a[1::-1] + a[2:], b)
+    return any(_within_slips(x, y, slips - 1) for x, y in mended)

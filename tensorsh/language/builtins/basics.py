@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import Any
 
 from tensorsh.compiler.constants import Number
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Container
 from tensorsh.ir.tensor import Tensor
+from tensorsh.language.builtins import subscripts
 from tensorsh.render import to_text
 from tensorsh.render.values import Printed
 from tensorsh.runtime.context import Context
@@ -41,6 +43,27 @@ def range_(context: Context, start: int, stop: int | None = None, step: int = 1)
     if numbers[2**62 :]:
         raise TensorshError("this range is past the limit of 2**62 items")
     return numbers
+
+
+@host('zip(("q", "k"), (f16, bf16))')
+def zip_(context: Context, *sequences: Any, strict: bool = False) -> tuple[Any, ...]:
+    """A tuple of the first items, of the second and so on, as far as the shortest goes.
+
+    With `strict`, the lengths must be equal.
+    """
+    lengths = [subscripts.item_count(context, x) for x in sequences]
+    if strict and len(set(lengths)) > 1:
+        raise TensorshError(f"`zip` was given lengths {' and '.join(map(str, lengths))}")
+    shortest = min(lengths, default=0)
+    subscripts.check_item_count(shortest)
+    columns = [islice(subscripts.items(context, x), shortest) for x in sequences]
+    return tuple(zip(*columns, strict=True))
+
+
+@host("enumerate((f16, bf16))")
+def enumerate_(context: Context, x: Any, start: int = 0) -> tuple[Any, ...]:
+    """Each item after its position, as in `for i, row in enumerate(x):`."""
+    return tuple(enumerate(subscripts.all_items(context, x), start))
 
 
 @host("f16([0.1]).item()")

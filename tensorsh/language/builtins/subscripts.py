@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from tensorsh.core import limits
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Container
 from tensorsh.ir.tensor import Tensor
@@ -33,6 +34,22 @@ def items(context: Context, value: Any) -> Iterable[Any]:
         return (get_item(context, value, row) for row in range(value.shape[0]))
     hint = "write `range(n)`" if type(value) is int else None
     raise TensorshError(f"{describe(value)} has no items to go through", hint)
+
+
+def item_count(context: Context, value: Any) -> int:
+    items(context, value)  # It refuses a value that has none.
+    return value.shape[0] if isinstance(value, Tensor) else len(value)
+
+
+def all_items(context: Context, value: Any, beside: int = 0) -> list[Any]:
+    """The items at once, for a tuple or a list that already holds `beside` others."""
+    check_item_count(item_count(context, value) + beside)
+    return list(items(context, value))
+
+
+def check_item_count(count: int) -> None:
+    if count > limits.SEQUENCE_LENGTH:
+        raise TensorshError(f"{count:,} items are past the limit of {limits.SEQUENCE_LENGTH:,}")
 
 
 def with_item(context: Context, owner: Any, key: Any, value: Any, reuse: bool) -> Any:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorsh.language.builtins.attributes import fields
 from tensorsh.language.evaluator.scopes import UNSET, built_in
+from tensorsh.language.syntax import fstrings
 from tensorsh.language.syntax.lexer import CLOSERS, Token, scan
 from tensorsh.runtime.values import Function
 
@@ -40,6 +41,7 @@ class Bracket:
     position: int = 0  # Of the item being typed.
     keyword: str | None = None  # Of that item.
     keywords: set[str] = field(default_factory=set)
+    unpacked: bool = False  # After `*items`, the position is not known.
 
 
 class Call(NamedTuple):
@@ -65,6 +67,12 @@ class Place:
         self.session, self.text, self.outside = session, text, outside
         command = command_at(text)
         tokens = list(scan(text, command.argument_start or len(text) if command else 0))
+        while tokens and tokens[-1].kind == "unclosed" and fstrings.is_fstring(tokens[-1]):
+            typed = fstrings.fields(fstrings.split(text, tokens[-1]).parts)
+            if not typed or typed[-1].end < len(text):
+                tokens[-1] = tokens[-1]._replace(kind="string")  # Its text has nothing to complete.
+            else:
+                tokens = list(scan(text, typed[-1].start))
         last = tokens[-1] if tokens else _NOTHING
         self.in_string = last.kind == "unclosed"
         self.in_word = last.kind in ("name", "keyword")
@@ -119,6 +127,8 @@ class Place:
             elif token.text == ",":
                 brackets[-1].position += 1
                 brackets[-1].keyword = None
+            elif token.text == "*" and self.tokens[at - 1].text in ("(", ","):
+                brackets[-1].unpacked = True
             elif token.text == "=":
                 brackets[-1].keyword = self.tokens[at - 1].text
                 brackets[-1].keywords.add(self.tokens[at - 1].text)
@@ -131,7 +141,7 @@ def _call(function: Function, bracket: Bracket, position: int) -> Call:
     starred = next((at for at, name in enumerate(names) if name.startswith("*")), len(names))
     positional = min(position - len(bracket.keywords - {bracket.keyword}), starred)
     current = None if names[positional : positional + 1] in ([], ["*"]) else positional
-    if bracket.keywords:
+    if bracket.keywords or bracket.unpacked:
         current = names.index(bracket.keyword) if bracket.keyword in names else None
     return Call(function, parameters, current, {*names[:positional], *bracket.keywords})
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.tensor import Tensor
 from tensorsh.language.builtins import operators
+from tensorsh.language.evaluator.formatting import check_length, formatted
 from tensorsh.language.evaluator.functions import UserFunction
 from tensorsh.language.evaluator.scopes import UNSET, Globals, Scope, built_in, unknown_name
 from tensorsh.language.syntax import tree
@@ -24,6 +25,8 @@ class ExpressionEvaluator:
             tree.Constant: lambda node, scope: node.value,
             tree.Name: lambda node, scope: self.lookup(node.name, scope),
             tree.Sequence: self._sequence,
+            tree.Joined: self._joined,
+            tree.Formatted: self._formatted,
             tree.Unary: self._unary,
             tree.Arithmetic: self._arithmetic,
             tree.Comparison: self._comparison,
@@ -76,7 +79,36 @@ class ExpressionEvaluator:
             raise
 
     def _sequence(self, node: tree.Sequence, scope: Scope) -> Any:
-        return node.build([self.evaluate(item, scope) for item in node.items])
+        return node.build(self._spread(node.items, scope))
+
+    def _spread(self, nodes: Iterable[tree.Expression], scope: Scope) -> list[Any]:
+        """The value of each node, or its items where it has a `*`."""
+        values = []
+        for node in nodes:
+            if type(node) is not tree.Starred:
+                values.append(self.evaluate(node, scope))
+                continue
+            from tensorsh.language.builtins.subscripts import all_items
+
+            value = self.evaluate(node.value, scope)
+            self.context.span = node.span
+            try:
+                values += all_items(self.context, value, beside=len(values))
+            except TensorshError as error:
+                error.at(node.span)
+                raise
+        return values
+
+    def _joined(self, node: tree.Joined, scope: Scope) -> str:
+        texts, length = [], 0
+        for part in node.parts:
+            texts.append(part if isinstance(part, str) else self.evaluate(part, scope))
+            check_length(length := length + len(texts[-1]))
+        return "".join(texts)
+
+    def _formatted(self, node: tree.Formatted, scope: Scope) -> str:
+        value = self.evaluate(node.value, scope)
+        return formatted(value, self._joined(node.spec, scope), node.quoted)
 
     def _unary(self, node: tree.Unary, scope: Scope) -> Any:
         operand = self.evaluate(node.operand, scope)
@@ -116,7 +148,7 @@ class ExpressionEvaluator:
         if isinstance(callee, tree.Attribute):
             arguments.append(self.evaluate(callee.owner, scope))
         function = self.callee(node, scope)
-        arguments += [self.evaluate(argument, scope) for argument in node.arguments]
+        arguments += self._spread(node.arguments, scope)
         keywords = {name: self.evaluate(value, scope) for name, value in node.keywords}
         self.context.span = node.span
         return self.context.call(function, *arguments, **keywords)

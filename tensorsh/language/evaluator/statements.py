@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import islice
 from typing import Any, NamedTuple
 
 from tensorsh.core.dtypes import DType
@@ -182,17 +181,21 @@ class Evaluator(ExpressionEvaluator):
             self._store_at(variable, keys, value, scope)
 
     def _unpack(self, target: tree.Sequence, value: Any, scope: Scope) -> None:
-        from tensorsh.language.builtins.subscripts import items
+        from tensorsh.language.builtins.subscripts import all_items, item_count
 
-        count = len(target.items)
-        values = list(islice(items(self.context, value), count + 1))
-        if len(values) != count:
-            found = "more" if len(values) > count else len(values)
+        stars = [at for at, part in enumerate(target.items) if isinstance(part, tree.Starred)]
+        count, found = len(target.items) - len(stars), item_count(self.context, value)
+        if found < count or (found > count and not stars):
             raise TensorshError(
-                f"expected {count} values to unpack, found {found}", span=target.span
+                f"expected {'at least ' * len(stars)}{count} values to unpack, found {found:,}",
+                span=target.span,
             )
+        values = all_items(self.context, value)
+        for at in stars:
+            spare = slice(at, at + found - count)
+            values[spare] = [tuple(values[spare])]
         for part, item in zip(target.items, values, strict=True):
-            self._store(part, item, scope)
+            self._store(part.value if isinstance(part, tree.Starred) else part, item, scope)
 
     def _path(self, target: tree.Expression, scope: Scope) -> tuple[tree.Name, list[Any]]:
         """`y[i][j]` as the variable and the values of its keys."""

@@ -1,25 +1,28 @@
 """A Pratt parser for expressions, with Python's precedence.
 
-expressions  expression ("," expression)* [","]
+expressions  item ("," item)* [","]
+item         ["*"] expression
 expression   operand (OPERATOR operand)* ["if" expression "else" expression]
 operand      ("not" | "-" | "+" | "~") operand | atom (call | subscript | "." NAME)*
 atom         NUMBER | STRING+ | NAME | True | False | None | "..."
            | "(" [expressions] ")" | "[" [expressions] "]"
-call         "(" [[NAME "="] expression ("," [NAME "="] expression)* [","]] ")"
+call         "(" [argument ("," argument)* [","]] ")"
+argument     item | NAME "=" expression
 subscript    "[" index ("," index)* [","] "]"
-index        expression | [expression] ":" [expression] [":" [expression]]
+index        item | [expression] ":" [expression] [":" [expression]]
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
 from tensorsh.core import limits
 from tensorsh.core.errors import IncompleteInput, Span, TensorshError
-from tensorsh.language.syntax import tree
+from tensorsh.language.syntax import fstrings, tree
 from tensorsh.language.syntax.lexer import CLOSERS, Token, tokenize
-from tensorsh.language.syntax.literals import number_value, string_value
+from tensorsh.language.syntax.literals import PRINTED_VALUE, number_value, string_value, unescaped
 
 Item = TypeVar("Item")
 
@@ -41,6 +44,7 @@ _LEVELS = (
 _POWER = {sign: power for power, signs in enumerate(_LEVELS, 1) for sign in signs.split()}
 _NOT, _COMPARISON, _PREFIX = _POWER["and"] + 1, _POWER["<"], _POWER["**"] - 1
 _CONSTANTS = {"True": True, "False": False, "None": None}
+_WITHOUT_COMMAS = re.compile(rf"\[\s*{PRINTED_VALUE}(?:\s+{PRINTED_VALUE})++\s*\]")
 
 # What people carry over from Python and C, by the token that the parser stops at or just after.
 _HABITS = {
@@ -96,8 +100,6 @@ class ExpressionParser:
         hint = _HABITS.get(token.text)
         if before.kind == "name":
             hint = _HABITS.get(before.text, hint)
-        if before.text == "f" and token.kind == "string":
-            hint = 'there are no f-strings; write `print("x is", x)` or `"layer" + str(i)`'
         return TensorshError(f"expected {wanted}, found {found}", hint, self.span_of(token))
 
     def descend(self) -> None:
@@ -135,11 +137,13 @@ class ExpressionParser:
     def expressions(self, power: int = 0) -> tree.Expression:
         """One expression, or a tuple without brackets."""
         start = self.token.start
-        items = [self.expression(power)]
+        items = [self._item(power)]
         if self.token.text != ",":
+            if isinstance(items[0], tree.Starred):
+                raise _lone_star(items[0])
             return items[0]
         while self.accept(",") and self.token.text not in ("\n", "", ";", "=", ":", "in"):
-            items.append(self.expression(power))
+            items.append(self._item(power))
         return tree.Sequence(self.since(start), tuple, tuple(items))
 
     def loop_target(self) -> tree.Expression:
@@ -160,6 +164,13 @@ class ExpressionParser:
                 left = self._chain(left, power, start)
         self.depth = depth
         return left
+
+    def _item(self, floor: int = 0) -> tree.Expression:
+        start = self.token.start
+        if not self.accept("*"):
+            return self.expression(floor)
+        value = self.expression(floor)
+        return tree.Starred(self.since(start), value)
 
     def _chain(self, first: tree.Expression, power: int, start: int) -> tree.Expression:
         links = []
@@ -220,7 +231,7 @@ class ExpressionParser:
             elif keywords:
                 raise self.unexpected("`name=` after a keyword argument")
             else:
-                arguments.append(self.expression())
+                arguments.append(self._item())
 
         self.bracketed(argument)
         return tree.Call(self.since(start), callee, tuple(arguments), tuple(keywords.items()))
@@ -230,13 +241,16 @@ class ExpressionParser:
         start = self.token.start
         items = self.bracketed(item)
         if len(items) == 1 and self.tokens[self.position - 2].text != ",":
-            return items[0]
+            if not isinstance(items[0], tree.Starred):
+                return items[0]
+            if self.tokens[self.position - 1].text == ")":
+                raise _lone_star(items[0])
         return tree.Sequence(self.since(start), tuple, tuple(items))
 
     def _index(self) -> tree.Expression:
         start = self.token.start
-        first = None if self.token.text == ":" else self.expression()
-        if first is not None and self.token.text != ":":
+        first = None if self.token.text == ":" else self._item()
+        if first is not None and (self.token.text != ":" or isinstance(first, tree.Starred)):
             return first
         parts = [first]
         while len(parts) < 3 and self.accept(":"):
@@ -256,17 +270,74 @@ class ExpressionParser:
             finally:
                 self.position += 1
         if token.kind == "string":
-            parts = []
-            while self.token.kind == "string":
-                parts.append(string_value(self.advance().text))
-            return tree.Constant(self.since(token.start), "".join(parts))
+            return self._strings()
         if token.text in _CONSTANTS:
             return tree.Constant(span, _CONSTANTS[self.advance().text])
         if self.accept("..."):
             return tree.Constant(span, ...)
         if token.text == "(":
-            return self._group(self.expression)
+            return self._group(self._item)
         if token.text == "[":
-            items = self.bracketed(self.expression)
-            return tree.Sequence(self.since(token.start), list, tuple(items))
+            return self._list()
         raise self.unexpected("a value")
+
+    def _list(self) -> tree.Sequence:
+        """NumPy prints no commas, and `[1. -2.]` or a column of rows would pass for one value."""
+        start = self.token.start
+        if row := _WITHOUT_COMMAS.match(self.source.text, start):
+            raise _missing_commas(Span(self.source, start, row.end()))
+        items = self.bracketed(self._item)
+        span = self.since(start)
+        if self.token.text == "[" and "\n" in self.source.text[span.end : self.token.start]:
+            raise _missing_commas(span)
+        return tree.Sequence(span, list, tuple(items))
+
+    def _strings(self) -> tree.Expression:
+        start, parts = self.token.start, list[str | tree.Formatted]()
+        while self.token.kind == "string":
+            token = self.advance()
+            if not fstrings.is_fstring(token):
+                parts.append(string_value(token.text))
+                continue
+            found, fault = fstrings.split(self.source.text, token)
+            if fault is not None:
+                raise TensorshError(
+                    "the braces of this f-string do not match",
+                    "a field is `{value}` or `{value:.3f}`; write `{{` and `}}` for plain braces",
+                    Span(self.source, fault, fault + 1),
+                )
+            parts += self._fields(found, token)
+        texts = [part for part in parts if isinstance(part, str)]
+        if len(texts) == len(parts):
+            return tree.Constant(self.since(start), "".join(texts))
+        return tree.Joined(self.since(start), tuple(parts))
+
+    def _fields(self, found: list[fstrings.Part], token: Token) -> list[str | tree.Formatted]:
+        parts: list[str | tree.Formatted] = []
+        for part in found:
+            if isinstance(part, str):
+                parts.append(unescaped(part, token.text))
+                continue
+            span = Span(self.source, part.start - 1, part.end + 1)
+            if not self.source.text[part.start : part.end].strip():
+                raise TensorshError("this field of the f-string is empty", span=span)
+            inner = ExpressionParser(Span(self.source, part.start, part.end))
+            inner.depth = self.depth
+            value = inner.expressions()
+            if inner.token.text or inner.token.kind != "newline":
+                raise inner.unexpected("`}`")
+            spec = tree.Joined(span, tuple(self._fields(part.spec, token)))
+            bare_label = bool(part.label) and not (part.conversion or part.spec)
+            quoted = part.conversion == "!r" or bare_label
+            parts += part.label, tree.Formatted(value.span, value, quoted, spec)
+        return parts
+
+
+def _lone_star(item: tree.Starred) -> TensorshError:
+    hint = "a tuple needs a comma, as in `(*shape,)`"
+    return TensorshError("`*` unpacks only into a call, a tuple or a list", hint, item.span)
+
+
+def _missing_commas(span: Span) -> TensorshError:
+    hint = "write `[1, -2]` for two values and `[1 - 2]` for one; the shell adds commas to a paste"
+    return TensorshError("the commas are missing between the items of this list", hint, span)

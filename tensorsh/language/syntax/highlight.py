@@ -10,6 +10,7 @@ from pygments.lexer import Lexer
 from pygments.token import _TokenType
 
 from tensorsh.core.dtypes import BY_NAME
+from tensorsh.language.syntax import fstrings
 from tensorsh.language.syntax.lexer import Token, scan
 
 _BY_KIND = {
@@ -46,15 +47,30 @@ class TensorshLexer(Lexer):
     def get_tokens_unprocessed(self, text: str) -> Iterator[_Highlighted]:
         for token in scan(text):
             if token.kind != "command":
-                yield token.start, _type_of(token, text), token.text
+                yield from _highlighted(token, text)
                 continue
             head = _COMMAND_NAME.match(token.text)
             assert head is not None
             yield token.start, pygments.Name.Decorator, head[0]
             for part in scan(text, token.start + head.end(), token.end):
                 # A command's argument may be a path, in which any character is at home.
-                kind = pygments.Text if part.kind == "unknown" else _type_of(part, text)
-                yield part.start, kind, part.text
+                if part.kind == "unknown":
+                    yield part.start, pygments.Text, part.text
+                else:
+                    yield from _highlighted(part, text)
+
+
+def _highlighted(token: Token, text: str) -> Iterator[_Highlighted]:
+    """A token whole, or an f-string with the code in its fields."""
+    at = token.start
+    if fstrings.is_fstring(token):
+        for field in fstrings.fields(fstrings.split(text, token).parts):
+            yield at, pygments.String, text[at : field.start]
+            for part in scan(text, field.start, field.end):
+                yield from _highlighted(part, text)
+            at = field.end
+    if at < token.end:
+        yield at, _type_of(token, text), text[at : token.end]
 
 
 def _type_of(token: Token, text: str) -> _TokenType:

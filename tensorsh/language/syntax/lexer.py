@@ -26,9 +26,9 @@ _TOKEN = re.compile(
     | (?P<number>  0[xX][\da-fA-F_]*(?:\.[\da-fA-F_]*)?[pP][-+]?\d+\w* | 0[xXbBoO]\w*
                  | (?:\d[\d_]*(?:\.(?![^\W\d_eE]|[eE][^-+\d])[\d_]*)? | \.\d[\d_]*)
                    (?:[eE][-+]?\d+)?\w* )
-    | (?P<string>  [rR]?(?: \"\"\"(?:[^\\]|\\[\s\S])*?\"\"\" | '''(?:[^\\]|\\[\s\S])*?'''
+    | (?P<string>  (?i:r|f|rf|fr)?(?: \"\"\"(?:[^\\]|\\[\s\S])*?\"\"\" | '''(?:[^\\]|\\[\s\S])*?'''
                           | "(?:[^"\\\n]|\\.)*+" | '(?:[^'\\\n]|\\.)*+' ) )
-    | (?P<unclosed> ["'][^\n]* )
+    | (?P<unclosed> (?i:f|rf|fr)?["'][^\n]* )
     | (?P<name>    [^\W\d]\w* )
     | (?P<operator> \.\.\. | -> | (?:\*\*|//|<<|>>|[-+*/%@&|^<>=])=? | != | [~()\[\],:;.?] )
     | (?P<unknown> . )
@@ -131,6 +131,7 @@ def _change_margin(margins: list[str], span: Span) -> list[Token]:
 def _stray(token: Token, source: Source) -> TensorshError:
     span = Span(source, token.start, token.end)
     if token.kind == "unclosed":
-        return TensorshError("this string is not closed", f"end it with {token.text[0]}", span)
+        quote = token.text.lstrip("fFrR")[0]
+        return TensorshError("this string is not closed", f"end it with {quote}", span)
     hint = next((hint for signs, hint in _SPELT_OTHERWISE.items() if token.text in signs), None)
     return TensorshError(f"unexpected character {token.text!r}", hint, span)

@@ -8,6 +8,9 @@ import re
 from tensorsh.core import limits
 from tensorsh.core.errors import TensorshError
 
+# An element as NumPy or PyTorch prints it, or the mark for those that they leave out.
+PRINTED_VALUE = r"(?:\.\.\.|[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d++)?|nan|inf)|True|False)"
+
 _ESCAPE = re.compile(r"\\(x[\da-fA-F]{2}|u[\da-fA-F]{4}|U000[\da-fA-F]{5}|[\s\S])")
 _SHORT_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'", "\n": ""}
 
@@ -42,11 +45,14 @@ def _number_hint(text: str) -> str | None:
 
 
 def string_value(text: str) -> str:
-    """As in Python, an unknown escape keeps its backslash."""
     quoted = text.lstrip("rR")
     quotes = 3 if quoted[:3] in ('"""', "'''") else 1
-    body = quoted[quotes:-quotes]
-    return _ESCAPE.sub(_unescape, body) if quoted == text else body
+    return unescaped(quoted[quotes:-quotes], text)
+
+
+def unescaped(part: str, literal: str) -> str:
+    """What part of a string literal stands for. As in Python, an unknown escape stays."""
+    return part if literal.lstrip("fF")[0] in "rR" else _ESCAPE.sub(_unescape, part)
 
 
 def _unescape(match: re.Match[str]) -> str:

@@ -221,7 +221,9 @@ class _Parser(ExpressionParser):
 def _checked_target(target: tree.Expression) -> tree.Expression:
     if isinstance(target, tree.Sequence):
         for item in target.items:
-            _checked_target(item)
+            _checked_target(item.value if isinstance(item, tree.Starred) else item)
+        if sum(isinstance(item, tree.Starred) for item in target.items) > 1:
+            raise TensorshError("only one name can have a `*` here", span=target.span)
         return target
     root: tree.Expression = target
     while isinstance(root, tree.Subscript):

@@ -24,6 +24,29 @@ class Sequence(NamedTuple):
     items: tuple[Expression, ...]
 
 
+class Starred(NamedTuple):
+    """`*value`, which only a sequence or a call's arguments can hold."""
+
+    span: Span
+    value: Expression
+
+
+class Formatted(NamedTuple):
+    """A field of an f-string."""
+
+    span: Span
+    value: Expression
+    quoted: bool  # As by `!r`.
+    spec: Joined
+
+
+class Joined(NamedTuple):
+    """An f-string, or the format spec of one of its fields."""
+
+    span: Span
+    parts: tuple[str | Formatted, ...]
+
+
 class Unary(NamedTuple):
     span: Span
     operator: str
@@ -93,6 +116,9 @@ Expression = (
     Constant
     | Name
     | Sequence
+    | Starred
+    | Joined
+    | Formatted
     | Unary
     | Arithmetic
     | Comparison

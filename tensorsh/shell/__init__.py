@@ -44,6 +44,8 @@ def run_shell(session: Session, color: str = "auto") -> int:
                 seconds = perf_counter() - start
         except KeyboardInterrupt:
             continue
+        except TensorshError as error:
+            report(error, session.display, color)
         except EOFError:
             return 0
 

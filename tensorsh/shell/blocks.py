@@ -49,7 +49,10 @@ def is_unfinished(text: str) -> bool:
     margins, line, brackets, string = _read(text)
     if string:
         return text.endswith(string.text[0] * 3, 0, string.start + 1)
-    if not line or re.search(r"\n[ \t]*\n[ \t]*\Z", text):  # Two empty lines end anything.
+    # Two empty lines end anything but the gap in a printed tensor, which has one for each `]]`.
+    body = text.rstrip()
+    closed = len(body.rstrip(",")) - len(body.rstrip(",").rstrip("]")) if brackets else 0
+    if not line or text.count("\n", len(body)) >= max(2, closed):
         return False
     if brackets or line[-1].text == ":" or (line[-1].text == "\\" and text.endswith("\\")):
         return True

@@ -1,9 +1,11 @@
-"""What people type from habit, having come from Python or IPython."""
+"""What people type or paste from habit, having come from Python or IPython."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Container
+
+from tensorsh.shell.printed import translated
 
 _LEAVING = re.compile(r"(exit|quit)(?:\(0?\))?|:(?:exit|quit|q)")
 _HELP = re.compile(r"""help(?: +(:?\w[\w ]*)| *\( *["']?(:?\w*)["']? *\))?""")
@@ -19,4 +21,4 @@ def meant(variables: Container[str], text: str) -> str:
     asking = _QUESTION.fullmatch(bare) or ("help" not in variables and _HELP.fullmatch(bare))
     if asking:
         return f":help {''.join(asking.groups(''))}"
-    return f":{bare[1:]}" if _MAGIC.match(bare) else text
+    return translated(variables, f":{bare[1:]}" if _MAGIC.match(bare) else text)

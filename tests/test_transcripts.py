@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from transcript import replayed, replayed_page
+from transcript import FENCE, replayed, replayed_page
 
 import tensorsh
 
@@ -28,7 +28,12 @@ def test_transcript(path, mode):
     assert replayed(tensorsh.Session(mode=mode), text) == text
 
 
-@each(PAGES)
+def has_code(page):
+    kinds = {kind for kind, _ in FENCE.findall(page.read_text("utf-8"))}
+    return bool(kinds & {"tsh", "tsh-session", "python"})
+
+
+@each([page for page in PAGES if has_code(page)])
 def test_the_code_on_a_page(path):
     text = path.read_text("utf-8")
     assert replayed_page(tensorsh.Session(), text) == text

@@ -14,7 +14,9 @@ from tensorsh.compiler import views
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.core.dtypes import DType, f64, i64, u32
 from tensorsh.core.shown import Findings
+from tensorsh.diagnosis.comparison.axes import uneven_axis
 from tensorsh.diagnosis.comparison.causes import find_cause
+from tensorsh.diagnosis.comparison.logits import agreement
 from tensorsh.diagnosis.measures import scanning
 from tensorsh.diagnosis.measures.counting import ranked
 from tensorsh.ir.tensor import Tensor
@@ -75,6 +77,11 @@ class Comparison(Findings):
     sqnr: float
     max_abs: float
     max_ulp: float
+    cosine: float  # NaN if a side is all zeros, or has a NaN or an inf that the other lacks.
+    kl: float | None  # These four are None unless the tensors are logits.
+    max_kl: float | None
+    top1: float | None
+    top5: float | None
     worst: Shape | None  # Of the largest absolute error; a stray NaN or inf comes first.
     worst_ulp: Shape | None
     nans: int
@@ -83,11 +90,12 @@ class Comparison(Findings):
     finite: Sizes
     ulp_percentiles: tuple[float, ...]
     cause: str  # Empty unless the data proves one.
-    by: Profile | None
+    by: Profile | None  # Along the axis that was asked for, or else one that stands out.
     shape: Shape
     dtype: DType  # Whose ULP these are.
     _dtypes: tuple[DType, DType]
     _finite_pairs: int
+    _stands_out: bool
     _elements: list[Element]
 
 
@@ -118,11 +126,17 @@ def errors(runtime: Runtime, got: Tensor, want: Tensor, dtype: DType | None = No
 
 
 def compare(
-    runtime: Runtime, got: Tensor, want: Tensor, dtype: DType | None = None, by: int | None = None
+    runtime: Runtime,
+    got: Tensor,
+    want: Tensor,
+    dtype: DType | None = None,
+    by: int | None = None,
+    logits: bool = False,
 ) -> Comparison:
     dtype = dtype or got.dtype
     found, rows, scales = _measure(runtime, got, want, dtype)
-    elements, worst_ulp, cause = list[Element](), None, ""
+    kl, max_kl, top1, top5 = agreement(got, want) if logits else (None,) * 4
+    elements, worst_ulp, cause, axis = list[Element](), None, "", by
     percentiles = (0.0,) * len(PERCENTILES)
     if found.mismatches:
         elements, furthest = _worst_elements(runtime, got, want, dtype, rows)
@@ -130,6 +144,7 @@ def compare(
         elements += [furthest] * all(element.at != furthest.at for element in elements)
         places = [scanning.position_of(element.at, got.shape) for element in elements]
         cause = find_cause(runtime, got, want, places, found.finite.rel_l2)
+        axis = uneven_axis(runtime, got, want, scales) if by is None else by
     if found.finite.max_abs:
         percentiles = _percentiles(runtime, got, want, dtype, found.finite_pairs)
     return Comparison(
@@ -139,6 +154,11 @@ def compare(
         sqnr=decibels(found.rel_l2),
         max_abs=found.max_abs,
         max_ulp=found.max_ulp,
+        cosine=_cosine(runtime, got, want, found),
+        kl=kl,
+        max_kl=max_kl,
+        top1=top1,
+        top5=top5,
         worst=elements[0].at if elements else None,
         worst_ulp=worst_ulp,
         nans=found.nans,
@@ -147,11 +167,14 @@ def compare(
         finite=found.finite,
         ulp_percentiles=percentiles,
         cause=cause,
-        by=None if by is None or not got.size else _profile(runtime, got, want, dtype, by, scales),
+        by=None
+        if axis is None or not got.size
+        else _profile(runtime, got, want, dtype, axis, scales),
         shape=got.shape,
         dtype=dtype,
         _dtypes=(got.dtype, want.dtype),
         _finite_pairs=found.finite_pairs,
+        _stands_out=by is None,
         _elements=elements,
     )
 
@@ -179,6 +202,31 @@ def _measure(
     sizes = Sizes(math.inf, math.inf, float(rows.max_ulp.max())) if broken else finite
     found = Errors(mismatches, nans, broken - nans, zero_signs, finite_pairs, *sizes, finite)
     return found, rows, scales
+
+
+def _cosine(runtime: Runtime, got: Tensor, want: Tensor, found: Errors) -> float:
+    if not found.mismatches:
+        return 1.0
+    if found.nans + found.infs:
+        return math.nan
+    scales = tuple(map(scale_for_squares, scanning.totals(runtime, _peaks, got, want)))
+    dot, *squares = scanning.totals(runtime, _products, got, want, *_numbers(scales))
+    norms = math.prod(map(math.sqrt, squares))
+    return max(-1.0, min(1.0, float(dot / norms))) if norms else math.nan
+
+
+def _finite_sides(got: Node, want: Node) -> list[Node]:
+    pair = Pair(got, want)
+    return [select(pair.finite, side, 0) for side in (pair.got, pair.want)]
+
+
+def _peaks(got: Node, want: Node) -> list[Node]:
+    return [views.reduce("max", abs(side)) for side in _finite_sides(got, want)]
+
+
+def _products(got: Node, want: Node, *scales: WeakScalars) -> list[Node]:
+    a, b = (x * scale.node(f64) for x, scale in zip(_finite_sides(got, want), scales, strict=True))
+    return [views.reduce("sum", x) for x in (a * b, a * a, b * b)]
 
 
 def _numbers(values: tuple[float, ...]) -> list[WeakScalars]:

@@ -1,13 +1,16 @@
-"""Whether one tensor is another after a trip through a float format, and what the trip did."""
+"""Whether one tensor is another after a round trip through a float format, and what that did."""
 
 from __future__ import annotations
 
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType, bf16, f16, f32, f64, tf32
+from tensorsh.diagnosis.comparison.evidence import ENOUGH_BITS
 from tensorsh.diagnosis.measures import scanning
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, copysign, maximum
@@ -15,10 +18,12 @@ from tensorsh.kernels.rounding import Mode, round_to_grid
 from tensorsh.ops.distance import Axes, Pair, binade, count, is_finite, is_nan
 from tensorsh.runtime.runtime import Runtime
 
-_FORMATS = (bf16, f16, tf32, f32, *(t for t in reversed(dtypes.FLOATS) if t.bits <= 8))
+_NARROWEST = sorted((t for t in dtypes.FLOATS if t.bits <= 8), key=lambda t: -t.bits)
+_FORMATS = (bf16, f16, tf32, f32, *_NARROWEST)
 _NOISE_ULPS = 4
 _WITNESSES = 4  # Fewer elements than this can fit a coarse format by chance.
 _WITNESSES_OF_A_GRID = 16
+_BITS_FOR_A_COMMON_FORMAT = 13  # One f32 that went through f16.
 
 
 class _Tally(NamedTuple):
@@ -44,7 +49,7 @@ class _Tally(NamedTuple):
         return not (self.flushed and self.subnormal) and not (self.overflowed and self.saturated)
 
 
-class Trip:
+class RoundTrip:
     """`sample` holds some pairs of `got` and `want`, which rule most formats out cheaply."""
 
     def __init__(
@@ -57,30 +62,53 @@ class Trip:
         columns = [WeakScalars(list(limit), (len(formats), 1)) for limit in limits]
         counts = scanning.fetch(runtime, _tally, *sample, *columns, (1,))
         self.sampled = {t: _Tally(*(int(c[k]) for c in counts)) for k, t in enumerate(formats)}
+        a, b = (side.values().astype(np.float64) for side in sample)
+        changed = (a != b) & (a != 0) & np.isfinite(a) & np.isfinite(b)
+        self.values, self.witnesses = np.unique(a[changed]), len(np.unique(b[changed]))
         self._whole = dict(self.sampled) if sample[0].size == got.size else {}
 
-    def rounding(self, names: tuple[str, str]) -> str | None:
-        """Every element is the other's, rounded or truncated to one format."""
+    def rounding(self, names: tuple[str, str], through: bool = True) -> str | None:
+        """Every element is the other's, rounded or truncated to one format.
+
+        Without `through`, that format can only be the tensor's own.
+        """
         for mode, misses in (("rounded", "not_nearest"), ("truncated", "not_truncated")):
             fitting = [
                 t
                 for t, sampled in self.sampled.items()
+                if through or t is self.got.dtype
                 if not getattr(sampled, misses) and not getattr(self.whole(t), misses)
             ]
             if not fitting:
                 continue
             dtype, tally = fitting[0], self.whole(fitting[0])
             own = dtype is self.got.dtype
-            likely = mode == "rounded" and (own or dtype.bits > 8)
             alone = own or all(t.eps == dtype.eps for t in fitting)
-            if alone and tally.changed >= (1 if likely else _WITNESSES):
+            if alone and tally.changed and self._beats_chance(dtype, mode):
                 if mode == "rounded" and not tally.coherent:
                     continue
                 events = self._events(dtype) if mode == "rounded" else ""
-                how = f"{mode} {'to' if own else 'through'} {dtype}"
-                how += " or tf32" * (dtype is f16 and tf32 in fitting)  # They differ in range.
+                # Formats that differ only in range fit the same values.
+                formats = " or ".join(str(t) for t in fitting if self.whole(t)[:3] == tally[:3])
+                how = f"{mode} to {dtype}" if own else f"{mode} through {formats}"
                 return f"{names[0]} is exactly {names[1]} {how}" + f"; {events}" * bool(events)
         return None
+
+    def _beats_chance(self, dtype: DType, mode: str) -> bool:
+        """Noise lands on a narrower format's value once in 2**n times, for n bits fewer."""
+        if dtype is self.got.dtype:
+            return mode == "rounded" or self.witnesses >= ENOUGH_BITS
+        common = mode == "rounded" and dtype.bits > 8
+        bits = self.witnesses * (self.got.dtype.fraction_bits - dtype.fraction_bits)
+        if common:
+            return bits >= _BITS_FOR_A_COMMON_FORMAT
+        return bits >= ENOUGH_BITS and self.witnesses >= _WITNESSES
+
+    def _uses_last_bit(self, dtype: DType) -> bool:
+        """Small whole numbers fit a format too, but few of them need all of its precision."""
+        odd = sum(value / dtype.spacing(abs(value)) % 2 == 1 for value in self.values.tolist())
+        bits = len(self.values) * (self.got.dtype.fraction_bits - dtype.fraction_bits)
+        return bool(odd >= max(_WITNESSES, 0.4 * len(self.values)) and bits >= ENOUGH_BITS)
 
     def range_limit(self) -> str | None:
         """All but noise is at the ends of one format's range."""
@@ -112,7 +140,9 @@ class Trip:
         for dtype in sorted(self.sampled, key=lambda t: -t.eps)[:-1]:
             sampled = self.sampled[dtype]
             suits = sampled.want_off_grid >= _WITNESSES_OF_A_GRID and rel_l2 < dtype.eps
-            if suits and not sampled.got_off_grid and not self.whole(dtype).got_off_grid:
+            if not suits or sampled.got_off_grid:
+                continue
+            if self._uses_last_bit(dtype) and not self.whole(dtype).got_off_grid:
                 return (
                     f"got was rounded through {dtype}, which each of its values fits; "
                     "that is only part of the error"

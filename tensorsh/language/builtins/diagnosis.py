@@ -44,11 +44,17 @@ def bits(context: Context, x: Any, *dtypes: DType) -> Report:
 
 @host("x = f32(randn(4, 64)); compare(f32(bf16(x)), x)", takes_paths=True)
 def compare(
-    context: Context, got: Any, want: Any, by: int | None = None, dtype: DType | None = None
+    context: Context,
+    got: Any,
+    want: Any,
+    by: int | None = None,
+    dtype: DType | None = None,
+    logits: bool = False,
 ) -> Report:
     """How two tensors differ: by how much, where, and why, if the data proves a cause.
 
-    `by` gives the error at each position along an axis. ULP are of `dtype`, or else of `got`'s.
+    `by` gives the error along an axis, by default one that stands out. ULP are of `dtype`, or else
+    of `got`'s. `logits` adds the KL divergence and the top-1 and top-5 agreement.
     Two collections or paths go the other way round, the original first, as in `tensorsh diff`.
     """
     from tensorsh.diagnosis.comparison import comparison
@@ -57,7 +63,7 @@ def compare(
     import_module("tensorsh.render.reports.comparisons")
     a, b = pairs.matched(context, pairs.side(context, got), pairs.side(context, want), True)
     axis = None if by is None else check_axis(by, a.shape)
-    return comparison.compare(context.runtime, a, b, dtype, axis)
+    return comparison.compare(context.runtime, a, b, dtype, axis, logits)
 
 
 @host("naive(x) = x * tanh(log(1 + exp(x))); sweep(naive, f16, ref=mish)")

@@ -53,7 +53,8 @@ def _comparison(report: Comparison, display: Display) -> Layout:
     items: list[Layout] = [comment(f"got {got}, want {want}"), _figures(report, size, display)]
     items += [Line(), _elements(report, display)]
     if report.by:
-        items += [Line(), *_profile(report.by, display)]
+        found = [comment(f"the error is uneven along axis {report.by.axis}")] * report._stands_out
+        items += [Line(), *found, *_profile(report.by, display)]
     return Stack(items)
 
 
@@ -67,6 +68,9 @@ def _figures(report: Comparison, size: int, display: Display) -> Table:
         if report.nans + report.infs:
             lead = Line(figure(report.rel_l2), ", but ", figure(finite.rel_l2), sqnr, scope)
         rows.append(("relative L2", [lead]))
+    if size > 1 and not math.isnan(report.cosine):
+        rows.append(("cosine", [Line(_cosine(report.cosine), scope)]))
+    rows += _logits(report)
     if report.cause:
         rows.append(("cause", wrapped(report.cause, display.width - _LABEL_WIDTH, "warning")))
     how_many = f"{report.mismatches:,} of {size:,} ({share(report.mismatches, size)})"
@@ -83,6 +87,26 @@ def _figures(report: Comparison, size: int, display: Display) -> Table:
         ulps = Line(*spread * (pairs > 1), aside("max " * (pairs > 1)), figure(finite.max_ulp))
         rows.append((f"ULP of {report.dtype}", [ulps]))
     return facts(rows)
+
+
+def _cosine(cosine: float) -> str:
+    """Two digits past the leading nines, which are all that a good result has."""
+    if 1 - cosine < 1e-9:
+        return "1 to nine digits"
+    return f"{cosine:.{max(3, 1 - math.floor(math.log10(1 - cosine)))}f}"
+
+
+def _logits(report: Comparison) -> list[tuple[str, list[Line]]]:
+    kl, max_kl, top1, top5 = report.kl, report.max_kl, report.top1, report.top5
+    if kl is None or max_kl is None or top1 is None or top5 is None:
+        return []
+    rows, top = math.prod(report.shape[:-1]), min(5, report.shape[-1])
+    worst = [aside(f", the mean of {rows:,} rows; at most "), figure(max_kl)] * (rows > 1)
+    first, five = share(round(top1 * rows), rows), share(round(top5 * rows * top), rows * top)
+    return [
+        ("KL in nats", [Line(figure(kl), *worst)]),
+        ("agreement", [Line(aside("top-1 "), first, aside(f"  top-{top} "), five)]),
+    ]
 
 
 def _elements(report: Comparison, display: Display) -> Table:

@@ -146,15 +146,14 @@ f4e2m1 = DType("f4e2m1", "float4_e2m1fn", "float", 4, 1, "finite")
 INTEGERS = (i8, u8, i16, u16, i32, u32, i64, u64)
 # Both tuples run from small to large, which is the order that promotion tries them in.
 FLOATS = (f4e2m1, f6e2m3, f6e3m2, f8e4m3, f8e5m2, f8e4m3fnuz, f8e5m2fnuz, f16, bf16, f32, f64)
-ALL = (bool_, *INTEGERS, *FLOATS, f8e8m0)
-BY_NAME = {name: dtype for dtype in ALL for name in (dtype.name, dtype.long_name)}
+ALL = (bool_, *INTEGERS, *FLOATS, f8e8m0)  # All that NumPy or ml_dtypes has too.
+BY_NAME = {name: dtype for dtype in (*ALL, tf32) for name in (dtype.name, dtype.long_name)}
 
 
 def named(name: str) -> DType:
     if name not in BY_NAME:
-        raise TensorshError(
-            f"tensorsh has no dtype {name}", f"the dtypes are {' '.join(map(str, ALL))}"
-        )
+        names = " ".join(map(str, (*ALL, tf32)))
+        raise TensorshError(f"tensorsh has no dtype {name}", f"the dtypes are {names}")
     return BY_NAME[name]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Shown
@@ -98,6 +99,10 @@ class Tensor(Operators, Shown):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         if copy is False and self.device.name != "cpu":
             raise ValueError(f"a tensor on the {self.device.name} reaches NumPy only as a copy")
+        if self.dtype not in dtypes.ALL:
+            if copy is False:
+                raise ValueError(f"NumPy has no {self.dtype}, so it gets a copy in float32")
+            return np.asarray(self.values(), dtype)
         view = self.stored().view(numpy_dtype(self.dtype))
         view.flags.writeable = False
         return np.array(view, dtype, copy=copy)
@@ -111,7 +116,7 @@ class Tensor(Operators, Shown):
     @property
     def __cupy_get_ndarray__(self) -> Callable[[], Array]:
         """Without this, `cupy.asarray` would take a tensor on a card through the host."""
-        if self.device.name == "cpu":
+        if self.device.name == "cpu" or self.dtype not in dtypes.ALL:
             raise AttributeError("__cupy_get_ndarray__")
         return self._copy_for_cupy
 

@@ -31,15 +31,24 @@ if TYPE_CHECKING:
 
 Converter = tuple[str, Callable[["Context", Any], Any]]  # What it accepts, in words, and how.
 
-_RENAMED_KEYWORDS = {
-    "dim": "axis",
-    "dims": "axis",
-    "keepdim": "keepdims",
-    "rounding_mode": "rounding",
-    "correction": "ddof",
-    "unbiased": "ddof",
-    "p": "ord",
-    "size": "shape",
+# The parameters that each of PyTorch's keywords stands for, where a built-in has one of them.
+_PYTORCH_KEYWORDS = {
+    "dim": ("axis",),
+    "dims": ("axis", "axes", "reps"),
+    "dim0": ("axis1",),
+    "dim1": ("axis2",),
+    "start_dim": ("start_axis",),
+    "end_dim": ("end_axis",),
+    "keepdim": ("keepdims",),
+    "correction": ("ddof",),
+    "unbiased": ("ddof",),
+    "diagonal": ("k",),
+    "interpolation": ("method",),
+    "p": ("ord",),
+    "rounding_mode": ("rounding",),
+    "shifts": ("shift",),
+    "size": ("shape",),
+    "steps": ("num",),
 }
 _REFUSED_KEYWORDS = {
     "out": "tensors are values, so assign the result instead",
@@ -284,24 +293,28 @@ class Signature:
     def _bind_keywords(
         self, context: Context, given: int, keywords: Mapping[str, Any]
     ) -> dict[str, Any]:
-        bound = {}
+        bound: dict[str, Any] = {}
         for keyword, value in keywords.items():
-            parameter = self.named.get(keyword)
-            if parameter in self.positional[:given]:
+            parameter = self._parameter_for(keyword)
+            if parameter and (parameter in self.positional[:given] or parameter.name in bound):
                 if not self.other_keywords:
                     raise TensorshError(
-                        f"`{self.name}` was given `{keyword}` twice", f"it is {self}"
+                        f"`{self.name}` was given `{parameter.name}` twice", f"it is {self}"
                     )
                 parameter = None  # `save("f.npz", path=x)` names a tensor.
-            if parameter is None and not self.other_keywords:
+            if parameter:
+                bound[parameter.name] = parameter.convert(context, self.name, value)
+            elif self.other_keywords:
+                bound[keyword] = value
+            else:
+                hint = _REFUSED_KEYWORDS.get(keyword) or did_you_mean(keyword, self.named)
                 raise TensorshError(
-                    f"`{self.name}` has no parameter `{keyword}`", self._keyword_hint(keyword)
+                    f"`{self.name}` has no parameter `{keyword}`", hint or f"it is {self}"
                 )
-            bound[keyword] = parameter.convert(context, self.name, value) if parameter else value
         return bound
 
-    def _keyword_hint(self, keyword: str) -> str:
-        if _RENAMED_KEYWORDS.get(keyword) in self.named:
-            return f"write `{_RENAMED_KEYWORDS[keyword]}=` for `{keyword}=`"
-        hint = _REFUSED_KEYWORDS.get(keyword) or did_you_mean(keyword, self.named)
-        return hint or f"it is {self}"
+    def _parameter_for(self, keyword: str) -> Parameter | None:
+        if keyword in self.named or self.other_keywords:
+            return self.named.get(keyword)
+        names = _PYTORCH_KEYWORDS.get(keyword, ())
+        return next((self.named[name] for name in names if name in self.named), None)

@@ -8,12 +8,13 @@ from typing import Any
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.tensor import Tensor
-from tensorsh.language.builtins import operators
+from tensorsh.language.builtins import operators, pytorch_habits
 from tensorsh.language.evaluator.formatting import check_length, formatted
 from tensorsh.language.evaluator.functions import UserFunction
 from tensorsh.language.evaluator.scopes import UNSET, Globals, Scope, built_in, unknown_name
 from tensorsh.language.syntax import tree
 from tensorsh.runtime.context import Context
+from tensorsh.runtime.functions import Builtin
 from tensorsh.runtime.values import Function, describe
 
 
@@ -150,6 +151,11 @@ class ExpressionEvaluator:
         function = self.callee(node, scope)
         arguments += self._spread(node.arguments, scope)
         keywords = {name: self.evaluate(value, scope) for name, value in node.keywords}
+        if isinstance(function, Builtin) and isinstance(callee, tree.Name | tree.Attribute):
+            is_method = isinstance(callee, tree.Attribute)
+            name = callee.name if isinstance(callee, tree.Name) else callee.name.name
+            if (meant := pytorch_habits.meant(name, arguments, keywords, is_method)) != name:
+                function = built_in(meant)
         self.context.span = node.span
         return self.context.call(function, *arguments, **keywords)
 

@@ -6,6 +6,7 @@ python docs/make_reference.py
 import re
 from pathlib import Path
 
+from tensorsh import Session
 from tensorsh.language.commands import all_commands
 from tensorsh.language.commands.examples import transcript
 from tensorsh.language.commands.help import spelt, title_of, topics
@@ -40,7 +41,7 @@ def _entry(function):
     aliases = ", ".join(f"`{alias}`" for alias in function.definition.aliases)
     help = function.help + f" Also called {aliases}." * bool(aliases)
     shown = "\n".join(
-        line.text.rstrip() for line in transcript(function.definition.example, Display())
+        line.text.rstrip() for line in transcript(Session, function.definition.example, Display())
     )
     return f"### {function.name}\n\n`{function.signature}`\n\n{help}\n\n```text\n{shown}\n```\n"
 

@@ -1,7 +1,9 @@
 """What a session promises: values stay values, and a failed statement changes nothing."""
 
 import pickle
+import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -110,7 +112,13 @@ def test_a_loop_of_indexed_assignments_copies_once(session, monkeypatch, body, a
 
 
 @pytest.mark.parametrize(
-    "keep", ["y", "y[:]", "y[:1]", "y.reshape(2, 4)", "(y,)[0]", "y * 1", "f64(y)", "print(y)"]
+    "keep",
+    [
+        *("y", "y[:]", "y[:1]", "y[:4]", "y.reshape(2, 4)", "(y,)[0]", "y * 1", "f64(y)", "+y"),
+        *("print(y)", "bitcast(bitcast(y, i64), f64)", "broadcast_to(y, (2, 8))", "full(8, y)"),
+        *("concatenate([y])", "stack([y])", "split(y, 2)[0]", "flip(flip(y))", "max(y[None], 0)"),
+        *("einsum('i->i', y)", "tile(y, 1)", "pad(y, 0)", "roll(y, 0)", "repeat(y, 1)"),
+    ],
 )
 def test_assignment_in_place_never_shows_through(session, keep):
     session.output = lambda value: None
@@ -124,6 +132,48 @@ def f():
 f()
 """
     assert [float(x) for x in session.eval(source)] == [1, 2]
+
+
+def test_assignment_never_writes_to_an_array_that_python_holds(session):
+    session.eval("y = zeros(8); y[0] = 1")
+    held = np.asarray(session["y"])
+    session.eval("for i in range(8): y[i] = 5")
+    assert held.tolist() == [1, *[0] * 7]
+
+
+def test_an_element_does_not_keep_its_tensor_alive(session):
+    tracemalloc.start()
+    session.eval("t = ()\nfor i in range(40):\n  x = full(100_000, i, f64)\n  t += (x[0],)")
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert [float(x) for x in session["t"]] == list(range(40))
+    assert kept < 10 * 800_000
+
+
+def test_a_list_is_handed_out_and_taken_in_as_a_copy(session):
+    mine = [1, [2]]
+    session["l"] = mine
+    mine[1].append(3)
+    session["l"].append(4)
+    session["l"][1].append(5)
+    session.eval("l")[1].append(6)
+    assert session["l"] == [1, [2]]
+
+
+def test_sessions_in_threads_leave_each_other_room_to_recurse():
+    def recurse(_):
+        session = tensorsh.Session()
+        session.eval("f(n) = 0 if n == 0 else 1 + f(n - 1)")
+        return [session.eval("f(190)") for _ in range(20)]
+
+    limit, interval = sys.getrecursionlimit(), sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            assert list(pool.map(recurse, range(3))) == [[190] * 20] * 3
+    finally:
+        sys.setswitchinterval(interval)
+    assert sys.getrecursionlimit() == limit
 
 
 def test_assignment_inside_a_list_never_shows_through(session):

@@ -121,7 +121,8 @@ def _function(session: Session, function: Builtin) -> list[Layout]:
 
     record = function.definition
     try:
-        example = transcript(record.example, session.display._replace(width=_EXAMPLE_WIDTH))
+        display = session.display._replace(width=_EXAMPLE_WIDTH)
+        example = transcript(type(session), record.example, display)
     except TensorshError as error:  # An optional package may be missing.
         example = [Line(line) for line in record.example.splitlines()]
         example += map(comment, filter(None, (error.cause, error.hint)))

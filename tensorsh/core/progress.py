@@ -1,4 +1,4 @@
-"""A progress bar on a terminal, for work that turns out to be long."""
+"""A progress bar on a terminal or in a notebook, for work that turns out to be long."""
 
 from __future__ import annotations
 
@@ -7,13 +7,26 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, TextIO
 
 from tensorsh.core.errors import printable
 
 Advance = Callable[[int], None]
 
 QUIET_SECONDS = 0.5
+
+_new_stream: ContextVar[Callable[[], TextIO] | None] = ContextVar("new_stream", default=None)
+
+
+@contextmanager
+def drawn_on(new_stream: Callable[[], TextIO]) -> Iterator[None]:
+    """For a while, give each bar a stream of its own in place of the terminal."""
+    token = _new_stream.set(new_stream)
+    try:
+        yield
+    finally:
+        _new_stream.reset(token)
 
 
 @contextmanager
@@ -22,7 +35,8 @@ def progress(total: int, unit: str, label: str) -> Iterator[Advance]:
 
     Short work shows nothing and imports nothing, and a finished bar is wiped.
     """
-    if not sys.stderr.isatty():
+    new_stream = _new_stream.get()
+    if not (new_stream or sys.stderr.isatty()):
         yield lambda count: None
         return
     bar: Any = None
@@ -35,7 +49,7 @@ def progress(total: int, unit: str, label: str) -> Iterator[Advance]:
             if bar is not None:
                 bar.update(count)
             elif done < total and time.monotonic() >= due:
-                bar = _bar(done, total, unit, label)
+                bar = _bar(done, total, unit, label, new_stream() if new_stream else sys.stderr)
 
     try:
         yield advance
@@ -44,7 +58,7 @@ def progress(total: int, unit: str, label: str) -> Iterator[Advance]:
             bar.close()
 
 
-def _bar(done: int, total: int, unit: str, label: str) -> Any:
+def _bar(done: int, total: int, unit: str, label: str, stream: TextIO) -> Any:
     from tqdm import tqdm
 
     return tqdm(
@@ -54,6 +68,8 @@ def _bar(done: int, total: int, unit: str, label: str) -> Any:
         unit=unit if unit == "B" else f" {unit}",
         unit_scale=True,
         unit_divisor=1024 if unit == "B" else 1000,
-        dynamic_ncols=True,
+        file=stream,
+        dynamic_ncols=stream.isatty(),
+        position=None if stream.isatty() else 0,
         leave=False,
     )

@@ -13,10 +13,8 @@ from IPython.core.completer import (
 )
 
 from tensorsh.magics.namespaces import Namespaces
-from tensorsh.magics.options import FLAGS, leading_options
-
-_CELL = re.compile(r"\s*%%tensor(?=\s)([^\n]*)(\n?)")
-_LINE = re.compile(r"(?:[^#\"'%]*=)?\s*%tensor\s")
+from tensorsh.magics.options import FLAGS
+from tensorsh.magics.source import cursor_in
 
 
 class Matcher:
@@ -30,16 +28,10 @@ class Matcher:
     def tensorsh(self, context: CompletionContext) -> SimpleMatcherResult:
         line = context.text_until_cursor
         before = "\n".join([*context.full_text.split("\n")[: context.cursor_line], line])
-        after = context.full_text[len(before) :]
-        if cell := _CELL.match(before):
-            return self._code(before[cell.end() :], after) if cell[2] else self._option(line)
-        if magic := _LINE.match(line):
-            if re.search(r"--(device|mode)[=\s]+\S*$|%tensor\s+--\w*$", line):
-                return self._option(line)
-            code = line[magic.end() :]
-            code = code[len(code.rstrip()) - len(leading_options(code).rest) :].lstrip()
-            return self._code(code, after.partition("\n")[0])
-        return {"completions": []}
+        cursor = cursor_in(context.full_text, len(before))
+        if cursor is None:
+            return {"completions": []}
+        return self._option(line) if cursor.in_options else self._code(cursor.before, cursor.after)
 
     def _code(self, before: str, after: str) -> SimpleMatcherResult:
         from tensorsh.language.completion import complete
@@ -65,11 +57,17 @@ class Matcher:
         return _result(fragment, ((x, "param") for x in choices if x.startswith(fragment)))
 
 
+class _NoMatches(list[SimpleCompletion]):
+    """Empty, but with a length: IPython offers Python's names after a matcher that has none."""
+
+    def __len__(self) -> int:
+        return 1
+
+
 def _result(fragment: str, matches: Iterable[tuple[str, str]]) -> SimpleMatcherResult:
     completions = [SimpleCompletion(text, type=kind) for text, kind in matches]
     return {
-        # With none, IPython would offer Python's names. The fragment itself changes nothing.
-        "completions": completions or [SimpleCompletion(fragment)],
+        "completions": completions or _NoMatches(),
         "matched_fragment": fragment,
         "suppress": True,
         "ordered": True,

@@ -1,10 +1,14 @@
-"""How the session's variables and the notebook's meet: the later assignment to a name wins."""
+"""How the session's variables and the notebook's meet: a name that Python has is Python's.
+
+Every input reads such a name afresh, and an assignment to it ends with the input. So no value can
+be stale, however Python has changed it.
+"""
 
 from __future__ import annotations
 
-import ast
-import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import os
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -22,8 +26,7 @@ if TYPE_CHECKING:
 class Namespaces:
     def __init__(self, session: Session, shell: InteractiveShell) -> None:
         self.session, self.shell = session, shell
-        # For each of the session's variables that hides one of the notebook's, the hidden value.
-        self.hidden: dict[str, Callable[[], Any]] = {}
+        self._expired: dict[str, str] = {}  # The cell of each assignment that ended with its input.
 
     def readable(self, local: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The notebook's data, and a calling function's. Modules and IPython's history are not."""
@@ -35,85 +38,62 @@ class Namespaces:
         }
 
     @contextmanager
-    def joined(self, local: Mapping[str, Any]) -> Iterator[None]:
-        """Lend the notebook's values to the session for one input."""
-        variables, notebook = self.session.variables.values, self.readable()
-        for name in self._contested(notebook):
-            if name not in self.hidden or self.hidden[name]() is not notebook[name]:
-                del variables[name]
+    def joined(self, local: Mapping[str, Any], outputs: Sequence[str], cell: str) -> Iterator[None]:
+        """Lend Python's values to the session for one input, then assign `outputs` in Python."""
         local = {} if local is self.shell.user_ns else local
-        outside = self.readable(local)
+        python = _ReadLog(self.readable(local))
         # As in Python, a function's own variables hide global ones only while it runs.
-        aside = {name: variables.pop(name) for name in self._contested(outside) if name in local}
+        hidden = {name: value for name, value in self._take(python).items() if name in local}
         try:
-            with self.session.borrowing(outside):
+            with self.session.borrowing(python):
                 yield
+            exported = {name: self._output(name, python) for name in outputs}
         finally:
-            variables.update(aside)
-            self.hidden = {name: _reference(notebook[name]) for name in self._contested(notebook)}
+            assigned = self._take(python).keys() - local.keys()
+            self.session.variables.values.update(hidden)
+            self._note_expired(python.read - assigned - local.keys())
+            self._expired |= dict.fromkeys(assigned, cell)
+        self.shell.user_ns.update(exported)
+        self._take(self.readable().keys() & outputs)
+        for name in outputs:
+            self._expired.pop(name, None)
 
-    def hand_back(self, names: Sequence[str]) -> None:
-        for name in names:
-            if name not in self.session:
-                raise TensorshError(
-                    f"`-o` names `{name}`, which tensorsh has not assigned",
-                    did_you_mean(name, self.session.variables.values),
-                )
-        for name in names:
-            value = self.shell.user_ns[name] = for_python(self.session[name])
-            self.hidden[name] = _reference(value)
+    def _take(self, names: Collection[str]) -> dict[str, Any]:
+        """Remove the session's variables of these names. Python has no function to replace one."""
+        variables = self.session.variables.values
+        shared = [name for name in variables if name in names]
+        return {n: variables.pop(n) for n in shared if not isinstance(variables[n], Function)}
 
-    def _contested(self, outside: Mapping[str, Any]) -> list[str]:
-        """A borrowed name is never called, so a function stays whatever the notebook assigns."""
-        return [
-            name
-            for name, value in self.session.variables.values.items()
-            if name in outside and not isinstance(value, Function)
-        ]
+    def _output(self, name: str, python: Mapping[str, Any]) -> Any:
+        if name in self.session:
+            return for_python(self.session[name])
+        if name in python:
+            return python[name]
+        raise TensorshError(
+            f"`-o` names `{name}`, which tensorsh has not assigned",
+            did_you_mean(name, self.session.variables.values),
+        )
 
-
-class AssignmentWatcher(ast.NodeTransformer):
-    """Notices the assignments that identity cannot: `x += 1`, `x[0] = 1`, or `n = 3` run again.
-
-    It leaves a Python cell as it is, unless that assigns a name which the session hides.
-    """
-
-    _HOOK = "_tensorsh_assigned"
-
-    def __init__(self, namespaces: Namespaces) -> None:
-        self.namespaces = namespaces
-
-    def visit_Assign(self, node: ast.Assign | ast.AugAssign | ast.AnnAssign) -> ast.AST:
-        targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-        names = tuple(name for name in _changed(targets) if name in self.namespaces.hidden)
-        if names and node.value:
-            shell = self.namespaces.shell
-            shell.user_ns[self._HOOK] = shell.user_ns_hidden[self._HOOK] = self._assigned
-            hook = ast.Name(self._HOOK, ast.Load())
-            call = ast.Call(hook, [node.value, *map(ast.Constant, names)], [])
-            node.value = ast.copy_location(call, node.value)
-        return node
-
-    def _leave(self, node: ast.AST) -> ast.AST:
-        return node
-
-    visit_AugAssign = visit_AnnAssign = visit_Assign
-    visit_FunctionDef = visit_AsyncFunctionDef = visit_ClassDef = _leave
-
-    def _assigned(self, value: Any, *names: str) -> Any:
-        for name in names:
-            self.namespaces.hidden.pop(name, None)
-        return value
+    def _note_expired(self, read: set[str]) -> None:
+        """Tell, once, a reader who may have expected the value that tensorsh assigned."""
+        for name in sorted(read & self._expired.keys()):
+            print(
+                f"note: `{name}` is Python's here, not what tensorsh assigned in "
+                f"{self._expired.pop(name)}; to keep that, use `-o {name}` or another name",
+                file=sys.stderr,
+            )
 
 
-def _changed(targets: Sequence[ast.expr]) -> Iterator[str]:
-    for target in targets:
-        if isinstance(target, ast.Name):
-            yield target.id
-        elif isinstance(target, ast.Subscript | ast.Starred):
-            yield from _changed([target.value])
-        elif isinstance(target, ast.Tuple | ast.List):
-            yield from _changed(target.elts)
+class _ReadLog(dict[str, Any]):
+    """Variables that record which of them were read."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        super().__init__(values)
+        self.read: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        self.read.add(name)
+        return super().__getitem__(name)
 
 
 def for_python(value: Any) -> Any:
@@ -126,13 +106,5 @@ def _is_data(value: Any) -> bool:
     kind = type(value)  # Asking the value itself could run a lazy object's code.
     if issubclass(kind, list | tuple):
         return not value or issubclass(type(value[0]), list | tuple) or _is_data(value[0])
-    known = issubclass(kind, int | float | str | DType | Shown | None)
+    known = issubclass(kind, int | float | str | os.PathLike | DType | Shown | None)
     return known or (hasattr(kind, "dtype") and hasattr(kind, "shape"))
-
-
-def _reference(value: Any) -> Callable[[], Any]:
-    """A weak one where that can be had, so that `del x` still frees an array."""
-    try:
-        return weakref.ref(value)
-    except TypeError:
-        return lambda: value

@@ -35,13 +35,13 @@ def leading_options(line: str, with_outputs: bool = False) -> Options:
         line = line[match.end() :]
 
 
-def cell_options(line: str, cell_name: str) -> Options:
+def cell_options(line: str, cell_name: str, line_number: int) -> Options:
     """The options after `%%tensor`, where nothing else but a comment may stand."""
     options = leading_options(line, with_outputs=True)
     if not options.rest or options.rest.startswith("#"):
         return options
     word = options.rest.split()[0].partition("=")[0] or "="
-    source = Source(f"%%tensor {line.strip()}", cell_name)
+    source = Source("\n" * (line_number - 1) + f"%%tensor {line.strip()}", cell_name)
     start = len(source.text) - len(options.rest)
     span = Span(source, start, start + len(word))
     if word in FLAGS:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import io
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
 
+from tensorsh.core import progress
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Shown
 from tensorsh.ir.tensor import Tensor
 from tensorsh.language.session import Session
-from tensorsh.render import to_text, to_text_and_html
+from tensorsh.render import to_text, to_text_and_sections
 from tensorsh.render.terminal import error_text
 from tensorsh.render.values import Printed
 
@@ -18,23 +21,65 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
 
+Bundle = tuple[dict[str, str], dict[str, Any]]  # An output's data and metadata, by MIME type.
+
+
 class Output:
     def __init__(self, session: Session, shell: InteractiveShell) -> None:
         self.session, self.shell = session, shell
+        self.result: Any = None  # What `%tensor` last gave to Python in this cell.
+
+    def install(self) -> None:
+        """Have IPython show tensorsh's values as a `%%tensor` cell does.
+
+        Its formatters go by type, and cannot tell a float or a tuple of ours from Python's.
+        """
+        formatter: Any = self.shell.display_formatter
+        by_type = formatter.format
+
+        def format_(value: Any, include: Any = None, exclude: Any = None) -> Any:
+            if include or exclude or not self._is_ours(value):
+                return by_type(value, include, exclude)
+            *leading, last = self._bundles(value)
+            _publish(leading)
+            return last
+
+        formatter.format = format_
+        self.shell.events.register("post_run_cell", lambda _: setattr(self, "result", None))
 
     def show(self, value: Any) -> None:
         if isinstance(value, Printed) and not any(map(_is_report, value.values)):
             # A thousand lines from a loop belong in one stream, not in a thousand outputs.
             print(to_text(value, self.session.display))
         else:
-            display(self.bundle(value), raw=True)  # type: ignore[no-untyped-call]
+            _publish(self._bundles(value))
 
-    def bundle(self, value: Any) -> dict[str, str]:
-        """A value under the session's `:set`, in the formats that the front end can show."""
+    def showing_progress(self) -> AbstractContextManager[None]:
+        return nullcontext() if self._in_terminal else progress.drawn_on(_UpdatedLine)
+
+    def _is_ours(self, value: Any) -> bool:
+        items = value if isinstance(value, list | tuple) and value else [value]
+        is_result = value is self.result and value is not None
+        return is_result or all(isinstance(item, Shown) for item in items)
+
+    def _bundles(self, value: Any) -> list[Bundle]:
+        """A value under the session's `:set`. The last of its outputs has all of its plain text.
+
+        A picture is an output of its own, since Jupyter's sanitisers remove one from HTML.
+        """
         if self._in_terminal:
-            return {"text/plain": to_text(value, self.session.display)}
-        text, html = to_text_and_html(value, self.session.display)
-        return {"text/plain": text, "text/html": html}
+            return [({"text/plain": to_text(value, self.session.display)}, {})]
+        from tensorsh.render.html import Png
+
+        text, sections = to_text_and_sections(value, self.session.display)
+        bundles: list[Bundle] = [
+            ({"text/plain": "", "image/png": part.base64}, {"image/png": {"width": part.width}})
+            if isinstance(part, Png)
+            else ({"text/plain": "", "text/html": part}, {})
+            for part in sections
+        ]
+        bundles[-1][0]["text/plain"] = text
+        return bundles
 
     def shortened(self, error: TensorshError | KeyboardInterrupt) -> BaseException:
         """The error with its message in place of a traceback. Raising it stops "Run all"."""
@@ -51,6 +96,27 @@ class Output:
     def _in_terminal(self) -> bool:
         formatter = self.shell.display_formatter
         return not formatter or "text/html" not in formatter.active_types
+
+
+class _UpdatedLine(io.StringIO):
+    """A stream for a progress bar: one output, which each line written replaces."""
+
+    encoding = "utf-8"
+    _handle: Any = None
+
+    def write(self, text: str) -> int:
+        line = text.strip()
+        data = {"text/plain": line} if line else {}
+        if self._handle:
+            self._handle.update(data, raw=True)
+        elif line:
+            self._handle = display(data, raw=True, display_id=True)  # type: ignore[no-untyped-call]
+        return len(text)
+
+
+def _publish(bundles: list[Bundle]) -> None:
+    for data, metadata in bundles:
+        display(data, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
 
 
 def _is_report(value: Any) -> bool:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +19,7 @@ from tensorsh.language.session import Session
 from tensorsh.magics.namespaces import Namespaces, for_python
 from tensorsh.magics.options import Options, cell_options, leading_options
 from tensorsh.magics.output import Output
+from tensorsh.magics.source import Location, running_magic
 from tensorsh.render.values import Printed
 
 if TYPE_CHECKING:
@@ -48,25 +48,22 @@ class TensorMagics(Magics):
         `%%tensor [-o NAME,...] [--device D] [--mode M]` runs a cell, and shows the value of each
         expression in it. `-o` then assigns those variables in the notebook too.
 
-        `--device` (cpu, gpu, gpu:N) and `--mode` (pynative, graph) last for that input. Where the
-        notebook and tensorsh have both assigned a name, tensorsh reads the later assignment.
+        `--device` (cpu, gpu, gpu:N) and `--mode` (pynative, graph) last for that input, and so does
+        an assignment to a name that Python has too, unless `-o` hands it back.
         `%tensor :help` lists the functions and the commands.
         """
-        # `execution_count` moves on before or after the cell, by IPython's version.
-        name = f"In[{len(self.shell.user_ns['_ih']) - 1}]"
+        start = running_magic(self.shell, line)
         local = local_ns or {}
         try:
             if cell is None:
-                return self._line(leading_options(line), name, local)
-            options = cell_options(line, name)
-            with self._input(options, local, self.output.show):
-                self.session.run(f"\n{cell}", name)  # The magic's own line is line 1.
-            self.namespaces.hand_back(options.outputs)
+                return self._line(leading_options(line), start, local)
+            options = cell_options(line, start.cell, start.line)
+            self._run(f"\n{cell}", start, options, local, self.output.show)
         except (TensorshError, KeyboardInterrupt) as error:
             raise self.output.shortened(error) from None
         return None
 
-    def _line(self, options: Options, name: str, local: Mapping[str, Any]) -> Any:
+    def _line(self, options: Options, start: Location, local: Mapping[str, Any]) -> Any:
         """Show what a script would, but for the last value, which is Python's to keep or show."""
         if not options.rest:
             hint = "try `%tensor f16(0.1)` or `%tensor :help`; `%%tensor` takes a whole cell"
@@ -82,22 +79,30 @@ class TensorMagics(Magics):
                 last.append(value)
 
         try:
-            with self._input(options, local, hold):
-                self.session.run(options.rest, name)
+            self._run(options.rest, start, options, local, hold)
         except TensorshError:
             if last:
                 self.output.show(last.pop())
             raise
-        return for_python(last.pop()) if last else None
+        self.output.result = for_python(last.pop()) if last else None
+        return self.output.result
 
-    @contextmanager
-    def _input(
-        self, options: Options, local: Mapping[str, Any], output: Callable[[Any], None]
-    ) -> Iterator[None]:
+    def _run(
+        self,
+        code: str,
+        start: Location,
+        options: Options,
+        local: Mapping[str, Any],
+        output: Callable[[Any], None],
+    ) -> None:
         self.session.output = output
         try:
-            with self.session.using(options.device, options.mode), self.namespaces.joined(local):
-                yield
+            with (
+                self.session.using(options.device, options.mode),
+                self.namespaces.joined(local, options.outputs, start.cell),
+                self.output.showing_progress(),
+            ):
+                self.session.run(start.padded(code), start.cell)
                 self.session.runtime.device.synchronize()  # So that `%time` tells the truth.
         except TensorshError as error:
             if error.span and error.cause.startswith(("unknown name", "unknown function")):
@@ -117,5 +122,5 @@ class TensorMagics(Magics):
             return None
         return (
             f"the notebook's `{name}` is a Python {type(python[name]).__name__}; "
-            "tensorsh reads arrays, numbers, strings, and lists or tuples of those"
+            "tensorsh reads arrays, numbers, strings, paths, and lists or tuples of those"
         )

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorsh.render.layout import Display
+
+if TYPE_CHECKING:
+    from tensorsh.render.html import Png
 
 
 def to_text(value: Any, display: Display | None = None) -> str:
@@ -20,9 +23,9 @@ def to_html(value: Any, display: Display | None = None) -> str:
     return html.page(values.layout(value, display or Display()))
 
 
-def to_text_and_html(value: Any, display: Display) -> tuple[str, str]:
-    """Both from one layout, which for a large tensor costs a pass over its values."""
+def to_text_and_sections(value: Any, display: Display) -> tuple[str, list[str | Png]]:
+    """Text, and HTML split at its pictures. A large tensor is scanned once for both."""
     from tensorsh.render import html, terminal, values
 
     layout = values.layout(value, display)
-    return "\n".join(terminal.paint(layout, display)), html.page(layout)
+    return "\n".join(terminal.paint(layout, display)), html.sections(layout)

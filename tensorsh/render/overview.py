@@ -2,112 +2,100 @@
 
 from __future__ import annotations
 
-import base64
 import io
 import math
-from itertools import pairwise
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from tensorsh.diagnosis.pictures import heatmap
 from tensorsh.diagnosis.pictures.histogram import Bins, histogram
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.narrow import HostArray
-from tensorsh.render import shades
-from tensorsh.render.html import side_by_side
+from tensorsh.render import html, shades
+from tensorsh.render.figures import distinct
 
 # In CSS pixels.
 _WIDTHS, _HEIGHTS = (192, 384), (24, 144)
 _BLOCK = 3
-_BAR_WIDTHS, _LOWEST_BAR = (10, 96), 2
+_BARS_WIDTH, _WIDEST_BAR, _LOWEST_BAR = 240, 96, 2
+_GUTTER, _CAPTION_HEIGHT, _FONT_SIZE = 24, 18, 11
 
-# Jupyter drops the style sheet of a notebook that is not trusted yet, so geometry is stated inline.
-_BOX = "display:inline-block"
+_SCALE = 2  # Pixels of the image for each of those, so that it is sharp on any screen.
 
-_LEVELS = 126  # Of each sign. With zero, NaN and inf, they fill a PNG's palette.
+# The palette: so many levels of each sign around a transparent zero, then three more colours.
+_LEVELS = 126
+_ZERO, _NAN, _INF, _GREY = _LEVELS, 253, 254, 255
+_PALETTE = [
+    *((*shades.of_sign(k), round(255 * abs(k) / _LEVELS)) for k in range(-_LEVELS, _LEVELS + 1)),
+    *((*color, 255) for color in (shades.NAN, shades.INF, shades.GREY)),
+]
 
 
 def overview(tensor: Tensor) -> str:
+    """One picture, on a transparent background."""
+    panels, bins = [_heat_map(tensor)], histogram(tensor)
+    if len(bins.counts):
+        height = max(panels[0].height // _SCALE - _CAPTION_HEIGHT, _HEIGHTS[1] // 2)
+        panels.append(_histogram(bins, tensor.dtype.is_float, height))
+    width = sum(panel.width for panel in panels) + _SCALE * _GUTTER * (len(panels) - 1)
+    picture = Image.new("L", (width, max(panel.height for panel in panels)), _ZERO)
+    picture.paste(panels[0])
+    picture.paste(panels[-1], (width - panels[-1].width, 0))
+    picture.putpalette(np.array(_PALETTE, np.uint8).tobytes(), "RGBA")
+    picture.save(file := io.BytesIO(), "PNG")
+    return html.image(file.getvalue(), "heat map and histogram", width // _SCALE)
+
+
+def _heat_map(tensor: Tensor) -> Image.Image:
     aspect = tensor.shape[-1] ** 2 / tensor.size
     width = int(np.clip(_HEIGHTS[1] * aspect, *_WIDTHS))
     height = int(np.clip(_WIDTHS[1] / aspect, *_HEIGHTS))
     grid = heatmap.shrink(tensor, height // _BLOCK, width // _BLOCK)
     values = np.nan_to_num(grid.furthest_from(0))
-    largest = float(np.abs(values).max())
-    rows, columns = values.shape
+    colors = np.rint(values / (np.abs(values).max() or 1) * _LEVELS) + _ZERO
+    colors[grid.special == heatmap.NAN], colors[grid.special == heatmap.INF] = _NAN, _INF
     # A whole number of pixels for each block keeps them all alike.
-    width, height = width - width % columns, height - height % rows
-    shape = "{:,} × {:,}".format(*grid.matrix) if tensor.ndim > 1 else f"{grid.matrix[1]:,}"  # noqa: RUF001
-    meaning = "each block shows its largest magnitude, or any NaN or inf"
-    pictures = [
-        f'<img class="t-heat" alt="heat map" title="{meaning}" '
-        f'style="width:{width}px;height:{height}px" '
-        f'src="data:image/png;base64,{_png(values / (largest or 1), grid.special)}"/>'
-        + _caption(shape, _legend(values, grid.special))
-    ]
-    bins = histogram(tensor)
-    if len(bins.counts):
-        pictures.append(_bars(bins, tensor.dtype.is_float, max(height, _HEIGHTS[1] // 2)))
-    return side_by_side(pictures)
-
-
-def _png(values: HostArray, special: HostArray) -> str:
-    """Values from -1 to 1. Zero is transparent, so it has the colour of the page."""
-    palette = [
-        (*shades.of_sign(level), round(255 * abs(level) / _LEVELS))
-        for level in range(-_LEVELS, _LEVELS + 1)
-    ]
-    colors = np.rint(values * _LEVELS) + _LEVELS
-    for kind, color in ((heatmap.NAN, shades.NAN), (heatmap.INF, shades.INF)):
-        colors[special == kind] = len(palette)
-        palette.append((*color, 255))
-    image, file = Image.fromarray(colors.astype(np.uint8)), io.BytesIO()
-    image.putpalette(np.array(palette, np.uint8).tobytes(), "RGBA")
-    image.save(file, "PNG")
-    return base64.b64encode(file.getvalue()).decode()
-
-
-def _legend(values: HostArray, special: HostArray) -> str:
-    keys = [
-        ((values < 0).any(), shades.NEGATIVE, "&lt;0"),
-        ((values > 0).any(), shades.POSITIVE, "&gt;0"),
-        ((special == heatmap.NAN).any(), shades.NAN, "NaN"),
-        ((special == heatmap.INF).any(), shades.INF, "inf"),
-    ]
-    return " ".join(
-        f'<span class="t-key" style="{_BOX};width:7px;height:7px;'
-        f'background-color:{shades.css(color)}"></span>{text}'
-        for present, color, text in keys
-        if present
-    )
-
-
-def _bars(bins: Bins, is_float: bool, height: int) -> str:
-    counts, edges = bins.counts.tolist(), _labels(bins.edges.tolist(), is_float)
-    names = edges[:-1] if bins.discrete else [f"{a} to {b}" for a, b in pairwise(edges)]
-    width = int(np.clip(_WIDTHS[0] // len(counts), *_BAR_WIDTHS))
-    bars = []
-    for name, edge, count in zip(names, bins.edges, counts, strict=False):
-        pixels = count and max(_LOWEST_BAR, round(height * count / max(counts)))
-        color = shades.css(shades.of_sign(edge), 0.8)
-        style = f"height:{pixels}px;margin-top:{height - pixels}px;background-color:{color}"
-        bars.append(
-            f'<div title="{name}: {count:,}" style="{_BOX};vertical-align:top;width:{width}px">'
-            f'<div style="{style}"></div></div>'
+    blocks = colors.repeat(height // len(colors), 0).repeat(width // colors.shape[1], 1)
+    shape = "{:,} x {:,}".format(*grid.matrix) if tensor.ndim > 1 else f"{grid.matrix[1]:,}"
+    legend = [
+        (text, color)
+        for text, color, present in (
+            ("<0", _ZERO - _LEVELS, values < 0),
+            (">0", _ZERO + _LEVELS, values > 0),
+            ("NaN", _NAN, colors == _NAN),
+            ("inf", _INF, colors == _INF),
         )
-    first, last = (names[0], names[-1]) if bins.discrete else (edges[0], edges[-1])
-    ends = dict.fromkeys([first, last])
-    return f'<div class="t-bars">{"".join(bars)}</div>{_caption(*ends)}'
+        if present.any()
+    ]
+    return _captioned(np.pad(blocks, 1, constant_values=_GREY), shape, legend)
 
 
-def _labels(edges: list[float], is_float: bool) -> list[str]:
-    """The fewest digits, from four, that tell the edges apart."""
-    if not is_float:
-        return [str(math.floor(edge)) for edge in edges]
-    candidates = ([f"{edge:.{count}g}" for edge in edges] for count in range(4, 18))
-    return next(texts for texts in candidates if len(set(texts)) == len(set(edges)))
+def _histogram(bins: Bins, is_float: bool, height: int) -> Image.Image:
+    counts, edges = bins.counts.tolist(), bins.edges.tolist()
+    width = int(np.clip(_BARS_WIDTH // len(counts), 2, _WIDEST_BAR))
+    pixels = np.full((height, width * len(counts)), _ZERO)
+    for at, count in enumerate(counts):
+        tall = count and max(_LOWEST_BAR, round(height * count / max(counts)) - 1)
+        color = _ZERO + round(0.8 * _LEVELS) * (-1 if edges[at] < 0 else 1)
+        pixels[height - 1 - tall :, at * width : (at + 1) * width - 1] = color
+    pixels[-1] = _GREY
+    labels = distinct(edges) if is_float else [str(math.floor(edge)) for edge in edges]
+    first, last = labels[0], labels[-2 if bins.discrete else -1]
+    return _captioned(pixels, first, [(last, _GREY)] * (last != first))
 
 
-def _caption(*parts: str) -> str:
-    return f'<div class="t-caption t-comment">{"".join(f"<span>{x}</span> " for x in parts)}</div>'
+def _captioned(pixels: HostArray, left: str, right: list[tuple[str, int]]) -> Image.Image:
+    """Palette indices, with a text below their left end and coloured words below their right."""
+    font, space = ImageFont.load_default(_SCALE * _FONT_SIZE), _SCALE * _FONT_SIZE
+    drawing = Image.fromarray(pixels.astype(np.uint8).repeat(_SCALE, 0).repeat(_SCALE, 1))
+    lengths = [math.ceil(font.getlength(text)) + space for text, _ in right]
+    width = max(drawing.width, math.ceil(font.getlength(left)) + sum(lengths))
+    panel = Image.new("L", (width, drawing.height + _SCALE * _CAPTION_HEIGHT), _ZERO)
+    panel.paste(drawing)
+    pen, top = ImageDraw.Draw(panel), drawing.height + _SCALE
+    pen.fontmode = "1"  # Antialiasing would blend palette indices.
+    pen.text((0, top), left, _GREY, font)
+    for at, (text, color) in enumerate(right):
+        pen.text((width - sum(lengths[at:]) + space, top), text, color, font)
+    return panel

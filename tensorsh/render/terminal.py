@@ -9,7 +9,6 @@ from itertools import accumulate
 from typing import Any, TextIO
 
 from tensorsh.core.errors import TensorshError, printable, text_width
-from tensorsh.render import to_text
 from tensorsh.render.layout import (
     Display,
     Ink,
@@ -85,7 +84,11 @@ def error_text(error: TensorshError, display: Display, wrap: bool = False) -> st
         if wrap and role in ("error", "hint"):
             parts = [line.text for part in parts for line in _wrapped(Line(part), display.width)]
         lines += [_colored(part, role, display) for part in parts]
-    return "\n".join(lines if error.report is None else [*lines, to_text(error.report, display)])
+    if error.report is not None:
+        from tensorsh.render.values import layout
+
+        lines += paint(layout(error.report, display), display)
+    return "\n".join(lines)
 
 
 def display_for(stream: TextIO, base: Display, color: str = "auto") -> Display:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +27,8 @@ def from_python(value: Any, device: Device, borrow: Callable[[Tensor], None] | N
         return value
     if type(value) is int and value.bit_length() <= limits.INTEGER_BITS:
         return value
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
     if isinstance(value, list | tuple):
         items = [from_python(item, device, borrow) for item in value]
         return items if isinstance(value, list) else tuple(items)

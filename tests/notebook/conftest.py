@@ -11,6 +11,7 @@ from traitlets.config import Config
 class Cell(NamedTuple):
     error: BaseException | None
     stdout: str
+    stderr: str
     outputs: list[dict]
 
     @property
@@ -39,7 +40,7 @@ def attempt(shell):
             done = shell.run_cell(source, store_history=True)
         outputs = [output.data for output in captured.outputs]
         error = done.error_before_exec or done.error_in_exec
-        return Cell(error, captured.stdout, outputs)
+        return Cell(error, captured.stdout, captured.stderr, outputs)
 
     return attempt
 

@@ -24,21 +24,23 @@ function measure(section) {
     const element = walker.currentNode.parentElement;
     if (!text || !element.checkVisibility()) continue;
     const behind = backgrounds(element);
-    const ink = painted([...behind, getComputedStyle(element).color]);
+    const { color, opacity } = getComputedStyle(element);
+    const ink = painted([...behind, `color-mix(in srgb, ${color} ${100 * opacity}%, transparent)`]);
     const point = document.createRange();
     const at = walker.currentNode.data.indexOf(".");
     point.setStart(walker.currentNode, Math.max(at, 0));
-    texts.push({ text, ink, paper: painted(behind), pointAt: point.getBoundingClientRect().left });
+    const pointAt = point.getBoundingClientRect().left;
+    point.selectNode(walker.currentNode);
+    const inSight = point.getBoundingClientRect().right <= section.getBoundingClientRect().right;
+    texts.push({ text, ink, paper: painted(behind), pointAt, inSight });
   }
   const all = (selector) => [...section.querySelectorAll(selector)];
   return {
     texts,
     text: section.innerText,
     overflows: section.scrollWidth > section.clientWidth,
-    scrolls: all(".tensorsh").some((each) => each.scrollWidth > each.clientWidth),
+    scrolls: all("pre").some((each) => each.scrollWidth > each.clientWidth),
     images: all("img").map((image) => image.naturalWidth && image.clientHeight),
-    bars: all(".t-bars > div > div").map((bar) => bar.getBoundingClientRect().height),
-    barBottoms: all(".t-bars > div > div").map((bar) => bar.getBoundingClientRect().bottom),
     tags: all("*").map((each) => each.localName),
   };
 }

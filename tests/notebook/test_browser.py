@@ -7,6 +7,7 @@ from pathlib import Path
 
 import chromium
 import pytest
+from nbconvert.filters import clean_html
 
 from tensorsh import Session
 from tensorsh.render import to_html
@@ -19,9 +20,7 @@ THEMES = {"light": ("#fff", "#212121"), "dark": ("#111", "#fff"), "grey": ("#1f1
 
 # The kinds of rule that notebooks have for whatever is in an output.
 HOST = """
-.output table { margin: auto; table-layout: fixed; color: #777; font-size: 12px }
-.output td, .output th { padding: 8px; text-align: right; white-space: normal }
-.output tbody tr:nth-child(odd) { background: #777 }
+.output[id$=narrow] { width: 300px }
 .output img { height: auto; max-width: 100% }
 .output pre { margin: 1em 2em; background: #777; white-space: pre-wrap }
 """
@@ -48,8 +47,8 @@ def drawn(tmp_path_factory, device):
     values = {name: Session(device).eval(source) for name, source in SOURCES.items()}
     values["styles"] = Page(*(Line(Piece("text", style)) for style in Style.__args__))
     pages = {name: to_html(value) for name, value in values.items()}
-    # Without its class, the style sheet misses it, as in a notebook that is not trusted.
-    pages["untrusted"] = pages["large"].replace('class="tensorsh ', 'class="')
+    pages["narrow"] = pages["large"]
+    pages["sanitised"] = clean_html(pages["aligned"])
     sections = (
         f'<section class="output" id="{theme} {name}" style="background:{paper};color:{ink}">'
         f"{page}</section>"
@@ -100,30 +99,30 @@ def test_shades_tell_sign_and_magnitude(seen):
     assert len({ink[text] for text in ("1.0", "nan", "inf")}) == 3
 
 
-def test_points_line_up(seen):
-    points = [text["pointAt"] for text in seen["aligned"]["texts"] if "." in text["text"]]
+@pytest.mark.parametrize("name", ["aligned", "sanitised"])
+def test_points_line_up(drawn, name):
+    texts = drawn["values"][f"light {name}"]["texts"]
+    points = [text["pointAt"] for text in texts if "." in text["text"]]
     assert len(points) == 3 and max(points) - min(points) < 0.5
 
 
-def test_nothing_leaves_its_output_and_only_a_wide_matrix_scrolls(seen):
-    assert [name for name, value in seen.items() if value["overflows"]] == []
-    assert [name for name, value in seen.items() if value["scrolls"]] == ["wide"]
+def test_nothing_leaves_its_output_or_scrolls(seen):
+    assert [name for name, value in seen.items() if value["overflows"] or value["scrolls"]] == []
 
 
-def test_a_large_tensor_has_its_pictures_and_its_outlier_a_bar(seen):
+def test_a_large_tensor_has_its_picture(seen):
     assert min(seen["large"]["images"]) > 100 and min(seen["long"]["images"]) > 20
-    bars = seen["large"]["bars"]
-    assert bars[-1] >= 2 and bars[-2] == 0
 
 
-def test_the_histogram_stands_without_the_style_sheet(drawn):
-    styled, bare = (drawn["values"][f"light {name}"] for name in ("large", "untrusted"))
-    assert bare["bars"] == styled["bars"] and len(set(bare["barBottoms"])) == 1
+def test_the_nan_count_is_in_sight_in_a_narrow_window(drawn):
+    narrow = drawn["values"]["light narrow"]
+    assert [text["inSight"] for text in narrow["texts"] if text["text"] == "1 NaN"] == [True]
+    assert not narrow["overflows"]
 
 
 def test_text_stays_text(seen):
     assert MARKUP in seen["markup"]["text"]
-    assert set(seen["markup"]["tags"]) == {"style", "div", "pre"}
+    assert set(seen["markup"]["tags"]) == {"div", "pre"}
 
 
 def test_nothing_is_fetched_run_or_restyled(drawn):

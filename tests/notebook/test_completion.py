@@ -28,17 +28,23 @@ def completed(shell, run):
         ("%tensor softpl|", "us"),
         ("if True:\n    y = %tensor 2 * weig|", "hts"),
         ("%tensor --mode graph :mod|", "e"),
+        ("%time y = %tensor weig|", "hts"),
+        ("%%time\n%%tensor\nweig|", "hts"),
         ("%tensor --mode gr|", "aph"),
         ("%tensor --dev|", "ice"),
         ("%%tensor --mo|\n1", "de"),
         ("%%tensor -o a,weig|\n1", "hts"),
-        ("%%tensor\nisinstan|", ""),
         ("notebook_d|", "ict"),
         ("tensor = 2\n5 %tensor + isinstan|", "ce"),
     ],
 )
 def test_tab(completed, marked, rest):
     assert completed(marked) == [marked.replace("|", rest)]
+
+
+@pytest.mark.parametrize("marked", ["%%tensor\nisinstan|", "%tensor 1 + zq|", "%%tensor --zq|"])
+def test_no_match_offers_nothing(completed, marked):
+    assert completed(marked) == []
 
 
 def test_a_path(completed, tmp_path):

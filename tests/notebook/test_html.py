@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 from fractions import Fraction
+from itertools import groupby
 from xml.etree import ElementTree
 
 import numpy as np
@@ -29,42 +30,59 @@ def parsed(value, **display):
     """It is well-formed XML too, so a stray tag or quote fails here."""
     page = to_html(value, Display(**display))
     assert len(page.encode()) < 200_000
-    return ElementTree.fromstring(page.partition("</style>")[2])
+    return ElementTree.fromstring(page)
 
 
 def text_of(element):
     return "".join(element.itertext())
 
 
-def rows(table):
-    return [[text_of(cell).strip() for cell in row] for row in table.iter("tr")]
+def grids(page):
+    """The words of each line, in each block that has cells."""
+    blocks = (pre for pre in page.iter("pre") if hovers(pre))
+    return [[line.split() for line in text_of(pre).strip("\n").split("\n")] for pre in blocks]
 
 
-def hovers(page, tag="td"):
+def hovers(page):
     """The parser turns an attribute's line breaks into spaces."""
-    return [element.get("title") for element in page.iter(tag) if element.get("title")]
+    return [element.get("title") for element in page.iter() if element.get("title")]
 
 
-def heat_map(page):
+def panels(page):
+    """The pixels inside the heat map's frame, and those above the histogram's axis."""
     data = base64.b64decode(page.find(".//img").get("src").partition(",")[2])
-    return np.asarray(Image.open(io.BytesIO(data)).convert("RGBA"))
+    pixels = np.asarray(Image.open(io.BytesIO(data)).convert("RGBA"))[::2, ::2]
+    grey = (pixels == (125, 125, 125, 255)).all(-1)
+    height, width = (np.argmin(np.append(edge, False)) for edge in (grey[:, 0], grey[0]))
+    axis = np.argmax(grey[:, width:].sum(1))
+    return pixels[1 : height - 1, 1 : width - 1], pixels[:axis, width:][:, grey[axis, width:]]
 
 
 def test_slices_are_labelled_and_hold_their_values(session):
-    page = parsed(session.eval("arange(8).reshape(2, 1, 2, 2).mT"))
-    assert [text_of(pre) for pre in page.iter("pre")][1:] == ["[0, 0, :, :]", "[1, 0, :, :]"]
-    assert [rows(table) for table in page.iter("table")] == [
-        [["", "0", "1"], ["0", "0", "2"], ["1", "1", "3"]],
-        [["", "0", "1"], ["0", "4", "6"], ["1", "5", "7"]],
+    assert grids(parsed(session.eval("arange(8).reshape(2, 1, 2, 2).mT"))) == [
+        [["[0,", "0,", ":,", ":]"], ["0", "1"], ["0", "0", "2"], ["1", "1", "3"]],
+        [["[1,", "0,", ":,", ":]"], ["0", "1"], ["0", "4", "6"], ["1", "5", "7"]],
     ]
 
 
+def test_a_wide_matrix_is_cut_into_bands_that_fit(session):
+    page = parsed(session.eval("arange(1000, 1080).reshape(2, 40)"), width=60)
+    assert max(map(len, text_of(page).split("\n"))) <= 60
+    [lines] = grids(page)
+    columns = [
+        tuple(map(int, column))
+        for header, first, second in zip(lines[::3], lines[1::3], lines[2::3], strict=True)
+        for column in zip(header, first[1:], second[1:], strict=True)
+    ]
+    assert columns == [(at, 1000 + at, 1040 + at) for at in range(40)]
+
+
 def test_a_long_vector_wraps_under_its_offsets(session):
-    header, *body = rows(parsed(session.eval("arange(1000, 1043)")))
+    [(header, *body)] = grids(parsed(session.eval("arange(1000, 1043)")))
     found = {
         int(row[0]) + int(offset): int(text)
         for row in body
-        for offset, text in zip(header[1:], row[1:], strict=False)
+        for offset, text in zip(header, row[1:], strict=False)
     }
     assert len(body) > 1 and found == {at: 1000 + at for at in range(43)}
 
@@ -86,7 +104,7 @@ def test_a_long_vector_wraps_under_its_offsets(session):
 )
 def test_hover_gives_the_exact_value_and_the_bits(session, source, hover):
     assert hovers(parsed(session.eval(source))) == [f"[0] = {hover}"]
-    assert hovers(parsed(session.eval(f"{source}[0]")), "pre") == [hover]
+    assert hovers(parsed(session.eval(f"{source}[0]"))) == [hover]
 
 
 def test_every_digit_of_an_f32_is_there_and_an_f64_keeps_its_magnitude(session):
@@ -100,15 +118,15 @@ def test_every_digit_of_an_f32_is_there_and_an_f64_keeps_its_magnitude(session):
 def test_each_value_of_an_excerpt_stands_at_its_index(session, shape):
     session["x"] = x = np.arange(np.prod(shape)).reshape(shape)
     page, corners = parsed(session["x"]), set()
-    for table in page.iter("table"):
-        header, *body = table.iter("tr")
+    titles = iter(hovers(page))
+    for lines in grids(page):
+        header, *body = lines[x.ndim > 2 :]
         for row in body:
-            for label, cell in zip(header, row, strict=False):
-                if cell.tag == "td":
-                    index = tuple(map(int, cell.get("title")[1:].partition("]")[0].split(",")))
-                    labels = (*map(text_of, row[: x.ndim > 1]), text_of(label))
-                    assert labels == tuple(map(str, index[-2:]))
-                    assert int(text_of(cell)) == x[index]
+            for label, text in zip(header, row[x.ndim > 1 :], strict=False):
+                if text != "…":
+                    index = tuple(map(int, next(titles)[1:].partition("]")[0].split(",")))
+                    assert (*row[: x.ndim > 1], label) == tuple(map(str, index[-2:]))
+                    assert int(text) == x[index]
                     corners.add(x[index])
     assert {0, x.size - 1} <= corners
     assert f"range 0 to {x.size - 1}" in text_of(page)
@@ -132,18 +150,20 @@ def test_every_dtype_small_and_large(session, dtype):
     ],
 )
 def test_a_lone_outlier_shows_where_it_is(session, planted, color):
-    pixels = heat_map(parsed(session.eval(f"x = rand(701, 903); x[700, 450] = {planted}; f16(x)")))
-    [(row, column)] = np.argwhere(
+    pixels, _ = panels(parsed(session.eval(f"x = rand(701, 903); x[700, 450] = {planted}; f16(x)")))
+    block = np.argwhere(
         (pixels == (*color, 255)).all(-1) if "n" in planted else pixels[..., 3] == 255
     )
+    assert np.ptp(block, axis=0).tolist() == [2, 2]
+    row, column = block[-1]
     assert tuple(pixels[row, column, :3]) == color
     assert row == len(pixels) - 1 and abs(column / pixels.shape[1] - 0.5) < 0.02
 
 
-def test_the_histogram_counts_every_finite_value(session):
-    page = parsed(session.eval("concatenate([zeros(900), ones(99), [nan, inf]])"))
-    counts = [int(title.rpartition(": ")[2].replace(",", "")) for title in hovers(page, "div")]
-    assert [count for count in counts if count] == [900, 99]
+def test_the_histogram_is_to_scale_and_a_lone_value_has_a_bar(session):
+    _, bars = panels(parsed(session.eval("concatenate([zeros(900), ones(450), [2, nan, inf]])")))
+    heights = [height for height, _ in groupby((bars[..., 3] > 0).sum(0)) if height]
+    assert heights == pytest.approx([len(bars), len(bars) / 2, 2], abs=1)
 
 
 @pytest.mark.parametrize(
@@ -163,7 +183,7 @@ def test_the_histogram_counts_every_finite_value(session):
     ],
 )
 def test_awkward_tensors_have_an_overview(session, source):
-    assert heat_map(parsed(session.eval(source))).size
+    assert panels(parsed(session.eval(source)))[0].size
 
 
 @pytest.mark.parametrize(
@@ -174,7 +194,7 @@ def test_awkward_tensors_have_an_overview(session, source):
 def test_the_longest_values_under_any_settings_stay_small(session, shape, floats):
     value = session.eval(f"-rand({shape}) * 1e-308")
     page = parsed(value, floats=floats, elements=2000, edge=40, width=1000)
-    assert page.find(".//td[@title]") is not None
+    assert hovers(page)
 
 
 @pytest.mark.parametrize(
@@ -194,14 +214,13 @@ def test_a_picture_that_is_too_large_gives_way_to_its_text():
 
 
 def test_a_table_keeps_its_header_and_alignment():
-    page = parsed(Page(Table([["<a>", "1"], ["b"]], ["name", "n"], "<>")))
-    assert rows(page) == [["name", "n"], ["<a>", "1"], ["b"]]
-    assert [cell.get("class") for cell in page.iter("td")] == [None, "t-right", None]
+    page = parsed(Page(Table([["<a>", "1"], ["b"]], ["name", "nn"], "<>")))
+    assert text_of(page) == "\nname  nn\n<a>    1\nb\n"
 
 
 def test_tensors_in_a_tuple_are_grids_and_still_text(session):
     value = session.eval("i8([1]), i8([2])")
-    assert [rows(table)[1] for table in parsed(value).iter("table")] == [["1"], ["2"]]
+    assert [lines[1] for lines in grids(parsed(value))] == [["1"], ["2"]]
     assert to_text(value) == "(i8([1]), i8([2]))"
 
 

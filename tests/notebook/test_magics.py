@@ -61,7 +61,7 @@ def test_options_last_for_one_input_and_commands_for_good(run, attempt):
 def test_set_applies_to_a_value_that_python_shows(run):
     cell = run("%tensor :set digits 3", "y = %tensor --device cpu f32([pi])", "display(y)")
     assert cell.texts[0].startswith("f32([3.14])")
-    assert ">3.14<" in cell.outputs[0]["text/html"]
+    assert "> 3.14 <" in cell.outputs[0]["text/html"]
 
 
 def test_save_writes_a_script_that_replays(run, attempt, session, tmp_path):
@@ -110,6 +110,27 @@ def test_mistakes_get_a_cause_and_a_hint(run, attempt, source, cause, hint):
     cell = attempt(source)
     assert cause in cell.error.cause and hint in cell.error.hint
     assert "Traceback" not in cell.stdout and not cell.outputs
+
+
+@pytest.mark.parametrize(
+    ("source", "place"),
+    [
+        ("a = 1\nb = 2\n%tensor nope", "In[1]:3:"),
+        ("\n\nif False:\n    %tensor nope\ny = %tensor nope", "In[1]:5:"),
+        ("%tensor 1 + \\\n  2\n%tensor nope", "In[1]:3:"),
+        ("%%time\na = 1\n%tensor nope", "In[1]:3:"),
+        ("a = 1\n%tensor 1 +", "In[1]:2:"),
+        ("\n%%tensor\n1\nnope", "In[1]:4:"),
+        ("\n%%tensor --nope\n1", "In[1]:2:"),
+    ],
+)
+def test_an_error_names_the_line_as_it_was_typed(attempt, source, place):
+    assert attempt(source).error.span.place.startswith(place)
+
+
+def test_an_error_in_a_python_function_names_the_cell_that_defines_it(run, attempt):
+    run("def f():\n    %tensor nope")
+    assert attempt("f()").error.span.place.startswith("In[1]:2:")
 
 
 def test_a_bare_help_points_to_the_command(attempt):

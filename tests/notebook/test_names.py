@@ -19,8 +19,8 @@ def test_the_notebook_is_read_as_it_is_now(run, read):
 
 
 def test_tensorsh_changes_neither_a_python_name_nor_its_array(shell, run, read):
-    run("x = np.array([1, 2])", "%%tensor\nx[0] = 9\ny = 1")
-    assert read("x") == [9, 2]
+    run("x = np.array([1, 2])", "%%tensor\nx[0] = 9\ny = x")
+    assert read("y") == [9, 2]
     assert shell.user_ns["x"].tolist() == [1, 2]
     assert "y" not in shell.user_ns
 
@@ -36,52 +36,50 @@ def test_what_is_kept_does_not_follow_the_array_it_came_from(shell, run, read):
 
 
 @pytest.mark.parametrize(
-    ("first", "again", "value"),
+    ("first", "loop"),
     [
-        ("x = np.array([1])", "x = np.array([2])", [2]),
-        ("x = np.array([1])", "x += 1", [2]),
-        ("x = np.array([1])", "x[0] = 2", [2]),
-        ("x = 3", "x = 3", 3),
-        ("x = 3", "if True:\n    (other, x) = 0, 3", 3),
-        ("x = 3", "x: int = 3", 3),
-        ("x = 3", "for x in (4, 5): pass", 5),
-        ("x = 3", "def change():\n    global x\n    x = 4\nchange()", 4),
-        ("pass", "x = 4", 4),
-        ("x = 3", "x = %tensor x + 1", 101),
+        ("x = np.zeros(1)", "for t in (0, 1, 1, 2):\n    x[:] = t"),
+        ("x = np.zeros(1)", "for t in (0, 1, 1, 2):\n    x.fill(t)"),
+        ("x = np.zeros(1); view = x[:]", "for t in (0, 1, 1, 2):\n    view[0] = t"),
+        ("x = np.zeros(1)", "for t in (0, 1, 0, 1):\n    x += t"),
+        ("x = [0]", "for t in (0, 1, 1, 2):\n    x[0] = t"),
+        ("", "for x in (0, 1, 1, 2):"),
+        ("", "for t in (0, 1, 1, 2):\n    (x := t)"),
+        ("", "for t in (0, 1, 1, 2):\n    globals()['x'] = t"),
     ],
 )
-def test_the_later_assignment_wins(run, read, first, again, value):
-    run(first, "%%tensor\nx = 100")
-    assert read("x") == 100
-    run(again)
-    assert read("x") == value
-    run("%tensor x = 200")
-    assert read("x") == 200
+def test_python_s_value_is_never_stale(shell, run, first, loop):
+    body = "y = %tensor x = f16(x) + 10; sum(x)\n    seen.append(float(y))"
+    cell = run(f"seen = []\n{first}\n{loop}\n    {body}")
+    assert (shell.user_ns["seen"], cell.stderr) == ([10, 11, 11, 12], "")
 
 
-@pytest.mark.parametrize(
-    "python",
-    [
-        "print(x)",
-        "if False: x = 3",
-        "x: int",
-        "def f():\n    x = 3\nf()",
-        "class C: x = 3",
-        "[x for x in range(3)]",
-        "del x",
-        "x = {'not': 'data'}",
-        "x = [{}]",
-        "import os as x",
-    ],
-)
+def test_a_cell_that_assigns_python_s_name_gives_the_same_each_time(run):
+    run("n = 3")
+    assert [run("%%tensor\nn += 1\nn").texts for _ in range(2)] == [["4"], ["4"]]
+
+
+def test_a_reader_is_told_once_that_an_assignment_has_ended(run):
+    assert run("n = 3", "%tensor n = 5", "%tensor 1").stderr == ""
+    first, second = run("%%tensor\nn"), run("%%tensor\nn")
+    assert (first.texts, second.texts, second.stderr) == (["3"], ["3"], "")
+    assert "`n` is Python's" in first.stderr and "In[2]" in first.stderr
+
+
+def test_an_assignment_that_is_handed_back_lasts(run):
+    cell = run("n = 3", "%tensor n = 4", "%%tensor -o n\nn = 5", "%%tensor -o n\nn", "%%tensor\nn")
+    assert (cell.texts, cell.stderr) == (["5"], "")
+
+
+def test_a_new_python_variable_replaces_the_session_s(run, read):
+    run("%tensor x = 100", "x = 4")
+    assert read("x") == 4
+
+
+@pytest.mark.parametrize("python", ["x = {'not': 'data'}", "x = [{}]", "import os as x"])
 def test_python_that_assigns_no_data_leaves_the_variable(run, read, python):
-    run("x = 3", "%tensor x = 100", python)
+    run("%tensor x = 100", python)
     assert read("x") == 100
-
-
-def test_assignments_count_in_order_within_a_cell(shell, run):
-    run("n = 3", "%tensor n = 5", "a = %tensor n\nn = 3\nb = %tensor n")
-    assert (shell.user_ns["a"], shell.user_ns["b"]) == (5, 3)
 
 
 def test_a_function_outlives_a_python_variable_of_its_name(run, read):
@@ -92,7 +90,7 @@ def test_a_function_outlives_a_python_variable_of_its_name(run, read):
 def test_a_name_that_was_handed_back_can_be_changed_in_python(run, read):
     run("%%tensor -o y\ny = i32([1, 2])", "y = np.asarray(y) * 10")
     assert read("y") == [10, 20]
-    run("%tensor y = y + 1")
+    run("%%tensor -o y\ny = y + 1")
     assert read("y") == [11, 21]
 
 
@@ -108,11 +106,17 @@ def test_ipython_s_history_is_not_read(shell, attempt, name):
     assert attempt(f"%tensor {name}").error.cause == f"unknown name `{name}`"
 
 
-def test_a_hidden_array_is_freed_by_del(shell, run):
+def test_a_shared_array_is_freed_by_del(shell, run):
     run("x = np.ones(3)", "%tensor x = x + 1")
     array = weakref.ref(shell.user_ns["x"])
     run("del x")
     assert array() is None
+
+
+def test_a_pathlib_path_is_a_path(shell, run, read, tmp_path):
+    shell.user_ns["path"] = tmp_path / "dump.npy"
+    run("%tensor save(path, i8([1, 2]))")
+    assert read("load(path)") == [1, 2]
 
 
 def test_reloading_keeps_the_variables(run, read):

@@ -67,7 +67,7 @@ def help_(session: Session, argument: Span) -> Prose:
     name = " ".join(words(argument)).removesuffix("()")
     if not name:
         return _overview()
-    pages = _pages(session, name) or _search(name)
+    pages = pages_on(session, name) or _search(name)
     if not pages:
         hint = did_you_mean(name, _subjects([])) or "`:help functions` lists every function"
         raise TensorshError(f"there is no help on `{name}`", hint, argument)
@@ -90,7 +90,7 @@ def _overview() -> Prose:
     )
 
 
-def _pages(session: Session, name: str) -> list[list[Layout]]:
+def pages_on(session: Session, name: str) -> list[list[Layout]]:
     """Everything that has this name: `save`, for one, is a function and a command."""
     pages: list[list[Layout]] = []
     if name in session:

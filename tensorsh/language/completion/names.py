@@ -64,7 +64,9 @@ def _members(place: Place) -> Iterator[_Offer]:
     for name, value in sorted(place.session.variables.values.items()):
         if isinstance(value, Function):
             yield name, "function", value
-    yield from (offer for offer in _built_ins() if offer[2].kind != "creation")
+    for offer in _built_ins():
+        if not (offer[2].op and offer[2].op.kind == "creation"):
+            yield offer
 
 
 def _built_ins() -> Iterator[_Offer]:

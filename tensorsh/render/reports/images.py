@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-from html import escape
 from io import BytesIO
 from typing import Any, BinaryIO
 
@@ -17,11 +15,12 @@ from PIL import Image
 from tensorsh.diagnosis.pictures.curves import fractions
 from tensorsh.diagnosis.pictures.heatmap import INF, NAN
 from tensorsh.kernels.narrow import HostArray
+from tensorsh.render import html, shades
 from tensorsh.render.reports.pictures import Heat, Histogram, Picture, Plot, ticks
 
 _SIZE = (7.2, 4.2)  # Inches.
 _SCREEN_DPI, _FILE_DPI = 100, 150
-_GREY = "#7d7d7d"  # As legible on white as on black.
+_GREY = "#{:02x}{:02x}{:02x}".format(*shades.GREY)
 _SERIES = ("#2f86d6", "#e07020", "#2a9d5c", "#a565d0", "#19a0a8", "#b08a10")
 _MARKS = {NAN: ("NaN", "x", "#f01890"), INF: ("inf", "+", "#00a850")}
 _MOST_MARKERS = 400
@@ -33,8 +32,7 @@ def as_html(picture: Picture) -> str:
     drawn, small = BytesIO(), BytesIO()
     _render(picture, drawn, "png", _GREY, _SCREEN_DPI, transparent=True)
     Image.open(drawn).quantize(256, Image.Quantize.FASTOCTREE).save(small, "png")
-    data = base64.b64encode(small.getvalue()).decode()
-    return f'<img src="data:image/png;base64,{data}" alt="{escape(picture.caption)}">'
+    return html.image(small.getvalue(), picture.caption, round(_SIZE[0] * _SCREEN_DPI))
 
 
 def write(picture: Picture, file: BinaryIO, kind: str) -> None:

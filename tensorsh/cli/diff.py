@@ -1,4 +1,4 @@
-"""`tensorsh diff`: what differs between two files, worst first."""
+"""`tensorsh diff`: what differs between two files."""
 
 from __future__ import annotations
 
@@ -32,6 +32,12 @@ def _run(arguments: list[str]) -> int:
     parser.add_argument("first", metavar="A", help="the original, which errors are relative to")
     parser.add_argument("second", metavar="B", help="what is checked against it")
     parser.add_argument("--all", action="store_true", help=f"list past {ROWS_SHOWN} of a kind")
+    parser.add_argument(
+        "--order",
+        choices=["worst", "file"],
+        default="worst",
+        help="`file` lists every tensor as the files order them, and draws its error",
+    )
     add = parser.add_argument_group("tolerances; with none, the bits must be the same").add_argument
     add("--rtol", type=float, help="a value may be off by ATOL + RTOL * abs(its value in A)")
     add("--atol", type=float, help="see --rtol")
@@ -44,7 +50,7 @@ def _run(arguments: list[str]) -> int:
         first, second = looking.opened(options, options.first, options.second)
         if options.only:
             first, second = _only(first, second, options.only)
-        found = difference(first, second, allowance, looking.workers(options))
+        found = difference(first, second, allowance, looking.workers(options), options.order)
     if options.json:
         looking.show_json(found)
     else:

@@ -23,7 +23,7 @@ from tensorsh.render.layout import Display, Layout
 from tensorsh.render.terminal import display_for, fitted, paint
 
 if TYPE_CHECKING:
-    from tensorsh.diagnosis.checkpoints.jobs import Workers
+    from tensorsh.diagnosis.checkpoints.workers import Workers
 
 _PIPE_WIDTH = 1000  # So that each tensor keeps to one line, for grep.
 
@@ -98,7 +98,7 @@ def opened(options: argparse.Namespace, *paths: str) -> list[Collection]:
 
 
 def workers(options: argparse.Namespace) -> Workers:
-    from tensorsh.diagnosis.checkpoints.jobs import Workers
+    from tensorsh.diagnosis.checkpoints.workers import Workers
     from tensorsh.kernels.cpu.threads import MOST
 
     if options.threads is not None and not 1 <= options.threads <= MOST:

@@ -28,12 +28,14 @@ class Collection(Container):
         bare: bool = False,
         notes: Sequence[str] = (),
         omitted: Sequence[str] = (),
+        order: Sequence[str] = (),
     ) -> None:
         self.origin = origin
         self.metadata = dict(metadata or {})
         self.bare = bare  # Whether it is just one tensor, whose name means nothing.
         self.notes = notes  # What the reader passed over, which the user must be told.
         self.omitted = omitted  # What else is there, which a comparison does not cover.
+        self.order = order  # The names as they were written, where `entries` has them sorted.
         self.entries: dict[str, Entry] = {}
         for entry in entries:
             if entry.name in self.entries:
@@ -105,7 +107,11 @@ class Collection(Container):
             bare=self.bare,
             notes=self.notes,
             omitted=self.omitted,
+            order=self.order,
         )
+
+    def in_file_order(self) -> list[str]:
+        return [x for x in dict.fromkeys((*self.order, *self.entries)) if x in self.entries]
 
     def readable(self) -> list[Entry]:
         return [entry for entry in self if not isinstance(entry, Unsupported)]

@@ -89,12 +89,14 @@ class _Tree:
         self.metadata: dict[str, Value] = {}
         self.notes: list[str] = []
         self.omitted: list[str] = []
+        self.order: list[str] = []
 
     def add(self, name: str, prefix: str, bare_name: str) -> set[str]:
         """Read a file. It gives the paths of the others that it took data from."""
         source = self.sources.open(os.path.join(self.path, name))
         part = read_source(source, self.request)
         self.entries += (x.named(bare_name if part.bare else prefix + x.name) for x in part)
+        self.order += (bare_name if part.bare else prefix + x for x in part.in_file_order())
         self.metadata |= {prefix + key: value for key, value in part.metadata.items()}
         self.notes += part.notes
         self.omitted += (f"{what} of {name}" for what in part.omitted)
@@ -123,7 +125,12 @@ class _Tree:
 
     def collection(self) -> Collection:
         return Collection(
-            self.path, self.entries, self.metadata, notes=self.notes, omitted=self.omitted
+            self.path,
+            self.entries,
+            self.metadata,
+            notes=self.notes,
+            omitted=self.omitted,
+            order=self.order,
         )
 
 

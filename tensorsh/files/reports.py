@@ -99,6 +99,9 @@ Kind = Literal[
 ]
 
 
+Order = Literal["worst", "file"]
+
+
 class Change(Report):
     """How one tensor differs between two collections. A side that lacks it has None."""
 
@@ -123,7 +126,7 @@ class Change(Report):
 class Difference(_Verdict):
     equal: bool
     same: int
-    changes: tuple[Change, ...]  # Worst first.
+    changes: tuple[Change, ...]  # Worst first, or in the order of the files.
     missing: tuple[str, ...]
     added: tuple[str, ...]
     damaged: tuple[str, ...]
@@ -132,8 +135,11 @@ class Difference(_Verdict):
     omitted: tuple[str, ...]  # What either side holds that was not compared.
     _collections: tuple[Collection, Collection]
     _allowance: str
+    _by_metadata: bool  # Whether the files hold nothing else, so that it decides.
+    _in_order: tuple[Change, ...] | None  # Every tensor, if the files' order was asked for.
 
     @property
     def undecided(self) -> bool:
         """Whether it failed only for want of a comparison."""
-        return not self.ok and all(x.ok or x.kind == "uncompared" for x in self.changes)
+        unproved = all(x.ok or x.kind == "uncompared" for x in self.changes)
+        return not self.ok and not self._by_metadata and unproved

@@ -48,13 +48,13 @@ def test_a_worker_that_dies_in_a_job(command, client):
     def plant(marker):
         from tensorsh.files.entry import Dense
 
-        def pieces(self, original=Dense.pieces):
+        def read(self, original=Dense.read):
             if self.name == "w2" and not os.path.exists(marker):
                 Path(marker).touch()
                 os._exit(1)
             return original(self)
 
-        Dense.pieces = pieces
+        Dense.read = read
 
     client.run(plant, os.path.abspath("died"))
     assert on_cluster(command, client, *COMMANDS[1])[:2] == command(*COMMANDS[1])[:2]

@@ -133,3 +133,38 @@ def test_a_flag_that_neither_file_needs_is_an_error(command):
 def test_hex_words_are_not_taken_for_floats(command):
     Path("words.txt").write_text("0xbf90\n0x3f80\n")
     assert "bitcast" in command("ls", "words.txt", "--dtype", "bf16").err
+
+
+@pytest.mark.parametrize("suffix", ["npz", "safetensors"])
+def test_the_error_along_the_files_order(command, run, suffix):
+    run(f"""
+x = f32([3, 4]); off(e) = x * (1 + e)
+save("a.{suffix}", embed=x, attn=x, mlp=x, head=x, gone=x)
+save("b.{suffix}", embed=x, attn=off(2**-20), mlp=off(2**-4), head=[nan, 4.5])""")
+    ended = command("diff", "--order", "file", f"a.{suffix}", f"b.{suffix}")
+    assert ended.out.splitlines() == [
+        "name     rel L2   max abs",
+        "embed         0         0                      identical",
+        "attn   9.54e-07  3.81e-06  ██▊",
+        "mlp      0.0625      0.25  ████████████████▋",
+        "head      0.125       0.5  █████████████████▍  1 new NaN",
+        "gone                                           only in the first: f32[2]",
+        "# the bars are logarithmic, from 1e-7 to 1e0",
+        "# the first to fail is attn",
+        "# the error rises most at mlp: 65,536 times",
+        "different: 4 of 5 tensors",
+    ]
+    changes = command("diff", "--json", "--order=file", f"a.{suffix}", f"b.{suffix}").json[
+        "changes"
+    ]
+    assert [change["name"] for change in changes] == ["attn", "mlp", "head", "gone"]
+
+
+def test_names_that_the_safetensors_library_sorted_are_in_natural_order(command):
+    from safetensors.numpy import save_file
+
+    names = [f"layer.{n}" for n in range(12)]
+    for path, value in (("a", 1), ("b", 2)):
+        save_file({name: np.full(2, value) for name in names}, f"{path}.safetensors")
+    found = command("diff", "--json", "--order=file", "a.safetensors", "b.safetensors").json
+    assert [change["name"] for change in found["changes"]] == names

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from tensorsh.diagnosis.checkpoints import deviation
 from tensorsh.files.entry import PIECE
 from tensorsh.render import to_text
 from tensorsh.render.layout import Display
@@ -191,3 +192,22 @@ def test_paths_stand_for_their_files(run, refusal):
     run('save("a.npy", f32([1, 2])); save("b.npy", f32([1, 3]))')
     assert run('compare("a.npy", "b.npy").changes[0].worst') == (1,)
     assert "load" in refusal('compare(f32([1, 2]), "a.npy")')
+
+
+def test_small_tensors_share_passes_and_keep_their_own_figures(run, monkeypatch):
+    passes, compute = [], deviation.compute
+    monkeypatch.setattr(deviation, "compute", lambda *x: passes.append(1) or compute(*x))
+    random = np.random.default_rng(1)
+    first = {f"t{n}": random.normal(size=33 + n % 90).astype("f4") for n in range(600)}
+    edits = (np.copy, lambda x: with_value(x, -1, 9), lambda x: x.astype("f2").astype("f4"))
+    second = {name: edits[n % 3](x) for n, (name, x) in enumerate(first.items())}
+    np.savez("a.npz", **first)
+    np.savez("b.npz", **second)
+    found = [x.fields() for x in run('compare("a.npz", "b.npz", order="file")').changes]
+    assert [x["kind"] for x in found] == ["values", "cast"] * 200
+    assert len(passes) < 30
+    for change in found:
+        a, b = (side[change["name"]].astype(float) for side in (first, second))
+        assert change["mismatches"] == np.count_nonzero(a != b)
+        assert change["rel_l2"] == pytest.approx(np.linalg.norm(a - b) / np.linalg.norm(a))
+        assert change["kind"] == "cast" or change["worst"] == (a.size - 1,)

@@ -197,6 +197,14 @@ def test_comparing_nothing_is_not_success(command, run):
     assert not run('compare("empty.npz", "empty.npz").ok')
 
 
+def test_files_of_metadata_alone_are_judged_by_it(check, command):
+    def write(path, k):
+        Path(path).write_text(json.dumps({"a": [k], "b": 0}))
+
+    assert check(write, ".json") == [0, 1]
+    assert "different: 1 of 2 values of metadata" in command("diff", "a.json", "b.json").out
+
+
 def test_a_tensor_that_cannot_be_compared_is_neither_the_same_nor_different(command):
     onnx.save(model(constant(value=onnx.TensorProto(data_type=99, dims=[2]))), "m.onnx")
     ended = command("diff", "m.onnx", "m.onnx")
@@ -227,12 +235,13 @@ def put(path, k=1):
 @pytest.mark.parametrize(
     "other", ["unet/model.safetensors", "extra.npy", "x/y/z.npy", "raw.bin", "values.csv"]
 )
-def test_what_two_folders_both_have_is_compared(check, chosen, other):
+def test_what_two_folders_both_have_is_compared(check, run, chosen, other):
     def write(folder, k):
         put(f"{folder}/{chosen}")
         put(f"{folder}/{other}", k)
 
     assert check(write, "") == [0, 1]
+    assert not run('compare("a", "b").ok')
 
 
 def test_the_rest_of_a_folder_is_named(command, run):

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorsh.core.progress import Advance
 from tensorsh.diagnosis.checkpoints import roundings
-from tensorsh.diagnosis.checkpoints.deviation import Bounds, Deviation, Sides, Worst, ratio
+from tensorsh.diagnosis.checkpoints.deviation import Batch, Bounds, Deviation, Entries, Worst, ratio
 from tensorsh.diagnosis.checkpoints.roundings import Rounding
 from tensorsh.diagnosis.measures.scanning import index_of
-from tensorsh.files.arrays import compute
 from tensorsh.files.entry import Entry, Unsupported
 from tensorsh.files.reports import Change, Kind
-from tensorsh.kernels.node import Node
-from tensorsh.ops.distance import count
+from tensorsh.kernels.narrow import values_of
 
 _RUINOUS = 0.25  # A relative L2 error that rounding alone cannot make, even to four bits.
 _CONVINCING = 16  # Distinct values, all of which a rounding explains.
@@ -67,28 +67,58 @@ def change_of(first: Entry | None, second: Entry | None, kind: Kind, **found: An
     )
 
 
-def compare_entries(first: Entry, second: Entry, allowance: Allowance, advance: Advance) -> Verdict:
-    """Two tensors of one shape."""
+def needs_values(first: Entry, second: Entry) -> bool:
+    return first.size > 0 and not any(isinstance(x, Unsupported) for x in (first, second))
+
+
+def compare_stored(pair: Entries, allowance: Allowance, advance: Advance) -> list[Verdict]:
+    """Two tensors that have no values, or none that can be read."""
+    if any(isinstance(side, Unsupported) for side in pair):
+        return [Verdict(change_of(*pair, _as_stored(*pair, advance)))]
+    return [_unchanged(*pair, allowance)]
+
+
+def compare_values(
+    pairs: Sequence[Entries], allowance: Allowance, advance: Advance
+) -> list[Verdict]:
+    """One of `batches`, in any order."""
+    batch = Batch(pairs, advance)
+    first, second = batch.dtypes
+    same = batch.have_the_same_bytes() if first is second else [False] * len(pairs)
+    verdicts = [_unchanged(*pair, allowance) for pair in compress(pairs, same)]
+    if all(same):
+        return verdicts
+    batch = batch.only([row for row, equal in enumerate(same) if not equal])
+    direct = roundings.direct(first, second)
+    deviations = batch.deviations(direct, allowance.bounds)
+    worsts = {n: x.worst for n, x in enumerate(deviations) if x.counts.changed and x.worst}
+    others = _other_casts(batch, worsts)
+    for row, (pair, found) in enumerate(zip(batch.pairs, deviations, strict=True)):
+        verdicts.append(_verdict(pair, found, direct, others.get(row), allowance))
+    return verdicts
+
+
+def _unchanged(first: Entry, second: Entry, allowance: Allowance) -> Verdict:
     retyped = first.stored_as != second.stored_as
-    if isinstance(first, Unsupported) or isinstance(second, Unsupported):
-        return Verdict(change_of(first, second, _as_stored(first, second, advance)))
-
     ok = not retyped or bool(str(allowance)) or allowance.casts
-    unchanged = Verdict(change_of(first, second, "dtype" if retyped else "same", ok=ok))
-    sides, direct = Sides(first, second, advance), roundings.direct(first.dtype, second.dtype)
-    if not first.size or (first.dtype is second.dtype and sides.have_the_same_bytes()):
-        return unchanged
-    found = sides.deviation(direct, allowance.bounds)
-    if not found.counts.mismatches:
-        return unchanged
+    return Verdict(change_of(first, second, "dtype" if retyped else "same", ok=ok))
 
-    change = _judged(sides, found, direct, allowance)
-    other = found.counts.changed and found.worst and _other_cast(sides, found.worst)
+
+def _verdict(
+    pair: Entries,
+    found: Deviation,
+    direct: Rounding | None,
+    other: Rounding | None,
+    allowance: Allowance,
+) -> Verdict:
+    if not found.counts.mismatches:
+        return _unchanged(*pair, allowance)
+    change = _judged(pair, found, direct, allowance)
     if not other:
         return Verdict(change)
     explained = found._replace(counts=found.counts._replace(unexplained=0, changed=0))
-    cast = _judged(sides, explained, other, allowance)
-    rounded = first if other.backward else second
+    cast = _judged(pair, explained, other, allowance)
+    rounded = pair[not other.backward]
     sure = other.dtype is rounded.dtype or _is_varied(rounded)
     return Verdict(cast) if sure else Verdict(change, cast)
 
@@ -97,7 +127,8 @@ def _as_stored(first: Entry, second: Entry, advance: Advance) -> Kind:
     if (first.stored_as, first.shape) != (second.stored_as, second.shape):
         return "unreadable"
     if not (isinstance(first, Unsupported) and isinstance(second, Unsupported)):
-        return "same" if Sides(first, second, advance).have_the_same_bytes() else "unreadable"
+        same = not first.size or all(Batch([(first, second)], advance).have_the_same_bytes())
+        return "same" if same else "unreadable"
     if first.parts is None or second.parts is None:
         return "uncompared"
     if (first.encoding, len(first.parts)) != (second.encoding, len(second.parts)):
@@ -107,18 +138,22 @@ def _as_stored(first: Entry, second: Entry, advance: Advance) -> Kind:
 
 
 def _judged(
-    sides: Sides, found: Deviation, rounding: Rounding | None, allowance: Allowance
+    pair: Entries, found: Deviation, rounding: Rounding | None, allowance: Allowance
 ) -> Change:
     counts, worst, within = found.counts, found.worst, allowance.admits(found)
     kind = _kind(found, rounding, allowance)
-    values = worst and (worst.first.item(), worst.second.item())
+    first, second = pair
+    values = worst and (
+        values_of(worst.first, first.dtype).item(),
+        values_of(worst.second, second.dtype).item(),
+    )
     error = abs(values[1] - values[0]) if values else 0.0
     return change_of(
-        sides.first,
-        sides.second,
+        first,
+        second,
         kind,
         ok=within or (allowance.casts and kind in ("cast", "close")),
-        cast=str(rounding) if rounding and 2 * counts.unexplained <= sides.first.size else None,
+        cast=str(rounding) if rounding and 2 * counts.unexplained <= first.size else None,
         mismatches=counts.mismatches,
         changed=0 if kind == "close" else counts.changed or counts.unexplained,
         new_nans=counts.new_nans,
@@ -126,7 +161,7 @@ def _judged(
         flushes=counts.flushes,
         max_abs=found.max_abs,
         rel_l2=found.rel_l2,
-        worst=worst and index_of(worst.position, sides.first.shape),
+        worst=worst and index_of(worst.position, first.shape),
         values=values,
         severity=max(found.rel_l2, ratio(error, found.rms)) if error < math.inf else math.inf,
     )
@@ -145,18 +180,18 @@ def _kind(found: Deviation, rounding: Rounding | None, allowance: Allowance) -> 
     return "close" if within or allowance.admits(rest) else "values"
 
 
-def _other_cast(sides: Sides, worst: Worst) -> Rounding | None:
-    """Only one that explains the worst value is worth a pass over the rest."""
-    for rounding in roundings.others(sides.first.dtype, sides.second.dtype):
-        if not compute(_unexplained, worst.first, worst.second, rounding).item() and not any(
-            compute(_unexplained, a, b, rounding).item() for a, b in sides.tensors()
-        ):
-            return rounding
-    return None
-
-
-def _unexplained(first: Node, second: Node, rounding: Rounding) -> Node:
-    return count(~rounding.explains(first, second))
+def _other_casts(batch: Batch, worsts: dict[int, Worst]) -> dict[int, Rounding]:
+    """By row. Only a cast that explains the worst value is worth a pass over the rest."""
+    found: dict[int, Rounding] = {}
+    if worsts:
+        first = np.stack([worst.first for worst in worsts.values()])
+        second = np.stack([worst.second for worst in worsts.values()])
+        for rounding in roundings.others(*batch.dtypes):
+            likely = compress(worsts, batch.explains(rounding, first, second))
+            if rows := [row for row in likely if row not in found]:
+                proved = compress(rows, batch.only(rows).explained_by(rounding))
+                found |= dict.fromkeys(proved, rounding)
+    return found
 
 
 def _is_varied(result: Entry) -> bool:

@@ -12,7 +12,8 @@ import numpy as np
 
 from tensorsh.core.progress import Advance
 from tensorsh.diagnosis.checkpoints.census import Census, Sample
-from tensorsh.diagnosis.checkpoints.jobs import Job, Workers
+from tensorsh.diagnosis.checkpoints.jobs import Job
+from tensorsh.diagnosis.checkpoints.workers import Workers
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry
 from tensorsh.files.reports import CollectionStatistics, Statistics

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+from itertools import groupby
 from typing import Any
 
 from tensorsh.core import dtypes
@@ -59,7 +60,11 @@ def read(source: Source, request: Request) -> Collection:
     if end != source.size:
         raise source.damaged(f"its header accounts for only {end:,} of its {source.size:,} bytes")
     entries = sorted((entry for _, entry in placed), key=lambda entry: natural(entry.name))
-    return Collection(source.path, entries, metadata)
+    # The safetensors library sorts the names of each dtype, which loses the order of writing.
+    runs = [[x.name for _, x in run] for _, run in groupby(placed, lambda x: x[1].stored_as)]
+    grouped = len(runs) == len({entry.stored_as for entry in entries})
+    resorted = grouped and all(run == sorted(run) for run in runs)
+    return Collection(source.path, entries, metadata, order=() if resorted else list(header))
 
 
 def natural(name: str) -> str:
@@ -98,6 +103,7 @@ def write(output: Output, collection: Collection) -> None:
     header: dict[str, Any] = {_METADATA: {"format": "pt"} | metadata} if metadata else {}
     # With the widest elements first, every tensor is aligned for a reader that maps the file.
     entries = sorted(collection, key=lambda entry: -_bits(entry))
+    header |= dict.fromkeys(x for x in collection.in_file_order() if x != _METADATA)
     end = 0
     for entry in entries:
         start, end = end, end + entry.size * _bits(entry) // 8

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from tensorsh.core.dtypes import DType, bf16, f8e4m3, f8e5m2, f16
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Report
-from tensorsh.diagnosis.checkpoints.jobs import Workers
+from tensorsh.diagnosis.checkpoints.workers import Workers
 from tensorsh.files.collection import Collection, take
 from tensorsh.files.entry import Entry, Shape
 from tensorsh.files.reports import (
@@ -15,6 +15,7 @@ from tensorsh.files.reports import (
     Difference,
     Fits,
     Listing,
+    Order,
     Statistics,
     listing,
 )
@@ -137,13 +138,14 @@ def compare_collection(
     ulp: float | None = None,
     rel_l2: float | None = None,
     casts: bool = False,
+    order: Order = "worst",
 ) -> Difference:
-    """Everything that differs between two collections, worst first."""
+    """Everything that differs between two collections: worst first, or in the files' order."""
     from tensorsh.diagnosis.checkpoints.changes import Allowance
     from tensorsh.diagnosis.checkpoints.difference import difference
 
-    sides = _collection(context, first), _collection(context, second)
-    return difference(*sides, Allowance(rtol, atol, ulp, rel_l2, casts), _workers(context))
+    allowance = Allowance(rtol, atol, ulp, rel_l2, casts)
+    return difference(*_pair(context, first, second), allowance, _workers(context), order)
 
 
 def _is_picture(value: Any) -> bool:
@@ -166,6 +168,16 @@ def _collection(context: Context, value: Any) -> Collection:
     return Collection("the tensor", _entries(context, "tensor", value), bare=True)
 
 
+def _pair(context: Context, first: Any, second: Any) -> tuple[Collection, Collection]:
+    """Two paths are opened together, so that all that two folders share is compared."""
+    from tensorsh.files.opening import open_pair
+
+    if not (isinstance(first, str) and isinstance(second, str)):
+        return _collection(context, first), _collection(context, second)
+    a, b = open_pair([first, second])
+    return _announced(context, a), _announced(context, b)
+
+
 def _columns(value: Any) -> tuple[int | str, ...] | None:
     columns = tuple(value[:100_000]) if isinstance(value, list | tuple | range) else (value,)
     if value is not None and not (columns and all(type(x) in (int, str) for x in columns)):
@@ -176,7 +188,10 @@ def _columns(value: Any) -> tuple[int | str, ...] | None:
 def _opened(context: Context, path: str, request: Request | None = None) -> Collection:
     from tensorsh.files.opening import open_path
 
-    collection = open_path(path, request)
+    return _announced(context, open_path(path, request))
+
+
+def _announced(context: Context, collection: Collection) -> Collection:
     if collection.notes:
         context.emit(Page(*map(comment, collection.notes)))
     return collection

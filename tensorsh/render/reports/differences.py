@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
 
 from tensorsh.core.dtypes import BY_NAME, f32, i64
 from tensorsh.files.reports import Change, Difference, Kind
 from tensorsh.render.digits import element
-from tensorsh.render.figures import counted, figure, subscript
+from tensorsh.render.figures import bar, counted, figure, subscript
 from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, Style, Table, comment
 from tensorsh.render.reports.listings import Cell, clipped, folded, some
 
 ROWS_SHOWN = 20
 
+_BAR = 20  # Cells.
+_STEEP = 10  # The least rise from one tensor to the next that is pointed out.
 _HEADINGS: dict[Kind, str] = {
     "missing": "only in the first",
     "added": "only in the second",
@@ -29,6 +33,8 @@ _UNCOMPARED = ("missing", "added", "shape", "unreadable", "uncompared")
 
 
 def difference_layout(found: Difference, display: Display, rows: int | None = ROWS_SHOWN) -> Layout:
+    if found._in_order:
+        return Stack([*_along(found._in_order, display), *_notes(found, rows), _verdict(found)])
     groups: dict[Kind, list[Change]] = defaultdict(list)
     for change in found.changes:
         groups[change.kind].append(change)
@@ -37,6 +43,42 @@ def difference_layout(found: Difference, display: Display, rows: int | None = RO
         if kind in _HEADINGS:
             items += _damage(changes, changes[:rows], display)
     return Stack([*items, *_harmless(found, display), *_notes(found, rows), _verdict(found)])
+
+
+def _along(changes: Sequence[Change], display: Display) -> list[Layout]:
+    """A row for each tensor, with its relative L2 error as a bar on a logarithmic scale."""
+    errors = [change.rel_l2 for change in changes if 0 < change.rel_l2 < math.inf]
+    low = math.ceil(math.log10(min(errors, default=1))) - 1
+    high = math.ceil(math.log10(max(errors, default=1)))
+    rows: list[list[Cell]] = []
+    for change in changes:
+        measured = change.kind not in _UNCOMPARED
+        height = min(1, (math.log10(change.rel_l2) - low) / (high - low)) if change.rel_l2 else 0
+        figures = [figure(change.rel_l2), figure(change.max_abs)] if measured else ["", ""]
+        rows.append([clipped(change.name, 200), *figures, bar(height, _BAR), _finding(change)])
+    table = Table(rows, ("name", "rel L2", "max abs", "", ""), "<>>")
+    notes = [f"the bars are logarithmic, from 1e{low} to 1e{high}"] * bool(errors)
+    if failed := next((x for x in changes if not x.ok and x.kind != "uncompared"), None):
+        notes.append(f"the first to fail is {clipped(failed.name, 200)}")
+    steps = pairwise(change for change in changes if 0 < change.rel_l2 < math.inf)
+    rise, name = max(((b.rel_l2 / a.rel_l2, b.name) for a, b in steps), default=(0, ""))
+    if rise >= _STEEP:
+        notes.append(f"the error rises most at {clipped(name, 200)}: {figure(rise).text} times")
+    return [folded(table, slice(1, None), display), *map(comment, notes)]
+
+
+def _finding(change: Change) -> Piece:
+    if change.kind in _UNCOMPARED:
+        return Piece(f"{_HEADINGS[change.kind].removeprefix('with ')}: {_types(change)}", "bad")
+    tallies = (change.new_nans, "NaN"), (change.new_infs, "inf")
+    if broken := ", ".join(f"{count:,} new {what}" for count, what in tallies if count):
+        return Piece(broken, "bad")
+    return Piece("identical" if change.kind == "same" else _remark(change), "comment")
+
+
+def _types(change: Change) -> str:
+    sides = zip(change.dtypes, change.shapes, strict=True)
+    return " → ".join(f"{x[:30]}{list(shape or ())}" for x, shape in sides if x)
 
 
 def _damage(changes: list[Change], shown: list[Change], display: Display) -> list[Layout]:
@@ -58,8 +100,7 @@ def _damage(changes: list[Change], shown: list[Change], display: Display) -> lis
 
 def _details(change: Change, display: Display) -> list[Cell]:
     if change.kind in _UNCOMPARED:
-        sides = zip(change.dtypes, change.shapes, strict=True)
-        return [" → ".join(f"{x[:30]}{list(shape or ())}" for x, shape in sides if x)]
+        return [_types(change)]
     size = math.prod(change.shapes[0] or ())
     tallies = [(change.new_nans, "NaN"), (change.new_infs, "inf")]
     tallies += [(change.flushes, f"of {size:,} flushed")] * (change.kind == "underflow")
@@ -159,6 +200,12 @@ def _notes(found: Difference, rows: int | None) -> list[Line]:
 
 def _verdict(found: Difference) -> Line:
     total = found.same + len(found.changes)
+    if found._by_metadata:
+        first, second = (side.metadata for side in found._collections)
+        values = counted(len(first | second), "value")
+        if found.ok:
+            return Line(Piece(f"identical: no tensor, and {values} of metadata", "good"))
+        return Line(Piece(f"different: {len(found.metadata):,} of {values} of metadata", "heading"))
     if not total:
         return Line(Piece("no verdict: there is no tensor to compare", "warning"))
     if found.ok:

@@ -12,6 +12,7 @@ _SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "∞": "inf"})
 _NAN = re.compile(r"[-+]?([qs]?nan[qs]?(\(\w*\))?|1[.,]#([qs]nan|ind)0*)")
 _INF = re.compile(r"([-+]?)(inf|infinity|1[.,]#inf0*)")
 _HEX = re.compile(r"[-+]?0x[\da-f]+(\.[\da-f]*)?(p[-+]?\d{1,4})?", re.ASCII)
+_COMMENT = re.compile(rf"[{BLANK}]*(```|#(?!n/?a\b|[a-z/0]+[!?]))", re.IGNORECASE)
 _FORMS = {
     mark: re.compile(
         rf"([-+]?)(?=\{mark}?\d)(\d*|[1-9]\d{{0,2}}(?:[{other}'\u2019 \xa0\u202f]\d{{3}})+)"
@@ -57,6 +58,5 @@ def is_missing(cell: str) -> bool:
 
 
 def is_comment(line: str) -> bool:
-    """A spreadsheet's errors start with `#` too, as in #N/A and #DIV/0!, and are data."""
-    line = line.lstrip(BLANK)
-    return line.startswith("#") and not re.match(r"(?i)#(n/?a\b|[a-z/0]+[!?])", line)
+    """Also the fence of a Markdown block. A spreadsheet's #N/A and #DIV/0! are data."""
+    return bool(_COMMENT.match(line))

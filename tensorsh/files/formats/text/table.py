@@ -6,7 +6,6 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 
 from tensorsh.core.errors import TensorshError, did_you_mean
@@ -18,7 +17,7 @@ Row = tuple[int, list[str]]  # The number of its line, and its cells.
 
 _DELIMITERS = "\t;|, "  # Where several fit as well, the first. A space stands for any run of them.
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 100, 1 << 20
-_CELLS_JUDGED = 40  # Of each line, when choosing the delimiter.
+_JUDGED = 4000  # Characters of each line, when choosing the delimiter.
 _COLUMNS_HINT = "`columns=` picks the columns that hold numbers, and `skip=` passes over lines"
 
 
@@ -81,7 +80,7 @@ class Table:
         file = io.TextIOWrapper(self.source.stream(), "utf-8-sig", "replace")
         skip = self.request.skip or 0
         for number, line in enumerate(file, 1):
-            if number > skip and "#" in line and is_comment(line):
+            if number > skip and is_comment(line):
                 self.passed[number] = f"a comment: {_excerpt([line])}"
                 line = "\n"
             yield "\n" if number <= skip or not line.strip(" \n\x1a") else line
@@ -100,23 +99,20 @@ class Table:
             raise self.fault(line, f"it cannot be split ({error})", "is a quote open?") from None
 
     def _likeliest_delimiter(self) -> str:
-        """The one that splits the most lines into nothing but numbers, or else into some."""
-        lines = [
-            cells[0][:4000] for _, cells in _sample((0, [x]) for x in self._lines() if x != "\n")
-        ]
+        """The one that splits the most lines into nothing but numbers, or else into some.
+
+        `csv.Sniffer` counts characters, and so splits `1,5;2,5` at its decimal commas.
+        """
+        lines = [line[:_JUDGED] for line in islice(filter(str.strip, self._lines()), _SAMPLE_ROWS)]
 
         def score(delimiter: str) -> tuple[int, int]:
-            wholly = partly = 0
-            for line in lines:
-                with suppress(TensorshError):
-                    for _, cells in self._split([line], delimiter):
-                        judged = [x for x in cells[:_CELLS_JUDGED] if not is_blank(x)]
-                        # In `1,5 250,5`, the `5 250` is not a number with its thousands apart.
-                        spaced = delimiter in ",\t" and any(" " in x.strip() for x in judged)
-                        found = [is_value(cell) for cell in judged] * (len(cells) > 1)
-                        wholly += any(found) and all(found) and not spaced
-                        partly += any(found)
-            return wholly, partly
+            rows = (cells for line in lines for _, cells in self._split([line], delimiter))
+            filled = [[x.strip() for x in row[:40] if not is_blank(x)] for row in rows if row[1:]]
+            numeric = [row for row in filled if any(map(is_value, row))]
+            # In `1,5 250,5`, the `5 250` is not a number with its thousands apart.
+            spaced = " " if delimiter in ",\t" else "\0"
+            whole = sum(all(is_value(x) and spaced not in x for x in row) for row in numeric)
+            return whole, len(numeric)
 
         allowed = _DELIMITERS.replace(",", "") if self.request.decimal == "comma" else _DELIMITERS
         return max(allowed, key=score)
@@ -152,8 +148,9 @@ class Table:
         for at, cells in enumerate(filled[:start]):
             numeric = [is_value(cell) for cell in cells]
             mistyped = all(re.match(r"\W*\d\S*$", cell.strip()) for cell in cells)
-            # Under the name of a lone column, `about 2.5` is more likely a value than a title.
-            in_column = width == 1 and at > 0 and at + 1 == start
+            # Just above a lone column, `about 2.5` is more likely a value than a title.
+            doubtful = at > 0 or any(re.search(r"\d[.,]\d", cell) for cell in cells)
+            in_column = width == 1 and at + 1 == start and doubtful
             title = width not in (0, len(cells)) and not any(numeric[:1]) and not in_column
             if cells and (any(numeric) or mistyped) and not title:
                 word = _excerpt([cells[numeric.index(False)]])
@@ -179,11 +176,10 @@ class Table:
     def _filled_columns(self, body: list[Row]) -> range:
         """All but the empty ones at the sides, such as a trailing comma makes."""
         rows = [cells for _, cells in body] + [self.header] * (len(self.header) == self.width)
-        used = range(self.width)
-        while _all_blank(cell for cells in rows for cell in cells[used[-1] :][:1]):
-            used = used[:-1]
-        while _all_blank(cell for cells in rows for cell in cells[used[0] :][:1]):
-            used = used[1:]
+        filled = [
+            at for cells in rows for at, x in enumerate(cells[: self.width]) if x.strip(BLANK)
+        ]
+        used = range(min(filled), max(filled) + 1)
         if len(used) < self.width:
             self.remarks.append("the empty columns at its side are left out")
         return used

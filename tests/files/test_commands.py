@@ -146,7 +146,7 @@ save("b.{suffix}", embed=x, attn=off(2**-20), mlp=off(2**-4), head=[nan, 4.5])""
         "name     rel L2   max abs",
         "embed         0         0                      identical",
         "attn   9.54e-07  3.81e-06  ██▊",
-        "mlp      0.0625      0.25  ████████████████▋",
+        "mlp      0.0625      0.25  ████████████████▌",
         "head      0.125       0.5  █████████████████▍  1 new NaN",
         "gone                                           only in the first: f32[2]",
         "# the bars are logarithmic, from 1e-7 to 1e0",

@@ -146,9 +146,9 @@ class Candidates:
     ) -> float | None:
         """The `c` of `y = c * x`, in no more digits than the sample bears out."""
         sample = self.sample
-        # Rounding is in proportion to each ULP, and other noise is taken to be even.
-        scales = np.maximum(sample.ulp, np.median(sample.ulp))
-        estimates = _least_squares(x, y), _least_squares(x / scales, y / scales)
+        # Noise may be even, in proportion to each ULP as rounding is, or some of each.
+        uncertainties = 1.0, np.maximum(sample.ulp, np.median(sample.ulp)), sample.ulp
+        estimates = [_least_squares(x / scale, y / scale) for scale in uncertainties]
         digits = {c: n for estimate in estimates for n, c in reversed(_roundings(estimate))}
         numbers = sorted(filter(math.isfinite, digits), key=digits.__getitem__)
         if exact := [c for c in numbers if self._within_rounding(*predict(c))]:

@@ -65,6 +65,7 @@ class RoundTrip:
         a, b = (side.values().astype(np.float64) for side in sample)
         changed = (a != b) & (a != 0) & np.isfinite(a) & np.isfinite(b)
         self.values, self.witnesses = np.unique(a[changed]), len(np.unique(b[changed]))
+        self.nearby_integers = bool(((a % 1 == 0) & (np.abs(a - b) < 1))[changed].all())
         self._whole = dict(self.sampled) if sample[0].size == got.size else {}
 
     def rounding(self, names: tuple[str, str], through: bool = True) -> str | None:
@@ -102,6 +103,8 @@ class RoundTrip:
         bits = self.witnesses * (self.got.dtype.fraction_bits - dtype.fraction_bits)
         if common:
             return bits >= _BITS_FOR_A_COMMON_FORMAT
+        if self.nearby_integers:  # `floor` would give them too, and small ones fit any format.
+            bits = sum(int(math.log2(max(1, dtype.spacing(abs(x))))) for x in self.values.tolist())
         return bits >= ENOUGH_BITS and self.witnesses >= _WITNESSES
 
     def _uses_last_bit(self, dtype: DType) -> bool:
@@ -119,7 +122,10 @@ class RoundTrip:
                 continue
             tally = self.whole(dtype)
             if dtype is self.got.dtype:
-                proven = tally.events >= _WITNESSES or tally.saturated or not tally.not_nearest
+                # Ordinary values are subnormal in 8 bits, so a stray zero is no sign of a flush.
+                rare = dtype.bits > 8 or not tally.flushed
+                alone = rare and not tally.not_nearest
+                proven = tally.events >= _WITNESSES or tally.saturated or alone
             else:
                 telling = dtype.bits > 8 or (dtype.bits == 8 and tally.saturated == tally.events)
                 proven = telling and not tally.changed and not self._has_a_rival(dtype)

@@ -188,10 +188,10 @@ def test_a_common_prefix_is_pointed_out(run):
     assert run('compare(a, b["module"]).equal')
 
 
-def test_paths_stand_for_their_files(run, refusal):
+def test_paths_stand_for_their_files(run):
     run('save("a.npy", f32([1, 2])); save("b.npy", f32([1, 3]))')
     assert run('compare("a.npy", "b.npy").changes[0].worst') == (1,)
-    assert "load" in refusal('compare(f32([1, 2]), "a.npy")')
+    assert run('compare(f32([1, 2]), "a.npy").equal')
 
 
 def test_small_tensors_share_passes_and_keep_their_own_figures(run, monkeypatch):

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -99,6 +100,19 @@ class Comparison(Findings):
     _elements: list[Element]
 
 
+class Comparisons(Findings):
+    """Of several pairs. Each size is the largest of any pair, so a small tensor is not hidden."""
+
+    equal: bool
+    mismatches: int
+    rel_l2: float
+    max_abs: float
+    max_ulp: float
+    worst: int | None  # The position in `items` of the largest relative L2.
+    names: tuple[str, ...]  # The subscripts of each item.
+    items: tuple[Comparison, ...]
+
+
 class _Parts(NamedTuple):
     """The sums and maxima of each part of two tensors."""
 
@@ -176,6 +190,21 @@ def compare(
         _finite_pairs=found.finite_pairs,
         _stands_out=by is None,
         _elements=elements,
+    )
+
+
+def combined(by_name: Mapping[str, Comparison]) -> Comparisons:
+    items = tuple(by_name.values())
+    differing = [at for at, item in enumerate(items) if not item.equal]
+    return Comparisons(
+        equal=not differing,
+        mismatches=sum(item.mismatches for item in items),
+        rel_l2=max(item.rel_l2 for item in items),
+        max_abs=max(item.max_abs for item in items),
+        max_ulp=max(item.max_ulp for item in items),
+        worst=max(differing, key=lambda at: items[at].rel_l2, default=None),
+        names=tuple(by_name),
+        items=items,
     )
 
 

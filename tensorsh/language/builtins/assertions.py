@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from tensorsh.diagnosis.comparison.comparison import compare, errors, identical
 from tensorsh.diagnosis.comparison.tolerance import Tolerance, default_tolerance, excess
 from tensorsh.diagnosis.measures import scanning
 from tensorsh.ir.tensor import Tensor
-from tensorsh.language.builtins import pairs
+from tensorsh.language.builtins import pairs, structures
 from tensorsh.render import digits
 from tensorsh.render.figures import counted, figure, share, subscript
 from tensorsh.render.layout import Display
@@ -31,10 +32,10 @@ class Bounds(NamedTuple):
 
 
 def require_equal(context: Context, got: Any, want: Any) -> None:
-    if _are_records(got, want):
-        for pair in zip(got, want, strict=True):
-            require_equal(context, *pair)
-        return
+    structures.each_pair(context, got, want, partial(_require_equal, context))
+
+
+def _require_equal(context: Context, got: Any, want: Any) -> None:
     if all(x is None or isinstance(x, str | DType) for x in (got, want)):
         if got != want:
             raise TensorshError(f"not equal: got {got!r:.200}, want {want!r:.200}")
@@ -62,10 +63,10 @@ def require_equal(context: Context, got: Any, want: Any) -> None:
 
 def require_close(context: Context, got: Any, want: Any, bounds: Bounds, equal_nan: bool) -> None:
     _check_bounds(bounds)
-    if _are_records(got, want):
-        for pair in zip(got, want, strict=True):
-            require_close(context, pair[0], pair[1], bounds, equal_nan)
-        return
+    structures.each_pair(context, got, want, partial(_require_close, context, bounds, equal_nan))
+
+
+def _require_close(context: Context, bounds: Bounds, equal_nan: bool, got: Any, want: Any) -> None:
     sides = pairs.side(context, got), pairs.side(context, want)
     a, b = pairs.matched(context, *sides, rounding=False)
     typed = [side.dtype for side in sides if isinstance(side, Tensor)] or [a.dtype]
@@ -114,17 +115,6 @@ def _tolerance(bounds: Bounds, dtypes: list[DType]) -> tuple[Tolerance, str | No
         return Tolerance(atol=math.inf), None
     hint = "that is the dtype's default; set `rtol`, `atol`, `ulp`, `rel_l2` or `outliers`"
     return default_tolerance(*dtypes), hint
-
-
-def _are_records(got: Any, want: Any) -> bool:
-    """Whether both are several results, such as those of `topk`, to be checked in turn."""
-    if not (isinstance(got, tuple | list) and isinstance(want, tuple | list)):
-        return False
-    if all(isinstance(item, int | float | list | tuple) for item in (*got, *want)):
-        return False
-    if len(got) != len(want):
-        raise TensorshError(f"the lengths differ: got {len(got)}, want {len(want)}")
-    return True
 
 
 def _so_many_are(count: int, size: int) -> str:

@@ -9,7 +9,8 @@ from typing import Any
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
-from tensorsh.core.shown import Report
+from tensorsh.core.shown import Container, Report
+from tensorsh.ir.tensor import Tensor
 from tensorsh.ops.axes import check_axis
 from tensorsh.ops.distance import own_dtype
 from tensorsh.runtime.context import Context
@@ -55,15 +56,25 @@ def compare(
 
     `by` gives the error along an axis, by default one that stands out. ULP are of `dtype`, or else
     of `got`'s. `logits` adds the KL divergence and the top-1 and top-5 agreement.
-    Two collections or paths go the other way round, the original first, as in `tensorsh diff`.
+    Tuples go item by item, and collections and paths by name.
     """
     from tensorsh.diagnosis.comparison import comparison
-    from tensorsh.language.builtins import pairs
+    from tensorsh.language.builtins import pairs, structures
 
     import_module("tensorsh.render.reports.comparisons")
-    a, b = pairs.matched(context, pairs.side(context, got), pairs.side(context, want), True)
-    axis = None if by is None else check_axis(by, a.shape)
-    return comparison.compare(context.runtime, a, b, dtype, axis, logits)
+    plain = by is None and dtype is None and not logits
+    if plain and isinstance(got, Tensor) and isinstance(want, Container | str):
+        of_files: Report = context.apply("compare_collection", got, want)
+        return of_files
+
+    def of_pair(got: Any, want: Any) -> comparison.Comparison:
+        a, b = pairs.matched(context, pairs.side(context, got), pairs.side(context, want), True)
+        axis = None if by is None else check_axis(by, a.shape)
+        return comparison.compare(context.runtime, a, b, dtype, axis, logits)
+
+    if not structures.have_items(got, want):
+        return of_pair(got, want)
+    return comparison.combined(structures.each_pair(context, got, want, of_pair))
 
 
 @host("naive(x) = x * tanh(log(1 + exp(x))); sweep(naive, f16, ref=mish)")

@@ -11,7 +11,6 @@ from tensorsh.compiler.constants import WeakScalars, as_float
 from tensorsh.compiler.promotion import as_node
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
-from tensorsh.core.shown import Container
 from tensorsh.diagnosis.comparison.comparison import errors
 from tensorsh.diagnosis.measures import scanning
 from tensorsh.diagnosis.quantized import Quantized
@@ -34,8 +33,6 @@ def side(context: Context, value: Any) -> Side:
         hint = "`dequantize(q)` gives its tensor" if isinstance(value, Quantized) else None
         if isinstance(value, str):
             hint = "`load(path)` gives a file's tensor"
-        if isinstance(value, Container):
-            hint = "check collections with `assert compare(a, b)`, which takes tolerances too"
         raise TensorshError(f"expected a tensor or a number, not {describe(value)}", hint) from None
 
 
@@ -50,9 +47,9 @@ def as_tensors(context: Context, got: Side, want: Side, rounding: bool) -> tuple
     if isinstance(got, WeakScalars):
         assert isinstance(want, Tensor)
         return _beside(context, got, want.dtype, rounding), want
-    return got, _beside(context, want, got.dtype, rounding) if isinstance(
-        want, WeakScalars
-    ) else want
+    if isinstance(want, WeakScalars):
+        want = _beside(context, want, got.dtype, rounding)
+    return got, want
 
 
 def matched(context: Context, got: Side, want: Side, rounding: bool) -> tuple[Tensor, Tensor]:

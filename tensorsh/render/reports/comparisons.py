@@ -10,6 +10,7 @@ from tensorsh.diagnosis.comparison.comparison import (
     ELEMENTS_LISTED,
     PERCENTILES,
     Comparison,
+    Comparisons,
     Profile,
     decibels,
 )
@@ -30,10 +31,12 @@ from tensorsh.render.figures import (
     wrapped,
 )
 from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, Table, comment
+from tensorsh.render.reports.listings import clipped
 from tensorsh.render.values import layout
 
 _LABEL_WIDTH = 14
 _POSITIONS_LISTED = 16
+_ITEMS_LISTED = 20
 _WORST_POSITIONS = 5
 _RUNS_LISTED = 6
 _BAR_WIDTH = 20
@@ -56,6 +59,24 @@ def _comparison(report: Comparison, display: Display) -> Layout:
         found = [comment(f"the error is uneven along axis {report.by.axis}")] * report._stands_out
         items += [Line(), *found, *_profile(report.by, display)]
     return Stack(items)
+
+
+@layout.register(Comparisons)
+def _comparisons(report: Comparisons, display: Display) -> Layout:
+    items, names = report.items, [clipped(name, 60) for name in report.names]
+    if report.worst is None:
+        return Line(Piece("equal", "good"), "  ", comment(counted(len(items), "item")))
+    worst_first = sorted(range(len(items)), key=lambda at: (items[at].equal, -items[at].rel_l2))
+    rows: list[list[Cell]] = []
+    for at in sorted(worst_first[:_ITEMS_LISTED]):
+        item = items[at]
+        sizes = map(figure, (item.rel_l2, item.max_abs, item.max_ulp))
+        rows.append([names[at], *sizes, f"{item.mismatches:,} of {math.prod(item.shape):,}"])
+    more = len(items) - _ITEMS_LISTED
+    rest = [comment(f"and {more:,} more, none of them worse")] * (more > 0)
+    heading = Line(aside("the worst is item "), names[report.worst])
+    table = Table(rows, ("item", "relative L2", "max abs", "max ULP", "mismatches"), "<>>>>")
+    return Stack([table, *rest, Line(), heading, _comparison(items[report.worst], display)])
 
 
 def _figures(report: Comparison, size: int, display: Display) -> Table:

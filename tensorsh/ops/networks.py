@@ -1,23 +1,17 @@
-"""Activations, softmax and norms"""
+"""Activations"""
 
 from __future__ import annotations
 
 import math
 from typing import Literal
 
-from tensorsh.compiler import views
-from tensorsh.compiler.casts import cast
-from tensorsh.compiler.constants import WeakScalars, number
-from tensorsh.compiler.promotion import Operand, as_node, float_dtype
+from tensorsh.compiler.constants import number
+from tensorsh.compiler.promotion import Operand
 from tensorsh.compiler.rules import COUNTING, FLOATING, PRECISE
-from tensorsh.core.dtypes import f64
-from tensorsh.core.errors import TensorshError
 from tensorsh.ir.op import op
 from tensorsh.kernels.node import Node, apply, maximum, minimum, select
 from tensorsh.ops import error_function
-from tensorsh.ops.axes import Axes, check_axes, check_axis, drop_axes
 from tensorsh.ops.numbers import on_integers
-from tensorsh.ops.reductions import average, safe_scale
 
 # Every gate is zero below this. Stopping there gives -0 at -inf, where the product would be NaN.
 _GATE_CLOSED = -800.0
@@ -89,75 +83,3 @@ def _tanh_gelu(x: Node) -> Node:
     return maximum(x, _GATE_CLOSED) * sigmoid.function(
         math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)
     )
-
-
-@op("reduction", "softmax(bf16([1, 2, -inf]))", rule=FLOATING)
-def softmax(x: Node, axis: Axes = -1) -> Node:
-    """Exponentials that add up to 1 along an axis. A row with +inf, or only -inf, is NaN."""
-    axes = check_axes(axis, x.shape)
-    weights = apply("exp", x - views.reduce("max", x, axes))
-    return weights / views.reduce("sum", weights.convert(f64), axes).convert(x.dtype)
-
-
-def _log_of_total(shifted: Node, axes: tuple[int, ...]) -> Node:
-    """`log(sum(exp(shifted)))` for rows whose largest value is 0, keeping what adds to its 1."""
-    top = shifted.eq(0)
-    rest = views.reduce("sum", select(top, 0, apply("exp", shifted)).convert(f64), axes)
-    return apply("log1p", rest + (views.reduce("sum", top.convert(f64), axes) - 1))
-
-
-@op("reduction", "log_softmax(f32([20, 0]))", rule=PRECISE)
-def log_softmax(x: Node, axis: Axes = -1) -> Node:
-    """`log(softmax(x))`, which keeps the top class's small value."""
-    axes = check_axes(axis, x.shape)
-    shifted = x - views.reduce("max", x, axes)
-    return shifted - _log_of_total(shifted, axes).convert(x.dtype)
-
-
-@op("reduction", "logsumexp(f16([1000, 1000]))")
-def logsumexp(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
-    """`log(sum(exp(x)))` without overflow on the way."""
-    axes, dtype = check_axes(axis, x.shape), float_dtype(x)
-    (x,) = PRECISE.enter(dtype, x)
-    largest = views.reduce("max", x, axes)
-    top = largest.convert(f64)
-    total = select(abs(top).eq(math.inf), top, top + _log_of_total(x - largest, axes))
-    return drop_axes(PRECISE.leave(total, dtype), axes, keepdims)
-
-
-@op("reduction", "rmsnorm(f16([300, -400]))", "rms_norm")
-def rmsnorm(x: Operand, weight: Operand | None = None, eps: float = 1e-6) -> Node:
-    """`x / sqrt(mean(x*x) + eps) * weight` over the last axis."""
-    return _normalized(x, weight, None, eps, centered=False)
-
-
-@op("reduction", "layernorm(f16([1000, 1001, 1002]))", "layer_norm")
-def layernorm(
-    x: Operand, weight: Operand | None = None, bias: Operand | None = None, eps: float = 1e-5
-) -> Node:
-    """`(x - mean(x)) / sqrt(var(x) + eps) * weight + bias` over the last axis."""
-    return _normalized(x, weight, bias, eps, centered=True)
-
-
-def _normalized(
-    x: Operand, weight: Operand | None, bias: Operand | None, eps: float, centered: bool
-) -> Node:
-    dtype = FLOATING.result(*(part for part in (x, weight, bias) if part is not None))
-    if eps < 0:
-        raise TensorshError(f"`eps` cannot be negative: {eps}")
-    axes = (check_axis(-1, x.shape),)
-    if isinstance(weight, WeakScalars) and weight.shape[-1:] != x.shape[-1:]:
-        raise TensorshError(
-            f"a weight of shape {weight.shape} does not fit rows of {x.shape[-1]}",
-            "a norm is always over the last axis and takes no shape; name `eps=` to give that",
-        )
-    row, floor = as_node(x, f64), number(eps, f64)
-    if dtype is f64:
-        scale = minimum(safe_scale(row, axes), 1 if eps else math.inf)
-        row, floor = row * scale, maximum(floor * scale * scale, f64.smallest_normal * bool(eps))
-    if centered:
-        row = row - average(row, axes)
-    row = row * (1 / apply("sqrt", average(row * row, axes) + floor))
-    if weight is not None:
-        row = row * as_node(weight, f64)
-    return cast(row if bias is None else row + as_node(bias, f64), dtype)

@@ -116,8 +116,9 @@ def _value_at(columns: Node, place: Node, method: str) -> Node:
         part = select(part.eq(0), part, 0.5)
     gap = high - low
     between = select(part < 0.5, low + gap * part, high - gap * (1 - part))
-    weighted = low * (1 - part) + high * part  # Right for a midpoint, and beside an infinity.
-    between = select(part.eq(0.5) | ~(abs(gap) < math.inf), weighted, between)
+    weighted = low * (1 - part) + high * part  # Right beside an infinity, and never overflows.
+    middle = select(abs(low + high) < math.inf, (low + high) / 2, weighted)
+    between = select(part.eq(0.5), middle, select(abs(gap) < math.inf, between, weighted))
     return cast(select(low.eq(high), low, between), float_dtype(columns))
 
 

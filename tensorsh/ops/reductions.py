@@ -3,40 +3,52 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 from tensorsh.compiler import views
 from tensorsh.compiler.casts import cast, widen
 from tensorsh.compiler.constants import number
 from tensorsh.compiler.promotion import compute_dtype, float_dtype
+from tensorsh.compiler.sums import exact_cumsum, exact_mean, exact_sum, inner_sum
 from tensorsh.core.dtypes import DType, bool_, f64, i64, u8, u64
 from tensorsh.core.errors import TensorshError
-from tensorsh.ir.op import op
+from tensorsh.ir.op import composite, op
+from tensorsh.ir.tensor import Tensor
+from tensorsh.kernels import maths
 from tensorsh.kernels.node import Node, Shape, apply, literal, select
 from tensorsh.ops import scaled_product
 from tensorsh.ops.axes import Axes, check_axes, drop_axes, flat_unless
+from tensorsh.ops.comparisons import where
+from tensorsh.ops.floats import isnan
+
+_LEAST_SCALED_ORDER = 1 / 16  # A lower power brings any f64 well into range by itself.
 
 
 def accumulator_dtype(dtype: DType) -> DType:
     return f64 if compute_dtype(dtype).is_float else u64 if dtype.kind == "uint" else i64
 
 
-def _accumulator(x: Node, dtype: DType | None) -> tuple[Node, DType]:
-    """`x` in the dtype that it adds up in, and the dtype of the result."""
+def _terms(x: Node, dtype: DType | None) -> tuple[Node, DType]:
+    """`x` as it enters a sum or a product, and the dtype of the result."""
     x = cast(x, dtype or x.dtype)
     wide = accumulator_dtype(x.dtype)
-    return cast(x, wide), dtype or (x.dtype if x.dtype.is_float else wide)
+    return (x, x.dtype) if x.dtype.is_float else (cast(x, wide), dtype or wide)
 
 
-def average(x: Node, axes: Shape, ddof: float = 0) -> Node:
-    """The f64 mean, with its axes kept."""
+def deviations(x: Node, axes: Shape, dtype: DType) -> Node:
+    """`x` less its mean, as f64, on the way to a result of `dtype`. A constant gives zeros."""
+    rough = cast(x, f64) - exact_mean(x, axes, f64)
+    if dtype is not f64 and x.dtype.bits < 64:
+        return rough
+    return rough - exact_mean(rough, axes, f64)  # The mean's rounding can be all of the spread.
+
+
+def _scaled_variance(x: Node, axes: Shape, ddof: float, dtype: DType) -> tuple[Node, Node]:
+    """The f64 variance of `x * scale`, and that scale."""
+    x, scale = _rescaled(x, axes)
+    deviation = deviations(x, axes, dtype)
     count = max(0, math.prod(x.shape[axis] for axis in axes) - ddof)
-    return views.reduce("sum", cast(x, f64), axes) / number(count, f64)
-
-
-def variance(x: Node, axes: Shape, ddof: float = 0) -> Node:
-    deviation = cast(x, f64) - average(x, axes)
-    return average(deviation * deviation, axes, ddof)
+    return inner_sum(deviation * deviation, axes, dtype) / number(count, f64), scale
 
 
 def extreme(kind: str, x: Node, axes: Shape) -> Node:
@@ -62,27 +74,36 @@ def safe_scale(x: Node, axes: Shape) -> Node:
     )
 
 
+def _rescaled(x: Node, axes: Shape) -> tuple[Node, Node]:
+    """`x` times its `safe_scale`, and that scale. Only f64 needs one."""
+    if x.dtype is not f64:
+        return x, literal(1, f64)
+    scale = safe_scale(x, axes)
+    return x * scale, scale
+
+
 @op("reduction", "sum(ones((1000, 2), bf16), axis=0)")
 def sum_(
     x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Node:
-    """Add up. Floats accumulate in f64 and round once; integers give i64 or u64."""
+    """Add up. Floats give the exact sum, rounded once; integers give i64 or u64."""
     axes = check_axes(axis, x.shape)
-    wide, dtype = _accumulator(x, dtype)
-    return drop_axes(cast(views.reduce("sum", wide, axes), dtype), axes, keepdims)
+    x, dtype = _terms(x, dtype)
+    total = exact_sum(x, axes, dtype) if dtype.is_float else views.reduce("sum", x, axes)
+    return drop_axes(cast(total, dtype), axes, keepdims)
 
 
 @op("reduction", "prod(i8([100, 100]))")
 def prod(
     x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Node:
-    """Multiply together, accumulating as `sum` does. Floats never overflow on the way."""
+    """Multiply together: floats in f64, with no overflow on the way, and integers as in `sum`."""
     axes = check_axes(axis, x.shape)
-    wide, dtype = _accumulator(x, dtype)
+    x, dtype = _terms(x, dtype)
     total = (
-        scaled_product.product(wide, axes)
-        if wide.dtype is f64
-        else views.reduce("prod", wide, axes)
+        scaled_product.product(cast(x, f64), axes)
+        if dtype.is_float
+        else views.reduce("prod", x, axes)
     )
     return drop_axes(cast(total, dtype), axes, keepdims)
 
@@ -97,19 +118,27 @@ def nansum(
 
 @op("opaque", "cumsum(ones(3000, f16))[-1]")
 def cumsum(x: Node, axis: int | None = None, dtype: DType | None = None) -> Node:
-    """The running sum, accumulating as `sum` does."""
+    """The running sum: each element is the `sum` up to it."""
     x, axis = flat_unless(axis, x if x.ndim else views.flatten(x))
-    wide, dtype = _accumulator(x, dtype)
-    return cast(Node("cumsum", (wide,), wide.dtype, wide.shape, axis), dtype)
+    x, dtype = _terms(x, dtype)
+    if dtype.is_float:
+        return exact_cumsum(x, axis, dtype)
+    return cast(Node("cumsum", (x,), x.dtype, x.shape, axis), dtype)
+
+
+@composite("opaque", "nancumsum(f32([1, nan, 2]))")
+def nancumsum(x: Tensor, axis: int | None = None, dtype: DType | None = None) -> Any:
+    """The running sum, skipping NaN."""
+    return cumsum(where(isnan(x), 0, x) if x.dtype.is_float else x, axis, dtype)
 
 
 @op("reduction", "mean(f16([60000, 60000]))")
 def mean(
     x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Node:
-    """The average, computed in f64."""
+    """The exact average, rounded once."""
     axes = check_axes(axis, x.shape)
-    return drop_axes(cast(average(x, axes), dtype or float_dtype(x)), axes, keepdims)
+    return drop_axes(exact_mean(x, axes, dtype or float_dtype(x)), axes, keepdims)
 
 
 @op("reduction", "nanmean(f16([3, nan, 5]))")
@@ -118,9 +147,9 @@ def nanmean(
 ) -> Node:
     """The average, skipping NaN."""
     axes, wide = check_axes(axis, x.shape), cast(x, f64)
-    total = views.reduce("sum", _without_nan(wide, 0), axes)
     count = views.reduce("sum", wide.eq(wide).convert(f64), axes)
-    return drop_axes(cast(total / count, dtype or float_dtype(x)), axes, keepdims)
+    average = exact_sum(_without_nan(x, 0), axes, dtype or float_dtype(x), count)
+    return drop_axes(average, axes, keepdims)
 
 
 @op("reduction", "var(f32([1, 2, 3, 4]), ddof=1)")
@@ -132,8 +161,9 @@ def var(
     keepdims: bool = False,
 ) -> Node:
     """The variance, computed in f64 in two passes. It divides by the count less `ddof`."""
-    axes = check_axes(axis, x.shape)
-    return drop_axes(cast(variance(x, axes, ddof), dtype or float_dtype(x)), axes, keepdims)
+    axes, dtype = check_axes(axis, x.shape), dtype or float_dtype(x)
+    scaled, scale = _scaled_variance(x, axes, ddof, dtype)
+    return drop_axes(cast(scaled / scale / scale, dtype), axes, keepdims)
 
 
 @op("reduction", "std(f16([-300, 300]))")
@@ -145,9 +175,9 @@ def std(
     keepdims: bool = False,
 ) -> Node:
     """The standard deviation: the square root of `var`, before any rounding."""
-    axes = check_axes(axis, x.shape)
-    deviation = apply("sqrt", variance(x, axes, ddof))
-    return drop_axes(cast(deviation, dtype or float_dtype(x)), axes, keepdims)
+    axes, dtype = check_axes(axis, x.shape), dtype or float_dtype(x)
+    scaled, scale = _scaled_variance(x, axes, ddof, dtype)
+    return drop_axes(cast(apply("sqrt", scaled) / scale, dtype), axes, keepdims)
 
 
 @op("reduction", "norm(f16([300, 400]))")
@@ -158,32 +188,44 @@ def norm(
     keepdims: bool = False,
 ) -> Node:
     """A vector norm along one axis or a matrix norm over two; by default, L2 over everything."""
-    axes, magnitude = check_axes(axis, x.shape), abs(cast(x, f64))
+    axes, dtype, magnitude = check_axes(axis, x.shape), float_dtype(x), abs(cast(x, f64))
     if ord is None or (ord, len(axes)) in (("fro", 2), (2, 1)):
-        scale = safe_scale(magnitude, axes) if x.dtype is f64 else literal(1, f64)
-        scaled = magnitude * scale if x.dtype is f64 else magnitude
-        result = apply("sqrt", views.reduce("sum", scaled * scaled, axes)) / scale
+        x, scale = _rescaled(x, axes)
+        wide = cast(x, f64)
+        result = apply("sqrt", inner_sum(wide * wide, axes, dtype)) / scale
     elif len(axes) == 1 and ord != "fro":
-        result = _vector_norm(magnitude, ord, axes)
+        result = _vector_norm(magnitude, ord, axes, dtype)
     elif len(axes) == 2 and ord != "fro" and abs(ord) in (1, math.inf):
         summed, compared = axes if abs(ord) == 1 else reversed(axes)
-        sums = views.reduce("sum", magnitude, [summed])
+        sums = exact_sum(magnitude, [summed], dtype)
         result = extreme("max" if ord > 0 else "min", sums, (compared,))
     else:
         raise TensorshError(
             f"`norm` has no order {ord} over {len(axes)} axes",
             'a matrix takes "fro", 1 or inf; for a vector norm, give one `axis` or flatten it',
         )
-    return drop_axes(cast(result, float_dtype(x)), axes, keepdims)
+    return drop_axes(cast(result, dtype), axes, keepdims)
 
 
-def _vector_norm(magnitude: Node, order: float, axes: Shape) -> Node:
+def _vector_norm(magnitude: Node, order: float, axes: Shape, dtype: DType) -> Node:
+    dominant = "max" if order > 0 else "min"
     if math.isinf(order):
-        return extreme("max" if order > 0 else "min", magnitude, axes)
+        return extreme(dominant, magnitude, axes)
     if order in (0, 1):
-        return views.reduce("sum", magnitude if order else magnitude.ne(0).convert(f64), axes)
-    total = views.reduce("sum", apply("power", magnitude, number(order, f64)), axes)
-    return apply("power", total, number(1 / order, f64))
+        return exact_sum(magnitude if order else magnitude.ne(0), axes, dtype)
+
+    def raised(base: Node, exponent: float) -> Node:
+        if dtype is f64:
+            return apply("power", base, number(exponent, f64))
+        return maths.portable("exp", maths.portable("log", base) * number(exponent, f64))
+
+    def norm_of(x: Node) -> Node:
+        return raised(exact_sum(raised(x, order), axes, f64), 1 / order)
+
+    if abs(order) < _LEAST_SCALED_ORDER or not magnitude.size:
+        return norm_of(magnitude)
+    unit = extreme(dominant, magnitude, axes)  # In this unit, the largest power is 1.
+    return select((unit > 0) & (unit < math.inf), unit * norm_of(magnitude / unit), unit)
 
 
 def _extreme_value(kind: str, x: Node, axis: Axes | None, keepdims: bool) -> Node:

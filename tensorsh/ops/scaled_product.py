@@ -1,12 +1,14 @@
 """The product of many floats, which overflows or vanishes only if the exact one does.
 
-Any order of plain multiplications can meet inf * 0 on the way, and devices and modes each have
-their own. So exponents are added as integers, and significands are multiplied a few at a time.
+Exponents are added as integers, and significands are multiplied a few at a time, in a tree that
+only the length decides. So no device, mode or layout changes a bit.
 """
 
 from __future__ import annotations
 
 import math
+from functools import reduce
+from operator import mul
 
 from tensorsh.compiler import views
 from tensorsh.compiler.casts import clamp
@@ -14,7 +16,7 @@ from tensorsh.core.dtypes import f64, i64, u64
 from tensorsh.kernels.node import Node, Shape, select
 from tensorsh.kernels.program import row_shape
 
-_RUN = 1000  # So many significands, each under 2, cannot overflow.
+_FAN_IN = 16
 _FRACTION = (1 << f64.fraction_bits) - 1
 
 
@@ -28,7 +30,7 @@ def product(x: Node, axes: Shape) -> Node:
     rows, exponents = _split(rows)
     total = views.reduce("sum", exponents, [1])
     while rows.shape[1] > 1:
-        rows, exponents = _split(_products_of_runs(rows))
+        rows, exponents = _split(_multiplied(rows))
         total += views.reduce("sum", exponents, [1])
     # Two halves reach every exponent, and only the second can round.
     total = clamp(total, -2 * (f64.bias - 1), 2 * f64.bias)
@@ -46,16 +48,16 @@ def _split(x: Node) -> tuple[Node, Node]:
     return select(ordinary, significand.bitcast(f64), x), select(tiny, exponent - 64, exponent)
 
 
-def _products_of_runs(rows: Node) -> Node:
-    count, length = rows.shape
-    runs, whole = length // _RUN, length - length % _RUN
-    parts = []
-    if runs:
-        first = views.reshape(views.along(rows, 1, slice(whole)), (count, runs, _RUN))
-        parts.append(views.reshape(views.reduce("prod", first, [2]), (count, runs)))
-    if whole < length:
-        parts.append(views.reduce("prod", views.along(rows, 1, slice(whole, None)), [1]))
-    return views.concatenate(parts, 1) if len(parts) > 1 else parts[0]
+def _multiplied(rows: Node) -> Node:
+    """One level of the tree: the product of equal parts of each row, and what is left over."""
+    length = rows.shape[1]
+    count = min(length, _FAN_IN)
+    side = length // count
+    parts = [views.along(rows, 1, slice(k * side, (k + 1) * side)) for k in range(count)]
+    products = reduce(mul, parts)
+    if count * side == length:
+        return products
+    return views.concatenate([products, views.along(rows, 1, slice(count * side, None))], 1)
 
 
 def _power_of_two(exponent: Node) -> Node:

@@ -116,7 +116,8 @@ def test_a_fused_group_is_one_pass_over_memory(emulator, source, reads, writes):
     before, launches = traffic(), emulator.launches
     on("gpu", source, x=x, y=x)
     assert emulator.launches - launches == 1
-    assert list(np.subtract(traffic(), before) / x.nbytes) == [reads, writes]
+    doubts = len(x) * (source != "x * y + x")  # A byte for each row that has a sum.
+    assert list(np.subtract(traffic(), before)) == [reads * x.nbytes, writes * x.nbytes + doubts]
 
 
 def test_other_sizes_and_numbers_reuse_a_kernel(emulator):

@@ -18,6 +18,7 @@ from tensorsh.kernels.program import Kernel
 
 CACHED_ELEMENTS = 1 << 18
 _COLUMNS = 256  # Narrower strips of a matrix waste most of each page and prefetch.
+_PAGE_COLUMNS = 1024  # Wider ones gain nothing.
 _ROWS_PER_PARTIAL = 128
 
 
@@ -43,7 +44,8 @@ def extents(
 
     columns = [axis for axis in kept if axes and axis > max(axes)]
     if whole_rows:
-        grow(columns, min(math.prod(block) * _COLUMNS, CACHED_ELEMENTS))
+        length = math.prod(shape[axis] for axis in axes)
+        grow(columns, min(length * _PAGE_COLUMNS, CACHED_ELEMENTS))
     else:
         grow(columns, budget // _ROWS_PER_PARTIAL)
     grow(sorted(axes), budget)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorsh.core.dtypes import f64, u8
+from tensorsh.core.dtypes import f64
 from tensorsh.kernels.node import Node, maximum, rewrite, select
 from tensorsh.kernels.program import Program
 from tensorsh.kernels.summation import bits
@@ -49,7 +49,7 @@ def applies(program: Program, length: int) -> bool:
 @lru_cache(maxsize=512)
 def with_estimates(program: Program, count: int) -> Program:
     """The program without exact sums. It reads `numbers` after its `count` operands, and has one
-    more output, which is not zero for the rows whose results cannot be trusted."""
+    more output, which is true for the rows whose results cannot be trusted."""
     given = _Numbers(*(operand(count + at, f64) for at in range(len(_Numbers._fields))))
     doubts: list[Node] = []
 
@@ -66,7 +66,7 @@ def with_estimates(program: Program, count: int) -> Program:
         return value
 
     outputs = rewrite(program.graph(), estimated)
-    return Program.of([*outputs, reduce(or_, doubts).convert(u8)])
+    return Program.of([*outputs, reduce(or_, doubts)])
 
 
 def _plain_sum(

@@ -28,6 +28,7 @@ MODULES = (
     "ops.indexing",
     "ops.shapes",
     "ops.networks",
+    "ops.normalization",
     "ops.products",
     "ops.order",
     "language.builtins.floats",

@@ -86,6 +86,7 @@ class Op(Definition[P, R]):
         self.gathers = traits.get("gathers", False)
         self.itemwise = traits.get("itemwise", False)
         self.bound_to_dtype = traits.get("bound_to_dtype", False)
+        self.foreign: dict[str, str] = {}  # Its spellings, by target.
         self.derivative: Callable[..., Any] | None = None
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
@@ -111,6 +112,22 @@ def composite(
 ) -> Callable[[Callable[P, R]], Op[P, R]]:
     """Define an op by other ops. Whatever does not know its name is given those instead."""
     return partial(_define, kind, example, aliases, traits, True)
+
+
+def known_as(usual: str = "", **spellings: str) -> Callable[[Op[P, R]], Op[P, R]]:
+    """Say how other software writes an op, in the form that `ir.spelling` describes.
+
+    `usual` holds for `numpy`, `torch` and `mindspore` unless they are given, and `numpy` for `jax`.
+    `onnx` means what the op means; `onnx_nearest` is ONNX's own way where that differs. A target
+    with no spelling gets the op's decomposition or its primitives.
+    """
+
+    def record(op: Op[P, R]) -> Op[P, R]:
+        op.foreign = dict.fromkeys(("numpy", "torch", "mindspore"), usual) | spellings
+        op.foreign.setdefault("jax", op.foreign["numpy"])
+        return op
+
+    return record
 
 
 def _define(

@@ -1,0 +1,356 @@
+"""Sizes that are symbols, for a function that is traced before its sizes are known.
+
+A `Dim` is no `int`, so whatever needs its value fails, and nothing can fix a size unnoticed.
+Integer arithmetic is kept as a polynomial, in which equal sizes have one form.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+from tensorsh.core.errors import TensorshError
+
+T = TypeVar("T")
+Size = Any  # An int or a Dim. Code that computes with sizes need not know which.
+
+_LONGEST_TEXT = 20_000
+_MOST_RUNS = 500
+_PROOF_DEPTH = 4
+
+
+class DynamicSizeError(TensorshError):
+    def __init__(self, cause: str, hint: str | None = None) -> None:
+        super().__init__(cause, hint or "state the size as a number in the parameter's annotation")
+
+
+class Atom:
+    """A factor that is no polynomial: a named size, or a function of sizes and numbers."""
+
+    def __init__(self, function: str, operands: tuple[Any, ...] = (), kind: type = int) -> None:
+        self.function, self.operands, self.kind = function, operands, kind
+        self.text = f"{function}({', '.join(map(repr, operands))})" if operands else function
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Atom) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    @property
+    def is_nonnegative(self) -> bool:
+        if not self.operands or self.function == "broadcast" or self.kind is bool:
+            return True
+        if self.function == "remainder":
+            return nonnegative(self.operands[1])
+        combine = {"maximum": any, "minimum": all, "floor_divide": all}.get(self.function)
+        return combine is not None and combine(map(nonnegative, self.operands))
+
+
+Terms = dict[tuple[Atom, ...], int]  # The coefficient of each product of atoms.
+
+
+class Dim:
+    """A number that depends on named sizes. One whose `kind` is not int is a single atom."""
+
+    def __init__(self, terms: Terms, kind: type = int) -> None:
+        self.terms, self.kind = terms, kind
+        products = (
+            "*".join([str(c)] * (c != 1 or not atoms) + [x.text for x in atoms])
+            for atoms, c in terms.items()
+        )
+        self.text = " + ".join(sorted(products, reverse=True)).replace("+ -", "- ")
+        if len(self.text) > _LONGEST_TEXT:
+            raise DynamicSizeError("this arithmetic on a dynamic size is too long to follow")
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom that this is, if it is only that."""
+        ((atoms, coefficient), *others) = self.terms.items()
+        return atoms[0] if len(atoms) == coefficient == 1 and not others else None
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __index__(self) -> NoReturn:
+        raise DynamicSizeError(f"this needs the value of the dynamic size `{self}`")
+
+    def __add__(self, other: Size) -> Size:
+        terms = dict(_terms(self))
+        for atoms, coefficient in _terms(other).items():
+            terms[atoms] = terms.get(atoms, 0) + coefficient
+        return _from_terms(terms)
+
+    def __mul__(self, other: Size) -> Size:
+        terms: Terms = {}
+        for ours, a in _terms(self).items():
+            for theirs, b in _terms(other).items():
+                atoms = tuple(sorted(ours + theirs, key=lambda x: x.text))
+                terms[atoms] = terms.get(atoms, 0) + a * b
+        return _from_terms(terms)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _divmod(self, other)[0]
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return _divmod(other, self)[0]
+
+    def __mod__(self, other: Size) -> Size:
+        return _divmod(self, other)[1]
+
+    def __rmod__(self, other: Size) -> Size:
+        return _divmod(other, self)[1]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Dim | int | float):
+            return False
+        if repr(other) == self.text:
+            return True
+        if kind_of(other) is float or self.kind is not int:
+            return _undecided("order")
+        if nonnegative(self - other - 1) or nonnegative(other - self - 1):
+            return False
+        return _undecided("zero" if repr(other) == "0" else "equality")
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __lt__(self, other: Size) -> bool:
+        return _less(self, other)
+
+    def __gt__(self, other: Size) -> bool:
+        return _less(other, self)
+
+    def __le__(self, other: Size) -> bool:
+        return not _less(other, self)
+
+    def __ge__(self, other: Size) -> bool:
+        return not _less(self, other)
+
+
+def symbol(name: str) -> Dim:
+    return applied(name)
+
+
+def applied(function: str, *operands: Any, kind: type = int) -> Dim:
+    """An elementwise op on numbers, by its name."""
+    return Dim({(Atom(function, operands, kind),): 1}, kind)
+
+
+def kind_of(number: Any) -> type:
+    return number.kind if type(number) is Dim else type(number)
+
+
+def maximum(a: Size, b: Size) -> Size:
+    """`max`, without a branch."""
+    return a if nonnegative(a - b) else b if nonnegative(b - a) else applied("maximum", a, b)
+
+
+def minimum(a: Size, b: Size) -> Size:
+    return b if nonnegative(a - b) else a if nonnegative(b - a) else applied("minimum", a, b)
+
+
+def broadcast(a: Size, b: Size) -> Size:
+    """The size that two broadcast to, of which at least one is dynamic."""
+    for x, y in ((a, b), (b, a)):
+        if type(x) is not Dim:
+            return y if x == 1 else x
+        joined = x.atom.operands if x.atom and x.atom.function == "broadcast" else ()
+        if repr(y) in map(repr, (x, *joined)):
+            return x
+    return applied("broadcast", *sorted((a, b), key=repr))
+
+
+def nonnegative(x: Size, depth: int = _PROOF_DEPTH) -> bool:
+    """Whether this can be proved at every size."""
+    if type(x) is not Dim:
+        return bool(x >= 0)
+    if all(c > 0 and all(a.is_nonnegative for a in atoms) for atoms, c in x.terms.items()):
+        return x.kind is not float
+    for atoms, c in x.terms.items():  # Put a bound in the place of one atom.
+        if not depth or len(atoms) != 1 or atoms[0].kind is not int:
+            continue
+        function, operands = atoms[0].function, atoms[0].operands
+        rest = x - Dim({atoms: c})
+        if function in ("maximum", "minimum"):
+            combine = any if (function == "maximum") == (c > 0) else all
+            return combine(nonnegative(rest + c * bound, depth - 1) for bound in operands)
+        if function == "floor_divide" and type(k := operands[1]) is int and k > 0:
+            bound = operands[0] - (k - 1) * (c > 0)
+            return nonnegative(k * rest + c * bound + k - 1, depth - 1)
+        if function == "remainder" and c < 0 and nonnegative(operands[1]):
+            return nonnegative(rest + c * operands[1], depth - 1)
+    return False
+
+
+def _terms(x: Size) -> Terms:
+    if kind_of(x) not in (int, bool):
+        raise DynamicSizeError("this needs the value of a dynamic size")
+    return x.terms if type(x) is Dim else {(): int(x)}
+
+
+def _from_terms(terms: Terms) -> Size:
+    terms = {atoms: c for atoms, c in terms.items() if c}
+    return Dim(terms) if terms.keys() - {()} else terms.get((), 0)
+
+
+def _divmod(a: Size, b: Size) -> tuple[Size, Size]:
+    """The terms that the divisor goes into are divided, and the rest become an atom."""
+    if repr(a) == repr(b):
+        return 1, 0
+    ((divisor, scale), *others) = _terms(b).items()
+    if not scale:
+        raise TensorshError("integer division by zero")
+    whole: Terms = {}
+    for atoms, c in _terms(a).items():
+        left = list(atoms)
+        if not others and not c % scale and all(atoms.count(x) >= divisor.count(x) for x in divisor):
+            for atom in divisor:
+                left.remove(atom)
+            whole[tuple(left)] = c // scale
+    quotient = _from_terms(whole)
+    rest = a - quotient * b
+    if type(rest) is not Dim and (not rest or type(b) is not Dim):
+        return (quotient + rest // b, rest % b) if rest else (quotient, 0)
+    return quotient + applied("floor_divide", rest, b), applied("remainder", rest, b)
+
+
+def _less(a: Size, b: Size) -> bool:
+    if float not in (kind_of(a), kind_of(b)):
+        if nonnegative(b - a - 1):
+            return True
+        if nonnegative(a - b):
+            return False
+    return _undecided("order")
+
+
+class Steps(NamedTuple):
+    """A `range` whose start or length is dynamic."""
+
+    start: Size
+    step: int
+    length: Size
+
+
+def positions(size: Size, part: slice = slice(None)) -> Any:
+    """`range(size)[part]`."""
+    if Dim not in map(type, (size, part.start, part.stop)):
+        return range(size)[part]
+    step = 1 if part.step is None else operator.index(part.step)
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+    start, stop = (
+        default if bound is None else minimum(maximum(from_start(bound, size), low), high)
+        for bound, default in zip(
+            (part.start, part.stop), (low, high) if step > 0 else (high, low), strict=True
+        )
+    )
+    return Steps(start, step, maximum(-((start - stop) // step), 0))
+
+
+def position(size: Size, index: Size) -> Any:
+    """The range of one index, which is within bounds."""
+    start = from_start(index, size)
+    return Steps(start, 1, 1) if type(start) is Dim else range(start, start + 1)
+
+
+def length(steps: range | Steps) -> Size:
+    return steps.length if isinstance(steps, Steps) else len(steps)
+
+
+def from_start(index: Size, size: Size) -> Size:
+    """A negative index counts from the end."""
+    return index + size * minimum(maximum(-index, 0), 1)
+
+
+class _Run:
+    """One run of a function, with an answer for each comparison that the symbols leave open."""
+
+    def __init__(self, given: list[bool]) -> None:
+        self.answers = list(given)
+        self.questions: list[str] = []
+
+    def answer(self, question: str) -> bool:
+        if len(self.questions) > 100 * _MOST_RUNS:
+            raise DynamicSizeError("this repeats a step a dynamic number of times")
+        self.questions.append(question)
+        self.answers += [False] * (len(self.questions) - len(self.answers))
+        return self.answers[len(self.questions) - 1]
+
+
+_run: ContextVar[_Run | None] = ContextVar("run", default=None)
+
+
+def _undecided(question: str) -> bool:
+    run = _run.get()
+    if run is None:
+        raise DynamicSizeError("a dynamic size cannot be exported where it is used in a condition")
+    return run.answer(question)
+
+
+def outcomes(function: Callable[[], T]) -> Iterator[T]:
+    """What a lowering gives on each path that its sizes may take without an error.
+
+    Both sides of `<` are followed. A branch on `==` must be a check, or a shortcut for a special
+    size such as 0 or 1, so sizes count as unequal unless that is an error. Without dynamic sizes
+    there is one path.
+    """
+    pending: list[list[bool]] = [[]]
+    failure, succeeded = None, False
+    for _ in range(_MOST_RUNS):
+        given = pending.pop()
+        run, error = _Run(given), None
+        token = _run.set(run)
+        try:
+            result = function()
+        except DynamicSizeError:
+            raise
+        except TensorshError as caught:
+            failure = error = caught
+        finally:
+            _run.reset(token)
+        for at in range(len(given), len(run.questions)):
+            was_check = error and at == len(run.questions) - 1 and run.questions[at] != "zero"
+            if was_check or run.questions[at] == "order":
+                pending.append([*run.answers[:at], True])
+        if error is None:
+            succeeded = True
+            yield result
+        if not pending:
+            if failure and not succeeded:
+                raise failure
+            return
+    raise DynamicSizeError("this takes too many branches on a dynamic size")
+
+
+def _integer_power(a: Size, b: Size) -> Size:
+    if type(b) is Dim or b > 64:
+        hint = "its value could be past 64 bits; for a power, make the base a float"
+        raise DynamicSizeError("this integer arithmetic on a dynamic size has no limit", hint)
+    return math.prod([a] * b) if b >= 0 else applied("power", a, float(b), kind=float)
+
+
+# The ops on integers that keep to polynomials.
+ARITHMETIC: dict[str, Callable[..., Size]] = {
+    **{"add": operator.add, "subtract": operator.sub, "multiply": operator.mul},
+    **{"floor_divide": operator.floordiv, "remainder": operator.mod, "negative": operator.neg},
+    **{"maximum": maximum, "minimum": minimum, "power": _integer_power},
+    "square": lambda x: x * x,
+    "left_shift": lambda a, b: a * _integer_power(2, b),
+}

@@ -221,7 +221,11 @@ def _divmod(a: Size, b: Size) -> tuple[Size, Size]:
     whole: Terms = {}
     for atoms, c in _terms(a).items():
         left = list(atoms)
-        if not others and not c % scale and all(atoms.count(x) >= divisor.count(x) for x in divisor):
+        if (
+            not others
+            and not c % scale
+            and all(atoms.count(x) >= divisor.count(x) for x in divisor)
+        ):
             for atom in divisor:
                 left.remove(atom)
             whole[tuple(left)] = c // scale

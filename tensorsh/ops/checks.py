@@ -7,12 +7,13 @@ import math
 from tensorsh.compiler.constants import WeakScalars, number
 from tensorsh.compiler.promotion import Operand, as_node
 from tensorsh.core.dtypes import DType, f64
-from tensorsh.ir.op import op
+from tensorsh.ir.op import known_as, op
 from tensorsh.kernels.node import Node, broadcast_shapes
 from tensorsh.ops.distance import Pair, own_dtype
 from tensorsh.ops.reductions import all_
 
 
+@known_as("isclose(a, b, rtol, atol, equal_nan)")
 @op("elementwise", "isclose(f32([1, 1]), [1.000001, 1.1])")
 def isclose(
     a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
@@ -25,6 +26,7 @@ def isclose(
     return close | (x.ne(x) & y.ne(y)) if equal_nan else close
 
 
+@known_as("allclose(a, b, rtol, atol, equal_nan)", mindspore="")
 @op("reduction", "allclose(f32([1, 2]), [1.000001, 2])")
 def allclose(
     a: Operand, b: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False

@@ -12,7 +12,7 @@ from tensorsh.compiler.constants import Number, WeakScalars, store
 from tensorsh.compiler.promotion import Operand, as_node, enter, result_dtype
 from tensorsh.compiler.rules import PROMOTED
 from tensorsh.core.dtypes import DType, bool_, f64, u8
-from tensorsh.ir.op import op
+from tensorsh.ir.op import known_as, op
 from tensorsh.kernels import narrow
 from tensorsh.kernels.node import Node, apply, broadcast_shapes, select
 from tensorsh.ops.numbers import on_integers
@@ -74,84 +74,98 @@ def _stand_ins(numbers: list[Number], dtype: DType) -> tuple[list[Number], list[
     return near, sides
 
 
+@known_as("a == b", onnx_nearest="Equal")
 @op("elementwise", "bf16([0.1, 1]) == 0.1", "eq", on_numbers=operator.eq)
 def equal(a: Operand, b: Operand) -> Node:
     """`a == b`. A number is first rounded to a float tensor's dtype."""
     return _compare(a, b, operator.eq)
 
 
+@known_as("a != b", onnx_nearest="Not(Equal(a, b))")
 @op("elementwise", "f32([nan, 1]) != f32([nan, 1])", "ne", on_numbers=operator.ne)
 def not_equal(a: Operand, b: Operand) -> Node:
     """`a != b`."""
     return _compare(a, b, operator.ne)
 
 
+@known_as("a < b", onnx_nearest="Less")
 @op("elementwise", "u8([1, 255]) < 256", "lt", on_numbers=operator.lt)
 def less(a: Operand, b: Operand) -> Node:
     """`a < b`. A number outside the dtype's range goes by its true value."""
     return _compare(a, b, operator.lt)
 
 
+@known_as("a <= b", onnx_nearest="LessOrEqual")
 @op("elementwise", "i32([2, 3]) <= 2.5", "le", on_numbers=operator.le)
 def less_equal(a: Operand, b: Operand) -> Node:
     """`a <= b`."""
     return _compare(a, b, operator.le)
 
 
+@known_as("a > b", onnx_nearest="Greater")
 @op("elementwise", "f16([65504, inf]) > 1e5", "gt", on_numbers=operator.gt)
 def greater(a: Operand, b: Operand) -> Node:
     """`a > b`."""
     return _compare(a, b, operator.gt)
 
 
+@known_as("a >= b", onnx_nearest="GreaterOrEqual")
 @op("elementwise", "f32([-0.0, -1]) >= 0", "ge", on_numbers=operator.ge)
 def greater_equal(a: Operand, b: Operand) -> Node:
     """`a >= b`."""
     return _compare(a, b, operator.ge)
 
 
+@known_as("logical_and", onnx="And")
 @op("elementwise", "logical_and(i32([0, 2]), True)")
 def logical_and(a: Operand, b: Operand) -> Node:
     """Whether both are non-zero."""
     return as_node(a, bool_) & as_node(b, bool_)
 
 
+@known_as("logical_or", onnx="Or")
 @op("elementwise", "logical_or(i32([0, 2]), False)")
 def logical_or(a: Operand, b: Operand) -> Node:
     """Whether either is non-zero."""
     return as_node(a, bool_) | as_node(b, bool_)
 
 
+@known_as("logical_xor", onnx="Xor")
 @op("elementwise", "logical_xor(i32([0, 2]), True)")
 def logical_xor(a: Operand, b: Operand) -> Node:
     """Whether exactly one is non-zero."""
     return as_node(a, bool_) ^ as_node(b, bool_)
 
 
+@known_as("logical_not", onnx="Not")
 @op("elementwise", "logical_not(f32([0, nan]))")
 def logical_not(x: Operand) -> Node:
     """Whether it is zero."""
     return ~as_node(x, bool_)
 
 
+@known_as("maximum", onnx="Max")
 @op("elementwise", "maximum(f32([nan, -0.0, 2]), 0)", rule=PROMOTED, on_numbers=on_integers(max))
 def maximum(a: Node, b: Node) -> Node:
     """The larger of the two. NaN wins, and -0 is below +0."""
     return a | b if a.dtype is bool_ else apply("maximum", a, b)
 
 
+@known_as("minimum", onnx="Min")
 @op("elementwise", "minimum(f32([nan, -0.0, 2]), 0)", rule=PROMOTED, on_numbers=on_integers(min))
 def minimum(a: Node, b: Node) -> Node:
     """The smaller of the two. NaN wins, and -0 is below +0."""
     return a & b if a.dtype is bool_ else apply("minimum", a, b)
 
 
+@known_as("fmax")
 @op("elementwise", "fmax(f32([nan, 2]), 1)", rule=PROMOTED, on_numbers=on_integers(max))
 def fmax(a: Node, b: Node) -> Node:
     """The larger of the two, skipping NaN."""
     return _skipping_nan(maximum.function, a, b)
 
 
+@known_as("fmin")
 @op("elementwise", "fmin(f32([nan, 0]), 1)", rule=PROMOTED, on_numbers=on_integers(min))
 def fmin(a: Node, b: Node) -> Node:
     """The smaller of the two, skipping NaN."""
@@ -169,6 +183,16 @@ def _clip_integer(x: int, low: int | None, high: int | None) -> int:
     return x if high is None else min(x, high)
 
 
+def _numbers(*bounds: Operand | None) -> bool:
+    return not any(x and (isinstance(x, Node) or x.shape) for x in bounds)
+
+
+@known_as(
+    "clamp(x, number(min), number(max)) if _numbers(min, max); clamp(x, min, max)",
+    onnx="Clip(x, min, max) if min and max and not min.shape + max.shape and result.dtype.is_float",
+    onnx_nearest="Clip(x, min, max) if _numbers(min, max)",
+    numpy="clip(x, min, max)",
+)
 @op(
     "elementwise", "clip(i8([-128, 127]), -5, 1000)", "clamp", on_numbers=on_integers(_clip_integer)
 )
@@ -187,6 +211,7 @@ def clip(x: Operand, min: Operand | None = None, max: Operand | None = None) -> 
     return cast(result, dtype)
 
 
+@known_as("where", onnx="Where", torch="where(condition, number(a), number(b))")
 @op(
     "elementwise",
     "where(f32([1, -1]) > 0, f32([1, 2]), -inf)",

@@ -11,7 +11,7 @@ from tensorsh.compiler.constants import number
 from tensorsh.compiler.guards import checked
 from tensorsh.core.dtypes import i64
 from tensorsh.core.errors import TensorshError
-from tensorsh.ir.op import op
+from tensorsh.ir.op import known_as, op
 from tensorsh.kernels.node import Node, Shape, broadcast_shapes, select
 from tensorsh.ops.axes import check_broadcasts_to, flat_unless
 
@@ -20,6 +20,7 @@ from tensorsh.ops.axes import check_broadcasts_to, flat_unless
 Key = tuple[Any, ...]
 
 
+@known_as("x[key]")
 @op("view", "arange(6).reshape(2, 3)[:, ::-1]", listed=False)
 def index(x: Node, key: Any) -> Node:
     """`x[key]`, with all of NumPy's indexing. An index out of bounds is an error."""
@@ -28,6 +29,7 @@ def index(x: Node, key: Any) -> Node:
     return _gathered(view, found.arrays, found.in_place) if found.arrays else view
 
 
+@known_as("put", jax="x.at[key].set(values)")
 @op("update", "x = zeros(3); x[1:] = 5; x", listed=False)
 def index_put(x: Node, key: Any, values: Node) -> Node:
     """`x` with `values`, of its dtype, at `key`. Of repeated indices, the last wins."""
@@ -119,6 +121,12 @@ def _gathered(x: Node, arrays: dict[int, Node], in_place: bool) -> Node:
     return views.transpose(result, order[new : new + before] + order[:new] + order[new + before :])
 
 
+@known_as(
+    onnx="Gather(x, indices, axis=axis) if axis is not None",
+    numpy="take(x, indices, axis)",
+    torch="take; x[(slice(None),) * (axis % x.ndim) + (indices,)]",
+    mindspore="x.take(indices, axis)",
+)
 @op("opaque", "take(f32([10, 20, 30]), [2, 0, -1])")
 def take(x: Node, indices: Node, axis: int | None = None) -> Node:
     """The entries at these indices along an axis, by default of the flattened tensor."""
@@ -126,6 +134,18 @@ def take(x: Node, indices: Node, axis: int | None = None) -> Node:
     return _gathered(x, {axis: within_bounds(indices, x.shape[axis], axis)}, in_place=True)
 
 
+def _alike_beside(x: Node, indices: Node, axis: int | None) -> bool:
+    """Whether nothing is broadcast."""
+    others = (k for k in range(x.ndim) if k != (axis or 0) % x.ndim)
+    return axis is not None and all(x.shape[k] == indices.shape[k] for k in others)
+
+
+@known_as(
+    onnx="GatherElements(x, indices, axis=axis) if _alike_beside(x, indices, axis)",
+    numpy="take_along_axis(x, indices, axis)",
+    torch="take_along_dim(x, indices, axis)",
+    mindspore="gather_elements(x, axis, indices)",
+)
 @op("opaque", "take_along_axis(i32([[1, 2], [3, 4]]), [[1], [0]], axis=1)")
 def take_along_axis(x: Node, indices: Node, axis: int | None = -1) -> Node:
     """Pick within each row by that row's own indices, such as `argsort` gives."""

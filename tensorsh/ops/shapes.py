@@ -13,7 +13,7 @@ from tensorsh.compiler.promotion import Operand, as_node, result_dtype
 from tensorsh.core import limits
 from tensorsh.core.dtypes import i64
 from tensorsh.core.errors import TensorshError
-from tensorsh.ir.op import op
+from tensorsh.ir.op import known_as, op
 from tensorsh.kernels.node import Node, Shape, apply, maximum, minimum, select
 from tensorsh.ops.axes import (
     Axes,
@@ -27,6 +27,7 @@ from tensorsh.ops.axes import (
 from tensorsh.ops.creation import diagonal_offsets
 
 
+@known_as("reshape", onnx="Reshape(x, result.shape, allowzero=1)")
 @op("view", "arange(6).reshape(2, -1)", gathers=True)
 def reshape(x: Node, shape: Shape) -> Node:
     """The same elements in another shape. One size may be -1, to be worked out."""
@@ -40,6 +41,7 @@ def reshape(x: Node, shape: Shape) -> Node:
     return views.reshape(x, sizes)
 
 
+@known_as("reshape(x, result.shape)")
 @op("view", "flatten(eye(2))", "ravel")
 def flatten(x: Node, start_axis: int = 0, end_axis: int = -1) -> Node:
     """Merge a run of axes, by default all of them, into one."""
@@ -50,6 +52,15 @@ def flatten(x: Node, start_axis: int = 0, end_axis: int = -1) -> Node:
     return views.reshape(x, (*shape[:first], math.prod(shape[first:last]), *shape[last:]))
 
 
+def _order(x: Node, axes: Shape | None) -> Shape:
+    return check_axes(axes, x.shape)[:: -1 if axes is None else 1]
+
+
+@known_as(
+    "transpose(x, _order(x, axes))",
+    onnx="Transpose(x, perm=_order(x, axes)) if x.ndim",
+    torch="permute(x, _order(x, axes))",
+)
 @op("view", "zeros((2, 3, 4)).transpose(2, 0, 1).shape", "permute", "permute_dims", gathers=True)
 def transpose(x: Node, axes: Shape | None = None) -> Node:
     """Put the axes in this order, by default the reverse one."""
@@ -61,6 +72,7 @@ def transpose(x: Node, axes: Shape | None = None) -> Node:
     return views.transpose(x, range(x.ndim)[::-1] if axes is None else check_axes(axes, x.shape))
 
 
+@known_as("swapaxes")
 @op("view", "swapaxes(zeros((2, 3, 4)), 0, -1).shape")
 def swapaxes(x: Node, axis1: int, axis2: int) -> Node:
     """Exchange two axes."""
@@ -68,6 +80,11 @@ def swapaxes(x: Node, axis1: int, axis2: int) -> Node:
     return views.transpose(x, [{first: second, second: first}.get(k, k) for k in range(x.ndim)])
 
 
+@known_as(
+    "reshape(x, result.shape)",
+    onnx="Squeeze(x, axes) if axis is not None and axes",
+    numpy="squeeze(x, axis)",
+)
 @op("view", "squeeze(zeros((1, 3, 1))).shape")
 def squeeze(x: Node, axis: Axes | None = None) -> Node:
     """Remove axes of size 1, by default all of them."""
@@ -77,6 +94,7 @@ def squeeze(x: Node, axis: Axes | None = None) -> Node:
     return drop_axes(x, [k for k in axes if x.shape[k] == 1])
 
 
+@known_as("reshape(x, result.shape)", onnx="Unsqueeze if axis", numpy="expand_dims")
 @op("view", "expand_dims(zeros(3), 0).shape", "unsqueeze")
 def expand_dims(x: Node, axis: Shape) -> Node:
     """Insert axes of size 1."""
@@ -84,6 +102,7 @@ def expand_dims(x: Node, axis: Shape) -> Node:
     return views.reshape(x, [1 if k in added else next(sizes) for k in range(x.ndim + len(added))])
 
 
+@known_as("broadcast_to", onnx="Expand")
 @op("view", "broadcast_to(i32([1, 2]), (2, 2))")
 def broadcast_to(x: Node, shape: Shape) -> Node:
     """Repeat along new axes and those of size 1, without a copy."""
@@ -98,6 +117,11 @@ def _of_one_dtype(tensors: list[Operand]) -> list[Node]:
     return [as_node(tensor, dtype) for tensor in tensors]
 
 
+@known_as(
+    "cat(tensors, axis) if axis is not None",
+    onnx="Concat(*tensors, axis=axis) if axis is not None",
+    numpy="concatenate(tensors, axis)",
+)
 @op("opaque", "concatenate([f16([1, 2]), [3]])", "concat", "cat")
 def concatenate(tensors: list[Operand], axis: int | None = 0) -> Node:
     """Join tensors along an existing axis."""
@@ -115,6 +139,7 @@ def concatenate(tensors: list[Operand], axis: int | None = 0) -> Node:
     return views.concatenate(parts, axis)
 
 
+@known_as("stack(tensors, axis)")
 @op("opaque", "stack([f16([1, 2]), f16([3, 4])], axis=1)")
 def stack(tensors: list[Operand], axis: int = 0) -> Node:
     """Join tensors of one shape along a new axis."""
@@ -126,6 +151,11 @@ def stack(tensors: list[Operand], axis: int = 0) -> Node:
     return views.concatenate([expand_dims.function(part, (axis,)) for part in parts], axis)
 
 
+@known_as(
+    "tensor_split(x, indices_or_sections, axis)",
+    onnx="Split(x, axis=axis, num_outputs=indices_or_sections) if type(indices_or_sections) is int",
+    numpy="split(x, indices_or_sections, axis)",
+)
 @op("view", "split(arange(6), 3)")
 def split(x: Node, indices_or_sections: Axes, axis: int = 0) -> list[Node]:
     """Cut into that many equal parts, or before each of these indices."""
@@ -146,6 +176,12 @@ def _taken(x: Node, indices: Node, axis: int) -> Node:
     return views.move_axis(views.gather(views.move_axis(x, axis, 0), indices), 0, axis)
 
 
+@known_as(
+    numpy="repeat(x, array(repeats), axis)",
+    jax="repeat(x, repeats[0], axis) if len(repeats) == 1",
+    torch="repeat_interleave(x, tensor(repeats, device=x.device), axis)",
+    mindspore="repeat_interleave(x, repeats, axis)",
+)
 @op("opaque", "repeat(i32([1, 2]), 2)", "repeat_interleave")
 def repeat(x: Node, repeats: Shape, axis: int | None = None) -> Node:
     """Repeat each element, all by one count or each by its own."""
@@ -162,6 +198,7 @@ def repeat(x: Node, repeats: Shape, axis: int | None = None) -> Node:
     return _taken(x, constant(np.repeat(np.arange(size), np.array(repeats, np.int64)), i64), axis)
 
 
+@known_as("tile", onnx="Tile if len(reps) == x.ndim")
 @op("opaque", "tile(i32([1, 2]), (2, 2))", gathers=True)
 def tile(x: Node, reps: Shape) -> Node:
     """Repeat the whole tensor along each axis."""
@@ -175,6 +212,7 @@ def tile(x: Node, reps: Shape) -> Node:
     return x
 
 
+@known_as("flip(x, axes)")
 @op("view", "flip(arange(4))")
 def flip(x: Node, axis: Axes | None = None) -> Node:
     """Reverse along these axes, by default all of them."""
@@ -182,6 +220,7 @@ def flip(x: Node, axis: Axes | None = None) -> Node:
     return views.sliced(x, [range(n)[:: -1 if k in axes else 1] for k, n in enumerate(x.shape)])
 
 
+@known_as("roll; roll(x, shift, axis)")
 @op("opaque", "roll(arange(5), 2)")
 def roll(x: Node, shift: Shape, axis: Shape | None = None) -> Node:
     """Shift along an axis, by default of the flattened tensor; what falls off comes round."""
@@ -208,6 +247,28 @@ def _pairs(value: Operand, rank: int, what: str) -> list[list[Any]]:
     return pairs
 
 
+def _by_side(x: Node, pad_width: Operand) -> Shape:
+    return sum(zip(*_pairs(pad_width, x.ndim, "pad_width"), strict=True), ())
+
+
+def _last_axis_first(x: Node, pad_width: Operand) -> Shape:
+    return tuple(width for pair in _pairs(pad_width, x.ndim, "pad_width")[::-1] for width in pair)
+
+
+def _one(value: Operand | None) -> bool:
+    return value is None or not value.shape
+
+
+@known_as(
+    onnx="Pad(x, _by_side(x, pad_width), constant_values, mode=mode)"
+    " if mode != 'symmetric' and _one(constant_values)",
+    numpy="pad(x, listed(pad_width), mode); "
+    "pad(x, listed(pad_width), constant_values=listed(constant_values))",
+    torch="F.pad(x, _last_axis_first(x, pad_width), value=number(constant_values))"
+    " if _one(constant_values)",
+    mindspore="pad(x, _last_axis_first(x, pad_width), value=number(constant_values))"
+    " if _one(constant_values)",
+)
 @op("opaque", "pad(i32([1, 2, 3]), (1, 2))")
 def pad(
     x: Node,
@@ -253,12 +314,14 @@ def _triangle(x: Node, k: int, lower: bool) -> Node:
     return select(distance <= edge if lower else distance >= edge, x, number(0, x.dtype))
 
 
+@known_as("tril(x, k)", onnx="Trilu(x, k, upper=0) if x.ndim > 1")
 @op("creation", "tril(ones((3, 3), bool))")
 def tril(x: Node, k: int = 0) -> Node:
     """Zero what is above the k-th diagonal of the last two axes."""
     return _triangle(x, k, lower=True)
 
 
+@known_as("triu(x, k)", onnx="Trilu(x, k, upper=1) if x.ndim > 1")
 @op("creation", "triu(full((3, 3), -inf, f16), 1)")
 def triu(x: Node, k: int = 0) -> Node:
     """Zero what is below the k-th diagonal of the last two axes."""

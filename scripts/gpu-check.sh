@@ -1,7 +1,7 @@
 #!/bin/sh
 # Everything that needs a real card. Each step runs even if one before it fails.
 #
-#   pip install '.[cuda13,test]' torch 'jax[cuda13]'
+#   pip install '.[cuda13,test]' torch==2.13.0 'jax[cuda13]'
 #   sh scripts/gpu-check.sh
 set -u
 cd "$(dirname "$0")/.." || exit

@@ -68,6 +68,8 @@ class Plan:
                 del arrays
             elif work.op == "exact_cumsum":
                 slots[writes[0]] = summation.cumulative_sum(device, work, operands[0], options)
+            elif work.op == "matmul":
+                slots[writes[0]] = device.matmul(work, operands, options)
             else:
                 if work.op == "scatter":
                     free = operands[0] is donated and reads[0] in frees

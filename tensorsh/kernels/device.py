@@ -27,11 +27,17 @@ class Options(NamedTuple):
 class Device(ABC):
     name: str
     xp: Any  # The array module.
+    tile_side: int  # Of the tiles that a matrix product is computed in.
+    blas_dtypes: tuple[DType, ...]  # What `blas_product` takes, the fastest first.
 
     @property
     @abstractmethod
     def capacity(self) -> int:
         """The bytes of memory that the device has in all."""
+
+    @abstractmethod
+    def allocate(self, shape: Shape, dtype: DType) -> Array:
+        """An uninitialised C-ordered array."""
 
     @abstractmethod
     def upload(self, host: HostArray) -> Array:
@@ -122,7 +128,14 @@ class Device(ABC):
         return x.diagonal(0, *node.attr)
 
     def concatenate(self, node: Node, *parts: Array) -> Array:
-        return self.xp.ascontiguousarray(self.xp.concatenate(parts, axis=node.attr))
+        """attr: the axis. CuPy's own cuts the strides of many parts to 32 bits."""
+        result, start = self.allocate(node.shape, node.dtype), 0
+        for part in parts:
+            stop = start + part.shape[node.attr]
+            if part.size:
+                words(result)[(*[slice(None)] * node.attr, slice(start, stop))][...] = words(part)
+            start = stop
+        return result
 
     def gather(self, node: Node, x: Array, *indices: Array) -> Array:
         return self.pick(x, indices)
@@ -137,13 +150,13 @@ class Device(ABC):
         self.assign(window, (*indices, ...), values)
         return target
 
+    @abstractmethod
     def sort(self, node: Node, keys: Array) -> Array:
         """Sort integers along the last axis."""
-        return self.xp.sort(keys, axis=-1)
 
+    @abstractmethod
     def argsort(self, node: Node, keys: Array) -> Array:
         """The stable order of integers along the last axis."""
-        return self.xp.argsort(keys, axis=-1, kind="stable").astype("int64", copy=False)
 
     @np.errstate(all="ignore")
     def cumsum(self, node: Node, x: Array) -> Array:
@@ -151,8 +164,20 @@ class Device(ABC):
         return self.xp.cumsum(x, axis=node.attr)
 
     @abstractmethod
-    def matmul(self, node: Node, a: Array, b: Array) -> Array:
-        """Batched, on operands of rank 2 or more: f32, f64, or integers of 32 or 64 bits."""
+    def matmul(self, node: Node, operands: Sequence[Array], options: Options) -> Array:
+        """`kernels.matmul` builds it from the methods below."""
+
+    @abstractmethod
+    def blas_product(self, a: Array, b: Array, dtype: DType) -> Array:
+        """A whole product, in f32 unless `dtype` is f64. Operands of tf32 are stored as f32."""
+
+    @abstractmethod
+    def gemm(self, a: Array, b: Array) -> Array:
+        """A batched product of f64 or of integers, small enough for one call to the library."""
+
+    @abstractmethod
+    def row_squares(self, x: Array) -> Array:
+        """The sum of the squares along the last axis of an f64 array, in any order."""
 
     def _for_blas(self, a: Array, b: Array) -> tuple[Array, Array]:
         """The factors without gaps and apart from each other, as either mode may or may not have
@@ -164,6 +189,11 @@ class Device(ABC):
             return self.copy(matrix) if copied or not matrix.flags.c_contiguous else matrix
 
         return dense(a, False), dense(b, self.shares_memory(a, b))
+
+
+def words(array: Array) -> Array:
+    """A view as unsigned integers, which any library moves without changing a bit."""
+    return array.view(f"u{array.itemsize}")
 
 
 def distinct_part(array: Array) -> Array:

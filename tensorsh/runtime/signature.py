@@ -20,6 +20,7 @@ from typing import (
 from tensorsh.compiler.constants import WeakScalars, as_float, flatten_nest
 from tensorsh.compiler.promotion import Operand
 from tensorsh.core import dtypes, limits
+from tensorsh.core.arithmetic import Arithmetic
 from tensorsh.core.errors import TensorshError, did_you_mean
 from tensorsh.ir.op import Definition, Op
 from tensorsh.ir.tensor import Tensor
@@ -149,6 +150,14 @@ def _dtype(context: Context, value: Any) -> dtypes.DType:
     return value
 
 
+def _arithmetic(context: Context, value: Any) -> Arithmetic:
+    if isinstance(value, str):
+        return Arithmetic(value)
+    if not isinstance(value, Arithmetic):
+        raise Mismatch
+    return value
+
+
 def _instance_of(*kinds: type) -> Callable[[Context, Any], Any]:
     def check(context: Context, value: Any) -> Any:
         if not isinstance(value, kinds):
@@ -173,6 +182,7 @@ _CONVERTERS: dict[tuple[Any, ...], Converter] = {
     (bool,): ("True or False", _flag),
     (Shape,): ("an integer or a tuple of integers", _integers),
     (dtypes.DType,): ("a dtype", _dtype),
+    (Arithmetic,): ('an arithmetic, such as "h100"', _arithmetic),
     (str,): ("a string", _instance_of(str)),
     (Function,): ("a function", _instance_of(Function, dtypes.DType)),
     (NoneType,): ("None", _instance_of(NoneType)),

@@ -7,8 +7,10 @@ from oracle import assert_same
 
 import tensorsh
 from tensorsh import TensorshError
+from tensorsh.core.dtypes import u8
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import open_device
+from tensorsh.kernels.node import Node
 
 
 @pytest.mark.parametrize(
@@ -154,6 +156,24 @@ def test_a_cupy_array_enters_after_its_stream_and_stays_on_the_card(emulator):
     assert emulator.uploaded + emulator.downloaded == before
     theirs.host[...] = 0
     assert (session["x"].tolist(), back.get().tolist()) == ([3, 2, 1], [6, 4, 2])
+
+
+def test_a_stream_chosen_with_use_stays_current(card):
+    cupy, session = card.xp, tensorsh.Session("gpu")
+    stream = cupy.cuda.Stream(non_blocking=True).use()
+    try:
+        assert session.eval("x = f32([1, 2]); x @ x").tolist() == 5
+        assert cupy.cuda.get_current_stream() is stream
+    finally:
+        cupy.cuda.Stream.null.use()
+
+
+def test_many_views_with_long_strides_are_joined(card):
+    x = card.allocate((2, 1 << 31), u8)[:, :9]
+    x[...] = card.upload(np.arange(18, dtype=np.uint8).reshape(2, 9))
+    node = Node("concatenate", (), u8, (2, 9), 1)
+    joined = card.run(node, [x[:, at : at + 1] for at in range(9)])
+    assert card.download(joined).tolist() == [list(range(9)), list(range(9, 18))]
 
 
 def test_a_borrowed_array_is_copied_only_if_it_is_kept(card):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from gpu.emulator import host_cupy
 
-from tensorsh.kernels.device import as_slice, distinct_part
+from tensorsh.kernels.device import as_slice, distinct_part, words
 from tensorsh.kernels.gpu import assignment, device
 
 ADDRESS = 1 << 40
@@ -22,7 +22,7 @@ def cupy():
 
 def test_the_emulator_invents_no_names(cupy):
     names = [
-        *[f"cuda.{name}" for name in vars(host_cupy.cuda)],
+        *[f"cuda.{name}" for name in vars(host_cupy.cuda) if name != "cublas"],
         *[f"_core.{name}" for name in vars(host_cupy._core)],
         *[
             f"{prefix}.{name}"
@@ -54,8 +54,8 @@ def test_the_emulator_invents_no_names(cupy):
         lambda xp, x: x[::-1, :3].diagonal(0, 1, 0),
         lambda xp, x: xp.broadcast_to(x[:, :1], (6, 3, 7, 5)),
         lambda xp, x: xp.broadcast_arrays(x[:, :1], x[0])[0],
-        lambda xp, x: device._words(x[::-1, :, ::2]),
-        lambda xp, x: device._words(x[1, 2, 3, ...])[...],
+        lambda xp, x: words(x[::-1, :, ::2]),
+        lambda xp, x: words(x[1, 2, 3, ...])[...],
         lambda xp, x: assignment._split(x, (None, -1, ..., slice(10**30, None, -2)))[0],
         lambda xp, x: assignment._split(x, (1, 2, 3))[0],
         lambda xp, x: distinct_part(xp.broadcast_to(x, (9, 3, 4, 5))),

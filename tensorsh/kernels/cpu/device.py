@@ -9,29 +9,33 @@ from typing import Any
 
 import numpy as np
 
-from tensorsh.kernels import maths
-from tensorsh.kernels.cpu import blocks, interpreter, memory
+from tensorsh.core.dtypes import DType, f32, f64
+from tensorsh.kernels import maths, matmul
+from tensorsh.kernels.cpu import blocks, interpreter, memory, sorting
 from tensorsh.kernels.device import Array, Device, Options
 from tensorsh.kernels.narrow import HostArray
-from tensorsh.kernels.node import Node, Shape
+from tensorsh.kernels.node import Node, Shape, broadcast_shapes
 from tensorsh.kernels.program import Kernel
 
 # Up to these sizes, NumPy is done before a compiler would be: with many steps, and with a few.
 COMPILED_ELEMENTS = 1 << 18
 _COMPILED_ALONE = 1 << 21
 
-# Products per BLAS call, so that Ctrl-C is heard between calls. NumPy's integer loop is far slower.
-_FLOAT_PRODUCTS_PER_CALL = 1 << 34
-_INTEGER_PRODUCTS_PER_CALL = 1 << 27
+_PRODUCTS_PER_CALL = 1 << 34  # So that Ctrl-C is heard between calls to BLAS.
 
 
 class CpuDevice(Device):
     name = "cpu"
     xp = np
+    tile_side = 1024
+    blas_dtypes = (f32, f64)
 
     @cached_property
     def capacity(self) -> int:
         return memory.capacity()
+
+    def allocate(self, shape: Shape, dtype: DType) -> Array:
+        return memory.allocate(shape, dtype)
 
     def upload(self, host: HostArray) -> Array:
         return host
@@ -59,14 +63,27 @@ class CpuDevice(Device):
     def fuses_rows(self, shape: Shape, axes: Shape) -> bool:
         return blocks.rows_fit_in_cache(shape, axes)
 
-    def matmul(self, node: Node, a: Array, b: Array) -> Array:
+    def sort(self, node: Node, keys: Array) -> Array:
+        return sorting.sort(keys)
+
+    def argsort(self, node: Node, keys: Array) -> Array:
+        return sorting.argsort(keys)
+
+    def matmul(self, node: Node, operands: Sequence[Array], options: Options) -> Array:
+        return matmul.multiply(self, node, operands, options)
+
+    def blas_product(self, a: Array, b: Array, dtype: DType) -> Array:
         a, b = self._for_blas(a, b)
-        result = memory.allocate(node.shape, node.dtype)
-        limit = _FLOAT_PRODUCTS_PER_CALL if node.dtype.is_float else _INTEGER_PRODUCTS_PER_CALL
-        products_per_row = math.prod(node.shape[:-2]) * b.shape[-2] * b.shape[-1]
-        rows = max(1, limit // max(1, products_per_row))
-        with np.errstate(all="ignore"):
-            for start in range(0, node.shape[-2], rows):
-                part = (..., slice(start, start + rows), slice(None))
-                np.matmul(a[part], b, out=result[part])
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        result = self.allocate((*batch, a.shape[-2], b.shape[-1]), dtype)
+        rows = max(1, _PRODUCTS_PER_CALL // math.prod((*batch, *b.shape[-2:])))
+        for start in range(0, a.shape[-2], rows):
+            part = (..., slice(start, start + rows), slice(None))
+            np.matmul(a[part], b, out=result[part])
         return result
+
+    def gemm(self, a: Array, b: Array) -> Array:
+        return np.matmul(a, b)
+
+    def row_squares(self, x: Array) -> Array:
+        return np.vecdot(x, x) if x.flags.c_contiguous else np.einsum("...i,...i->...", x, x)

@@ -12,14 +12,15 @@ import numpy as np
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
-from tensorsh.kernels import dlpack
-from tensorsh.kernels.device import Array, Device, Options, distinct_part
-from tensorsh.kernels.gpu import assignment
+from tensorsh.kernels import dlpack, matmul
+from tensorsh.kernels.device import Array, Device, Options, distinct_part, words
+from tensorsh.kernels.gpu import assignment, tensor_cores
 from tensorsh.kernels.gpu.compiler import Nvrtc
 from tensorsh.kernels.gpu.discovery import Card, name_of
 from tensorsh.kernels.gpu.launcher import Launcher
 from tensorsh.kernels.gpu.layout import LONGEST_RESIDENT_ROW
 from tensorsh.kernels.gpu.scope import Scope
+from tensorsh.kernels.matmul.tiling import result_shape
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Node, Shape
 from tensorsh.kernels.program import Kernel, Program, Step
@@ -34,10 +35,13 @@ class GpuDevice(Device):
     """CuPy holds the memory, and does no float arithmetic in f32 outside cuBLAS: its own kernels
     flush subnormals."""
 
+    tile_side = 4096
+
     def __init__(self, card: Card, cupy: Any, compiler: Nvrtc) -> None:
         self.name = name_of(card.ordinal)
         self.card = card
         self.xp = cupy
+        self.blas_dtypes = (*tensor_cores.dtypes_of(card.architecture), dtypes.f32, dtypes.f64)
         self._scope = Scope(cupy, card.ordinal)
         self._launcher = Launcher(cupy, compiler, card.processors)
         self.synchronize()  # A card that cannot be used says so now.
@@ -49,6 +53,10 @@ class GpuDevice(Device):
     def synchronize(self) -> None:
         with self._scope:
             self._scope.stream.synchronize()
+
+    def allocate(self, shape: Shape, dtype: DType) -> Array:
+        with self._scope:
+            return self.xp.ndarray(shape, dtype.storage)
 
     def upload(self, host: HostArray) -> Array:
         distinct = distinct_part(host)
@@ -115,7 +123,7 @@ class GpuDevice(Device):
 
     def assign(self, target: Array, index: tuple[Any, ...], values: Array) -> None:
         with self._scope:
-            assignment.assign(self.xp, _words(target), index, _words(values))
+            assignment.assign(self.xp, words(target), index, words(values))
 
     def flatnonzero(self, mask: Array) -> Array:
         with self._scope:
@@ -123,7 +131,7 @@ class GpuDevice(Device):
 
     def pick(self, x: Array, indices: Sequence[Array]) -> Array:
         with self._scope:
-            return super().pick(_words(x), indices).view(x.dtype)
+            return super().pick(words(x), indices).view(x.dtype)
 
     def run(self, node: Node, operands: Sequence[Array]) -> Array:
         with self._scope:
@@ -131,8 +139,11 @@ class GpuDevice(Device):
                 return self.xp.ndarray(node.shape, node.dtype.storage)
             return super().run(node, operands)
 
-    def concatenate(self, node: Node, *parts: Array) -> Array:
-        return super().concatenate(node, *map(_words, parts)).view(node.dtype.storage)
+    def sort(self, node: Node, keys: Array) -> Array:
+        return self.xp.sort(keys, axis=-1)
+
+    def argsort(self, node: Node, keys: Array) -> Array:
+        return self.xp.argsort(keys, axis=-1, kind="stable").astype("int64", copy=False)
 
     def cumsum(self, node: Node, x: Array) -> Array:
         if x.size <= _LARGEST_SCAN:
@@ -145,23 +156,45 @@ class GpuDevice(Device):
             second = first[(*before, slice(-1, None))] + second
         return self.xp.concatenate([first, second], axis=cut)
 
-    def matmul(self, node: Node, a: Array, b: Array) -> Array:
-        if max(*a.shape, *b.shape, math.prod(node.shape[:-2])) > _LONGEST_BLAS_AXIS:
+    def matmul(self, node: Node, operands: Sequence[Array], options: Options) -> Array:
+        with self._scope:
+            return matmul.multiply(self, node, operands, options)
+
+    def blas_product(self, a: Array, b: Array, dtype: DType) -> Array:
+        shape = result_shape(a, b)
+        if max(*a.shape, *b.shape, math.prod(shape[:-2])) > _LONGEST_BLAS_AXIS:
             raise TensorshError(
                 f"shapes {a.shape} and {b.shape} are past cuBLAS's limit of 2**31 along an axis",
                 "multiply in parts; for two vectors, write `sum(a * b)`",
             )
-        a, b = self._for_blas(a, b)
+        if dtype.is_narrow:
+            a, b = (
+                self.xp.broadcast_to(x, shape[:-2] + x.shape[-2:])
+                if math.prod(x.shape[:-2]) > 1
+                else x
+                for x in (a, b)
+            )
+            return tensor_cores.multiply(self.xp, *self._for_blas(a, b), dtype, shape)
         # For lone matrices CuPy may use TF32, if it has been told to, or its own flushing kernels.
         # A batch always goes to cuBLAS in full precision, but has its transposed operands copied.
         reduced = self.xp._core.get_compute_type("float32") not in _FULL_PRECISION
-        if node.ndim == 2 and node.dtype is dtypes.f32 and (reduced or node.size == 1):
-            return self.xp.matmul(a[None], b[None])[0]
-        return self.xp.matmul(a, b)
+        if len(shape) == 2 and dtype is dtypes.f32 and (reduced or shape == (1, 1)):
+            return self.gemm(a[None], b[None])[0]
+        return self.gemm(a, b)
+
+    def gemm(self, a: Array, b: Array) -> Array:
+        return self.xp.matmul(*map(_with_plain_strides, self._for_blas(a, b)))
+
+    def row_squares(self, x: Array) -> Array:
+        return (x * x).sum(axis=-1)
 
 
-def _words(array: Array) -> Array:
-    return array.view(f"u{array.itemsize}")
+def _with_plain_strides(x: Array) -> Array:
+    """A dense array counts as such with any stride along an axis of size 1, even a negative one.
+    CuPy would hand that stride to cuBLAS."""
+    if x.flags.c_contiguous:
+        return x.reshape((-1,)).reshape(x.shape)
+    return _with_plain_strides(x.swapaxes(-1, -2)).swapaxes(-1, -2)
 
 
 @lru_cache(maxsize=256)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -11,26 +12,38 @@ from tensorsh.kernels.gpu.discovery import INSTALL
 _OUT_OF_MEMORY = ("cudaErrorMemoryAllocation", "OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED")
 
 
+class _Entered(threading.local):
+    """The streams that were current when this thread entered the scope, innermost last."""
+
+    def __init__(self) -> None:
+        self.streams: list[Any] = []
+
+
 class Scope:
     """All our work goes to the card's default stream, whatever the caller has made current, so it
-    is in order without events. The caller's card and stream are current again afterwards."""
+    is in order without events. The caller's card and stream are current again afterwards.
+
+    `with stream` would not do: on leaving, it forgets a stream that was chosen with `use`.
+    """
 
     def __init__(self, cupy: Any, ordinal: int) -> None:
         self._cupy = cupy
         self.card = cupy.cuda.Device(ordinal)
         self.stream = cupy.cuda.Stream.null
+        self._entered = _Entered()
 
     def __enter__(self) -> None:
         try:
             self.card.__enter__()
         except RuntimeError as error:
             raise self._translated(error) from error
-        self.stream.__enter__()
+        self._entered.streams.append(self._cupy.cuda.get_current_stream())
+        self.stream.use()
 
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: object
     ) -> Literal[False]:
-        self.stream.__exit__()
+        self._entered.streams.pop().use()
         try:
             # CuPy's errors of the driver, the runtime and cuBLAS are all RuntimeErrors.
             if isinstance(error, RuntimeError | ImportError) and type(error) is not RecursionError:

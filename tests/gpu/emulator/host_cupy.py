@@ -5,26 +5,31 @@ rubbish, its own f32 arithmetic flushes subnormals, and of repeated indices the 
 a card or a stream that is not the current one is a failed assertion.
 """
 
+import ctypes
 import operator
 import weakref
 from types import SimpleNamespace
 
+import ml_dtypes
 import numpy as np
 from gpu.emulator.toolchain import Library
 from numpy.lib.array_utils import byte_bounds
 
 _ALIGNMENT = 512
+_MOST_INTEGER_ROWS = 65535 * 128
 _MOST_RUBBISH = 1 << 26  # Past this, pages are left untouched, so that huge arrays cost nothing.
 
 state = SimpleNamespace(
     cards=[0],
-    streams=[],
+    streams=[],  # Those of the `with` blocks that are open.
+    stream=None,  # The current one, which `use` sets too.
     used=0,
     limit=0,
     uploaded=0,
     downloaded=0,
     launches=0,
     compute_type=1,
+    on_tensor_cores=[],  # The operands' type, as cuBLAS numbers it, of each such product.
     awaited=[],  # The streams that the default one has been made to wait for.
     spans=[],  # The arrays whose addresses have been taken since the last launch.
 )
@@ -84,11 +89,20 @@ def _computed(function):
 
 
 def _not_on_f32(function):
-    def checked(*operands):
+    def checked(*operands, **options):
         assert all(np.result_type(x) != np.float32 for x in operands), "CuPy would flush subnormals"
-        return function(*operands)
+        return function(*operands, **options)
 
     return _computed(checked)
+
+
+def _in_place(function):
+    def update(target, other):
+        assert target.dtype != np.float32, "CuPy would flush subnormals"
+        function(*_unwrap((target, other)))
+        return target
+
+    return update
 
 
 def _has_arrays(key):
@@ -138,9 +152,20 @@ class ndarray:
         except ValueError:
             return _new(_unwrap(self)).reshape(*shape)
 
-    def astype(self, dtype, copy):
-        assert self.dtype == dtype and not copy
-        return self
+    def astype(self, dtype, copy=True):
+        if self.dtype == dtype and not copy:
+            return self
+        assert np.dtype(dtype) != np.float32, "CuPy would flush subnormals"
+        return _not_on_f32(lambda x: x.astype(dtype))(self)
+
+    def __bool__(self):
+        return bool(_unwrap(self))
+
+    def __float__(self):
+        return float(_unwrap(self))
+
+    def __int__(self):
+        return int(_unwrap(self))
 
     def __getitem__(self, key):
         key = key if isinstance(key, tuple) else (key,)
@@ -153,11 +178,18 @@ class ndarray:
         if key is ...:
             target[...] = values
         else:
+            key = key if isinstance(key, tuple) else (key,)
             target[tuple(x[::-1].copy() for x in _unwrap(key))] = values[::-1].copy()
 
     __add__ = _not_on_f32(operator.add)
     __mul__ = _not_on_f32(operator.mul)
     __ne__ = _not_on_f32(operator.ne)
+    __and__ = _not_on_f32(operator.and_)
+    __floordiv__ = _not_on_f32(operator.floordiv)
+    __mod__ = _not_on_f32(operator.mod)
+    __rtruediv__ = _not_on_f32(lambda x, y: y / x)
+    __iadd__, __isub__, __imul__ = map(_in_place, (operator.iadd, operator.isub, operator.imul))
+    any, max, sum = map(_not_on_f32, (np.any, np.max, np.sum))
 
     def get(self):
         state.downloaded += self.nbytes
@@ -206,6 +238,10 @@ def may_share_memory(a, b):
 @_computed
 @np.errstate(all="ignore")
 def matmul(a, b):
+    if any(stride < 0 for x in (a, b) if x.flags.c_contiguous for stride in x.strides[:-2]):
+        raise OverflowError("can't convert negative value to size_t")
+    if a.dtype.kind != "f" and max(a.shape[-2], b.shape[-1]) > _MOST_INTEGER_ROWS:
+        raise RuntimeError("CUDA_ERROR_INVALID_VALUE: invalid argument")
     product = a @ b
     if product.dtype == np.float32 and product.ndim == 2:
         if product.size == 1:
@@ -215,10 +251,57 @@ def matmul(a, b):
     return product
 
 
-argsort, concatenate, flatnonzero, sort = map(
-    _computed, (np.argsort, np.concatenate, np.flatnonzero, np.sort)
+@_computed
+def concatenate(parts, axis=0):
+    if len(parts) > 8:
+        assert all(-(2**31) <= s < 2**31 for x in parts for s in x.strides), "a stride is cut short"
+    return np.concatenate(parts, axis)
+
+
+def count_nonzero(x):
+    return _new(np.int64(np.count_nonzero(_unwrap(x))))
+
+
+argsort, flatnonzero, full, sort, zeros = map(
+    _computed, (np.argsort, np.flatnonzero, np.full, np.sort, np.zeros)
 )
-cumsum = _computed(np.errstate(all="ignore")(np.cumsum))
+absolute, maximum, minimum, rint, sqrt = map(
+    _not_on_f32, (np.absolute, np.maximum, np.minimum, np.rint, np.sqrt)
+)
+
+
+@_computed
+@np.errstate(all="ignore")
+def cumsum(x, axis):
+    """A tree scan, as CuPy's is, so a float's bits differ from those of a serial one."""
+    sums, apart = np.moveaxis(x, axis, 0).copy(), 1
+    while apart < len(sums):
+        sums[apart:] = sums[apart:] + sums[:-apart]
+        apart *= 2
+    return np.moveaxis(sums, 0, axis)
+
+
+@np.errstate(all="ignore")
+def _gemm_strided_batched_ex(handle, transa, transb, m, n, k, alpha, *rest):
+    """cuBLAS's: C = A B, of matrices that are stored by columns."""
+    a, b, beta, c, (count, compute, _) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
+    spans, state.spans = [bounds for bounds, _ in state.spans], []
+    assert [ctypes.c_float.from_address(at).value for at in (alpha, beta)] == [1, 0]
+
+    def matrices(address, kind, leading, apart, transposed, rows, columns):
+        dtype = np.dtype({0: np.float32, 2: np.float16, 14: ml_dtypes.bfloat16}[kind])
+        shape = (count, columns, rows) if transposed else (count, rows, columns)
+        assert leading >= shape[1], "CUBLAS_STATUS_INVALID_VALUE"
+        end = next(end for start, end in spans if start == address)
+        memory = (ctypes.c_char * (end - address)).from_address(address)
+        strides = [dtype.itemsize * step for step in (apart, 1, leading)]
+        stored = np.ndarray(shape, dtype, memory, 0, strides)
+        return stored.mT if transposed else stored
+
+    x, y = matrices(*a, transa, m, k).astype("f4"), matrices(*b, transb, k, n).astype("f4")
+    assert (compute == 77) == (a[1] == 0) and compute in (68, 77)
+    state.on_tensor_cores.append(a[1])
+    matrices(*c, False, m, n)[...] = x @ y
 
 
 class Device:
@@ -238,10 +321,15 @@ class Stream:
 
     def __enter__(self):
         state.streams.append(self)
-        return self
+        return self.use()
 
     def __exit__(self, *error):
         state.streams.pop()
+        (state.streams[-1] if state.streams else Stream.null).use()
+
+    def use(self):
+        state.stream = self
+        return self
 
     def synchronize(self):
         pass
@@ -253,11 +341,11 @@ class Stream:
         state.awaited.append(event.stream)
 
 
-Stream.null = Stream()
+Stream.null = Stream().use()
 
 
 def get_current_stream():
-    return state.streams[-1] if state.streams else Stream.null
+    return state.stream
 
 
 class Module:
@@ -288,7 +376,12 @@ class _Pool:
 
 get_default_memory_pool = _Pool
 cuda = SimpleNamespace(
-    Device=Device, Stream=Stream, Module=Module, get_current_stream=get_current_stream
+    Device=Device,
+    Stream=Stream,
+    Module=Module,
+    get_current_stream=get_current_stream,
+    cublas=SimpleNamespace(gemmStridedBatchedEx=_gemm_strided_batched_ex),
+    get_cublas_handle=lambda: 1,
 )
 _core = SimpleNamespace(
     get_compute_type=lambda dtype: state.compute_type,

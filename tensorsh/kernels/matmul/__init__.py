@@ -1,0 +1,84 @@
+"""The `matmul` primitive, written once for every device.
+
+Its operands have rank 2 or more, and their batch axes broadcast. They come as they are stored, and
+are widened a panel at a time. Its attr is an `Arithmetic`:
+
+    exact      The exact value, rounded once to the node's dtype, which is f32 or narrower.
+    native     Added up in the node's dtype, f32 or f64, in any order.
+    the rest   Step by step, as the arithmetic says. The node has its `total_dtype`.
+
+All but `native` may have a third operand, which the sum starts from: an f32 if `exact`, and else of
+the node's dtype. Integers of 32 or 64 bits wrap, so they have one answer in any arithmetic.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from tensorsh.kernels.device import Array, Device, Options, words
+from tensorsh.kernels.matmul.exact import ExactProduct
+from tensorsh.kernels.matmul.native import NativeProduct
+from tensorsh.kernels.matmul.runner import Runner
+from tensorsh.kernels.matmul.tiling import is_thin, panels, result_shape, tiles
+from tensorsh.kernels.node import Node
+
+_COMPILED_ELEMENTS = 1 << 21  # In the operands and the result. Fewer do not repay compiling.
+
+
+@np.errstate(all="ignore")
+def multiply(device: Device, node: Node, operands: Sequence[Array], options: Options) -> Array:
+    """No operand is empty."""
+    a, b = operands[:2]
+    left, right = (arg.dtype for arg in node.args[:2])
+    large = a.size + b.size + node.size > _COMPILED_ELEMENTS
+    runner = Runner(device, options._replace(compile=options.compile or large))
+    side = device.tile_side * (4 if is_thin(a, b) else 1)  # A thin product widens nothing.
+    product: Callable[..., Array]
+    if node.dtype.is_integer:
+        side = device.tile_side // 2  # No BLAS helps here, and Ctrl-C is heard between calls.
+        product = partial(_integer_product, device, side)
+    elif node.attr.name == "exact":
+        product = ExactProduct(runner, left, right, node.dtype)
+    else:
+        assert not node.attr.is_emulated
+        product = NativeProduct(runner, left, right)
+        if not product.converts:
+            return device.blas_product(a, b, left)
+    return _in_tiles(device, node, side, product, *operands)
+
+
+def _in_tiles(
+    device: Device,
+    node: Node,
+    side: int,
+    product: Callable[..., Array],
+    a: Array,
+    b: Array,
+    *start: Array,
+) -> Array:
+    if math.prod(b.shape[:-2]) == 1 and a.flags.c_contiguous:  # The batch is only more rows.
+        a, b = a.reshape((-1, a.shape[-1])), b[(0,) * (b.ndim - 2)]
+    a, b = a[(None,) * (b.ndim - a.ndim)], b[(None,) * (a.ndim - b.ndim)]
+    shape = result_shape(a, b)
+    starts = [device.xp.broadcast_to(c, node.shape).reshape(shape) for c in start]
+    result = None
+    for where, left, right in tiles(a, b, side):
+        tile = product(left, right, *(c[where] for c in starts))
+        if tile.shape == shape:
+            return tile.reshape(node.shape)
+        result = device.allocate(shape, node.dtype) if result is None else result
+        words(result)[where][...] = words(tile)
+    assert result is not None
+    return result.reshape(node.shape)
+
+
+def _integer_product(device: Device, side: int, a: Array, b: Array) -> Array:
+    first, *others = panels(a, b, side)
+    total = device.gemm(*first)
+    for panel in others:
+        total += device.gemm(*panel)
+    return device.xp.asarray(total, order="C")

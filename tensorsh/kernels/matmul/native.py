@@ -1,0 +1,46 @@
+"""A device's fastest product of floats that its BLAS does not take as they are stored."""
+
+from __future__ import annotations
+
+from tensorsh.core.dtypes import DType, f32, holds, tf32
+from tensorsh.kernels.device import Array
+from tensorsh.kernels.matmul import formulas
+from tensorsh.kernels.matmul.runner import Runner, Typed
+from tensorsh.kernels.matmul.tiling import is_thin, panels
+
+
+class NativeProduct:
+    def __init__(self, run: Runner, left: DType, right: DType) -> None:
+        self.run, self.left, self.right = run, left, right
+        # The narrowest that holds both operands is the fastest, but TF32 must be asked for.
+        self.common = next(
+            dtype
+            for dtype in run.device.blas_dtypes
+            if (left is right is tf32 if dtype is tf32 else holds(dtype, left))
+            and holds(dtype, right)
+        )
+        self.stored = f32 if self.common is tf32 else self.common
+        self.converts = not (left is right is self.stored)
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        """The f32 product of one tile's operands."""
+        if self.common is f32 and is_thin(a, b):
+            rows = Typed(a[..., None, :], self.left)
+            columns = Typed(b.swapaxes(-1, -2)[..., None, :, :], self.right)
+            return self.run(formulas.f32_dot, rows, columns, axis=-1)[0][..., 0]
+        device = self.run.device
+        total, *others = panels(a, b, 4 * device.tile_side)
+        total = self._panel_product(*total)
+        for panel in others:
+            part = self._panel_product(*panel)
+            (total,) = self.run(formulas.added, Typed(total, f32), Typed(part, f32))
+        return total
+
+    def _panel_product(self, a: Array, b: Array) -> Array:
+        a, b = (
+            x.array
+            if x.dtype is self.stored
+            else self.run.in_same_layout(formulas.converted, x, self.stored)
+            for x in (Typed(a, self.left), Typed(b, self.right))
+        )
+        return self.run.device.blas_product(a, b, self.common)

@@ -1,0 +1,83 @@
+"""A sum and a matrix product as primitives, in any arithmetic. Ops that add up build on these."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tensorsh.compiler import sums, views
+from tensorsh.compiler.casts import cast
+from tensorsh.compiler.constants import number
+from tensorsh.compiler.guards import checked
+from tensorsh.core.arithmetic import EXACT, NATIVE, Arithmetic
+from tensorsh.core.dtypes import DType, bool_, f32, f64, i32, i64, u64
+from tensorsh.core.tensor_cores import unit_for
+from tensorsh.kernels.node import Node, broadcast_shapes
+from tensorsh.kernels.program import row_shape
+
+_EXACT_F64_TERMS = 1 << 20  # So many products of 16-bit integers add up exactly in f64.
+
+
+def working_dtype(dtype: DType) -> DType:
+    """What BLAS would compute a result of this dtype in."""
+    return f32 if dtype is bool_ or dtype.is_narrow else dtype
+
+
+def is_exact(dtype: DType, arithmetic: Arithmetic) -> bool:
+    """Whether a float product with this result is the exact value, rounded once."""
+    return dtype.is_float and dtype is not f64 and arithmetic.name == "exact"
+
+
+def matrix_product(
+    a: Node, b: Node, dtype: DType, arithmetic: Arithmetic, addend: Node | None = None
+) -> Node:
+    """Batched, and rounded to `dtype`. The operands are floats if it is one, and else are not.
+
+    The sum starts from any `addend`, which broadcasts to the result.
+    """
+    shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    if dtype.is_float and arithmetic.card:
+        unit_for(arithmetic.card, a.dtype, b.dtype, arithmetic.accumulate)
+    if not a.size or not b.size:
+        return views.fill(cast(addend, dtype) if addend else number(0, dtype), shape)
+    if dtype.is_float and arithmetic.is_emulated:
+        total = arithmetic.total_dtype
+        if arithmetic.accumulate is not f64:
+            a, b = (cast(x, f32) if x.dtype is f64 else x for x in (a, b))
+        args = (a, b, cast(addend, total) if addend else number(0, total))
+        return cast(Node("matmul", args, total, shape, arithmetic), dtype)
+    if is_exact(dtype, arithmetic):
+        args = (a, b, cast(addend, f32)) if addend else (a, b)
+        product = Node("matmul", args, dtype, shape, EXACT)
+        if dtype.has_nan:
+            return product
+        wide = Node("matmul", args, f32, shape, EXACT)
+        return checked(product, wide.ne(wide), f"this product is NaN, and {dtype} has no NaN")
+    total = working_dtype(dtype)
+    small = max(a.dtype.bits, b.dtype.bits) <= 16 and a.shape[-1] <= _EXACT_F64_TERMS
+    if dtype.is_integer and small:  # BLAS has no integers.
+        product = Node("matmul", (cast(a, f64), cast(b, f64)), f64, shape, NATIVE).convert(i64)
+    else:
+        inner = i32 if total.is_integer and total.bits < 32 else total
+        a, b = (x if x.dtype.is_narrow and inner is f32 else cast(x, inner) for x in (a, b))
+        product = Node("matmul", (a, b), inner, shape, NATIVE)
+    return cast(product + cast(addend, product.dtype) if addend else product, dtype)
+
+
+def summed(x: Node, axes: Sequence[int], dtype: DType, arithmetic: Arithmetic) -> Node:
+    """The sum over `axes`, which stay with size 1. A card's matrix unit has no part in it."""
+    if not dtype.is_float:
+        wide = u64 if dtype.kind == "uint" else i64 if not x.dtype.is_float else f64
+        return cast(views.reduce("sum", cast(x, wide), axes), dtype)
+    if arithmetic.name == "native":
+        wide = f64 if f64 in (x.dtype, dtype) else f32
+        return cast(views.reduce("sum", cast(x, wide), axes), dtype)
+    if arithmetic.name:
+        return sums.exact_sum(x, axes, dtype)
+    terms = math.prod(x.shape[axis] for axis in axes)
+    order = [*(axis for axis in range(x.ndim) if axis not in axes), *sorted(axes)]
+    shape = row_shape(x.shape, axes)
+    rows = views.reshape(views.transpose(x, order), (math.prod(shape), terms))
+    ones = views.broadcast(number(1, f32), (terms, 1))
+    total = matrix_product(cast(rows, arithmetic.accumulate), ones, dtype, arithmetic)
+    return views.reshape(total, shape)

@@ -1,0 +1,87 @@
+"""Products on the card, real or emulated."""
+
+import numpy as np
+import pytest
+from exact_products import KINDS, exact_matmul, operands
+from gpu.arrays import on, whole
+from oracle import assert_same
+
+from tensorsh.kernels.matmul import exact, tiling
+
+
+@pytest.mark.parametrize("name", ["f32", "bf16"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_product_is_exact(card, kind, name):
+    a, b = operands(kind, name, (12, 19), (19, 11))
+    assert_same(on("gpu", "a @ b", a=a, b=b), exact_matmul(a, b, name))
+
+
+@pytest.mark.parametrize("many", [False, True])
+def test_a_batch_in_tiles(card, monkeypatch, many):
+    monkeypatch.setattr(type(card), "tile_side", 8)
+    monkeypatch.setattr(exact, "_are_many", lambda xp, x: many or x.shape[-2:] == (1, 1))
+    for module in (exact, tiling):
+        monkeypatch.setattr(module, "RUN", 8)
+    a, b = operands("tying", "f16", (2, 1, 3, 35), (2, 35, 3))
+    assert_same(on("gpu", "a @ b", a=a, b=b), exact_matmul(a, b, "f16"))
+
+
+@pytest.mark.parametrize("name", ["f32", "bf16"])
+@pytest.mark.parametrize("kind", ["normal", "whole", "sparse", "tying"])
+def test_a_large_product_has_the_cpus_bits(real_card, kind, name):
+    a, b = operands(kind, name, (4200, 1300), (1300, 300))
+    for source in ("a @ b", "b.T @ a.T", "a[7] @ b", "a.reshape(6, 700, -1)[::-2] @ b"):
+        assert_same(on("gpu", source, a=a, b=b), on("cpu", source, a=a, b=b))
+
+
+@pytest.mark.parametrize("dtype", ["f64", "f32", "i64"])
+def test_a_lone_matrix_of_a_reversed_batch(card, dtype):
+    x, w = whole(3, 4, 5, dtype=dtype), whole(5, 2, dtype=dtype)
+    assert_same(on("gpu", "x[::-1][:1] @ w", "pynative", x=x, w=w), x[::-1][:1] @ w)
+
+
+def test_integers_with_more_rows_than_cupys_kernel_can_launch(card):
+    x, w = np.arange(8_400_000, dtype=np.int32)[:, None], np.int32([[3]])
+    assert_same(on("gpu", "x @ w", x=x, w=w), x * 3)
+    assert_same(on("gpu", "w @ x.T", x=x, w=w), x.T * 3)
+
+
+@pytest.mark.parametrize("kind", ["normal", "cancelling"])
+def test_an_addend_that_cancels_the_product(card, kind):
+    a, b = operands(kind, "f32", (6, 19), (19, 5))
+    c = -exact_matmul(a, b, "f32")
+    assert_same(on("gpu", "matmul(a, b, add=c)", a=a, b=b, c=c), exact_matmul(a, b, "f32", c))
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "tf32", "f8e4m3", "f32"])
+def test_native_products_in_every_layout(card, dtype):
+    a, b = whole(2, 1, 24, 40), whole(3, 40, 16)[::-1]
+    given = {"a": a, "b": b, "at": a.mT.copy(), "bt": b.mT.copy()}
+    casts = "; ".join(f"{name} = {dtype}({name})" for name in given)
+    for pair, want in {
+        "a, b": a @ b,
+        "at.mT, b[1]": a @ b[1],
+        "a[1, 0], bt.mT": a[1, 0] @ b,
+        "at[::-1][:1].mT, bt[2].T": a[1:] @ b[2],
+        "a[0, 0, 0], b[0, :, 0]": a[0, 0, 0] @ b[0, :, 0],
+    }.items():
+        source = f'{casts}; matmul({pair}, dtype=f32, arithmetic="native")'
+        assert_same(on("gpu", source, **given), want)
+
+
+@pytest.mark.parametrize(
+    ("device", "left", "right", "cublas_types"),
+    [
+        ("gpu", "f16", "f16", [2]),
+        ("gpu", "bf16", "bf16", [14]),
+        ("gpu", "f8e4m3", "f8e5m2", [2]),
+        ("gpu", "tf32", "tf32", [0]),
+        ("gpu", "f16", "bf16", []),
+        ("gpu", "f32", "f32", []),
+        ("gpu:1", "bf16", "bf16", []),
+    ],
+)
+def test_which_native_products_use_tensor_cores(emulator, device, left, right, cublas_types):
+    emulator.on_tensor_cores.clear()
+    on(device, f'matmul(ones((4, 4), {left}), ones((4, 4), {right}), arithmetic="native")')
+    assert emulator.on_tensor_cores == cublas_types

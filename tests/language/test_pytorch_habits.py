@@ -35,7 +35,6 @@ AMBIGUOUS = [
     *("v.split(2)", "split(v, [2, 4], dim=0)", "m.transpose(0, 1)", "transpose(m, -2, -1)"),
     *("m.max(dim=1)", "m.min(1, keepdim=True)", "m.median(dim=0)", "m.sort(dim=1)"),
     *("m.var(dim=1)", "std(m, dim=0)", "m.norm(1)", "norm(t, p=1, dim=(1, 2))"),
-    *("layer_norm(m, (3,))", "rms_norm(t, [4], ones(4))"),
 ]
 AS_IN_NUMPY = [
     *("m.repeat(2, axis=1)", "m.repeat(2)", "repeat(m, 2, 1)", "split(v, 2)[1]"),

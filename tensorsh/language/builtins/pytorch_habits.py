@@ -88,14 +88,6 @@ def _norm(call: _Call) -> None:
         raise _ambiguous(call, "is a vector norm", "a matrix norm", hint)
 
 
-def _normalization(call: _Call) -> None:
-    second = call.rest[0] if call.rest else None
-    is_shape = isinstance(second, list | tuple) and {*map(type, second)} == {int}
-    if is_shape and tuple(call.rest[0]) == call.x.shape[-len(call.rest[0]) :]:
-        hint = "leave the shape out, since the last axis is normalised, or write `weight=`"
-        raise _ambiguous(call, "takes a shape after `x`", "the weight", hint)
-
-
 _RULES: dict[str, Callable[[_Call], str | None]] = {
     "repeat": _repeat,
     "split": _split,
@@ -103,5 +95,4 @@ _RULES: dict[str, Callable[[_Call], str | None]] = {
     "norm": _norm,
     **dict.fromkeys(("max", "min", "median", "sort"), _with_indices),
     **dict.fromkeys(("var", "std"), _variance),
-    **dict.fromkeys(("layer_norm", "rms_norm"), _normalization),
 }

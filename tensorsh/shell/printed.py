@@ -28,7 +28,7 @@ _IN_FULL = (
 
 def translated(variables: Container[str], text: str) -> str:
     """The text with each printed tensor as a cast of a list, so that a saved script reads it."""
-    pieces, done, after_value = [], 0, False
+    pieces, done, after_value = list[str](), 0, False
     for token in scan(text.replace(":", " ", 1) if text.startswith(":") else text):
         if token.start < done or token.kind in ("space", "comment"):
             continue

@@ -14,6 +14,7 @@ from tensorsh.language.completion.place import Place, parameter_name
 from tensorsh.language.completion.suggestion import Kind, Suggestion
 from tensorsh.language.evaluator.scopes import CONSTANTS, UNSET
 from tensorsh.language.syntax.lexer import KEYWORDS
+from tensorsh.runtime.functions import Builtin
 from tensorsh.runtime.values import Function
 
 _Offer = tuple[str, Kind, Any]  # A name, its kind, and its value or UNSET.
@@ -81,7 +82,7 @@ class _Spelt(str):
 def _detail(value: Any) -> str:
     if value is UNSET or isinstance(value, _Spelt):
         return "" if value is UNSET else str(value)
-    if isinstance(value, table.Builtin):
+    if isinstance(value, Builtin):
         return f"{value.signature}  {value.help}"
     if isinstance(value, DType):
         return f"{value.long_name}, {value.min:.6g} to {value.max:.6g}"

@@ -252,7 +252,7 @@ class ExpressionParser:
         first = None if self.token.text == ":" else self._item()
         if first is not None and (self.token.text != ":" or isinstance(first, tree.Starred)):
             return first
-        parts = [first]
+        parts: list[tree.Expression | None] = [first]
         while len(parts) < 3 and self.accept(":"):
             parts.append(None if self.token.text in (":", ",", "]") else self.expression())
         return tree.Slice(self.since(start), tuple(parts))

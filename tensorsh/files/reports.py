@@ -100,6 +100,7 @@ Kind = Literal[
 
 
 Order = Literal["worst", "file"]
+Labels = tuple[str, str]  # What a report calls the original, and the side checked against it.
 
 
 class Change(Report):
@@ -134,6 +135,7 @@ class Difference(_Verdict):
     metadata: tuple[str, ...]  # The keys whose values differ, or that just one side has.
     omitted: tuple[str, ...]  # What either side holds that was not compared.
     _collections: tuple[Collection, Collection]
+    _labels: Labels
     _allowance: str
     _by_metadata: bool  # Whether the files hold nothing else, so that it decides.
     _in_order: tuple[Change, ...] | None  # Every tensor, if the files' order was asked for.

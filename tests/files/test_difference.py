@@ -18,7 +18,7 @@ def compare(run):
     def between(first, second, options=""):
         for path, arrays in (("a", first), ("b", second)):
             run(f'save("{path}.safetensors", {", ".join(f"{x}={x}" for x in arrays)})', **arrays)
-        return run(f'compare(load("a.safetensors"), load("b.safetensors"), {options})')
+        return run(f'compare(load("b.safetensors"), load("a.safetensors"), {options})')
 
     return between
 
@@ -55,7 +55,7 @@ def test_everything_at_once_and_worst_first(compare):
     gross, error = found.changes[4], 50 - float(WEIGHT[19, 2])
     assert (gross.values, gross.max_abs) == ((WEIGHT[19, 2], 50), error)
     assert gross.rel_l2 == pytest.approx(error / np.linalg.norm(WEIGHT.astype(float)))
-    assert "1 tensor is exactly f16 of the first file" in repr(found)
+    assert "1 tensor is exactly f16 of want" in repr(found)
     assert "1 value flushed to zero" in repr(found)
     assert "different: 7 of 8 tensors, 6 by more than cast noise" in repr(found)
 
@@ -63,11 +63,11 @@ def test_everything_at_once_and_worst_first(compare):
 @pytest.mark.parametrize(
     ("first", "second", "words"),
     [
-        (WEIGHT, WEIGHT.astype(ml_dtypes.bfloat16), "exactly bf16 of the first file"),
-        (WEIGHT.astype("f2"), WEIGHT, "exactly f16 of the second file"),
-        (WEIGHT, WEIGHT.astype("f2").astype("f4"), "exactly f16 of the first file, kept as f32"),
-        (WEIGHT, WEIGHT.astype(ml_dtypes.float4_e2m1fn), "exactly f4e2m1 of the first file"),
-        (WEIGHT, WEIGHT.astype("f8"), "exactly f64 of the first file"),
+        (WEIGHT, WEIGHT.astype(ml_dtypes.bfloat16), "exactly bf16 of want"),
+        (WEIGHT.astype("f2"), WEIGHT, "exactly f16 of got"),
+        (WEIGHT, WEIGHT.astype("f2").astype("f4"), "exactly f16 of want, kept as f32"),
+        (WEIGHT, WEIGHT.astype(ml_dtypes.float4_e2m1fn), "exactly f4e2m1 of want"),
+        (WEIGHT, WEIGHT.astype("f8"), "exactly f64 of want"),
         (WEIGHT, (WEIGHT.view("u4") >> 16).astype("u2").view(ml_dtypes.bfloat16), "truncated"),
         (np.array([1 + 2**-11 + 2**-40]), np.ones(1, "f2"), "through f32"),
         (np.arange(3), np.arange(3, dtype="i4"), "the same in i32 as in i64"),
@@ -152,7 +152,7 @@ def test_damage_in_a_late_piece(compare):
     assert (change.changed, change.worst, change.cast) == (
         2,
         (1, PIECE // 2 + 97),
-        "f16 of the first",
+        "f16 of want",
     )
 
 
@@ -169,7 +169,7 @@ def test_reports_suit_the_width_and_lose_nothing(run, width):
     half = WEIGHT.astype("f2")
     np.savez("a.npz", **dict.fromkeys(names, WEIGHT))
     np.savez("b.npz", **dict(zip(names, (half, -half, with_value(half, (3, 4), 9)), strict=True)))
-    for source in ('compare(load("a.npz"), "b.npz")', 'stats("a.npz")'):
+    for source in ('compare(load("b.npz"), "a.npz")', 'stats("a.npz")'):
         text, wide = (to_text(run(source), Display(width=x)) for x in (width, 1000))
         assert max(map(len, text.splitlines())) <= width
         assert sorted(text.split()) == sorted(wide.split())
@@ -184,8 +184,16 @@ def test_unreadable_tensors_are_compared_by_their_bytes(run):
 
 def test_a_common_prefix_is_pointed_out(run):
     run('save("a.npz", w=1, b=2); a = load("a.npz"); save("b.npz", module=a); b = load("b.npz")')
-    assert "behind the prefix `module.`" in repr(run("compare(a, b)"))
+    assert "got has the same names behind the prefix `module.`" in repr(run("compare(b, a)"))
     assert run('compare(a, b["module"]).equal')
+
+
+def test_got_comes_first_as_it_does_for_tensors(run):
+    run('save("got.npz", w=[3.0], spare=[0]); save("want.npz", w=[2.0], lost=[0])')
+    found = run('compare("got.npz", "want.npz")')
+    assert (found.missing, found.added) == (("lost",), ("spare",))
+    assert found.changes[-1].rel_l2 == run("compare([3.0], [2.0]).rel_l2") == 0.5
+    assert "only in want\n  lost" in repr(found)
 
 
 def test_paths_stand_for_their_files(run):
@@ -203,7 +211,7 @@ def test_small_tensors_share_passes_and_keep_their_own_figures(run, monkeypatch)
     second = {name: edits[n % 3](x) for n, (name, x) in enumerate(first.items())}
     np.savez("a.npz", **first)
     np.savez("b.npz", **second)
-    found = [x.fields() for x in run('compare("a.npz", "b.npz", order="file")').changes]
+    found = [x.fields() for x in run('compare("b.npz", "a.npz", order="file")').changes]
     assert [x["kind"] for x in found] == ["values", "cast"] * 200
     assert len(passes) < 30
     for change in found:

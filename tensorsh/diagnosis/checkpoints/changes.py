@@ -15,7 +15,7 @@ from tensorsh.diagnosis.checkpoints.deviation import Batch, Bounds, Deviation, E
 from tensorsh.diagnosis.checkpoints.roundings import Rounding
 from tensorsh.diagnosis.measures.scanning import index_of
 from tensorsh.files.entry import Entry, Unsupported
-from tensorsh.files.reports import Change, Kind
+from tensorsh.files.reports import Change, Kind, Labels
 from tensorsh.kernels.narrow import values_of
 
 _RUINOUS = 0.25  # A relative L2 error that rounding alone cannot make, even to four bits.
@@ -79,7 +79,7 @@ def compare_stored(pair: Entries, allowance: Allowance, advance: Advance) -> lis
 
 
 def compare_values(
-    pairs: Sequence[Entries], allowance: Allowance, advance: Advance
+    pairs: Sequence[Entries], allowance: Allowance, labels: Labels, advance: Advance
 ) -> list[Verdict]:
     """One of `batches`, in any order."""
     batch = Batch(pairs, advance)
@@ -94,7 +94,7 @@ def compare_values(
     worsts = {n: x.worst for n, x in enumerate(deviations) if x.counts.changed and x.worst}
     others = _other_casts(batch, worsts)
     for row, (pair, found) in enumerate(zip(batch.pairs, deviations, strict=True)):
-        verdicts.append(_verdict(pair, found, direct, others.get(row), allowance))
+        verdicts.append(_verdict(pair, found, direct, others.get(row), allowance, labels))
     return verdicts
 
 
@@ -110,14 +110,15 @@ def _verdict(
     direct: Rounding | None,
     other: Rounding | None,
     allowance: Allowance,
+    labels: Labels,
 ) -> Verdict:
     if not found.counts.mismatches:
         return _unchanged(*pair, allowance)
-    change = _judged(pair, found, direct, allowance)
+    change = _judged(pair, found, direct, allowance, labels)
     if not other:
         return Verdict(change)
     explained = found._replace(counts=found.counts._replace(unexplained=0, changed=0))
-    cast = _judged(pair, explained, other, allowance)
+    cast = _judged(pair, explained, other, allowance, labels)
     rounded = pair[not other.backward]
     sure = other.dtype is rounded.dtype or _is_varied(rounded)
     return Verdict(cast) if sure else Verdict(change, cast)
@@ -138,7 +139,7 @@ def _as_stored(first: Entry, second: Entry, advance: Advance) -> Kind:
 
 
 def _judged(
-    pair: Entries, found: Deviation, rounding: Rounding | None, allowance: Allowance
+    pair: Entries, found: Deviation, rounding: Rounding | None, allowance: Allowance, labels: Labels
 ) -> Change:
     counts, worst, within = found.counts, found.worst, allowance.admits(found)
     kind = _kind(found, rounding, allowance)
@@ -148,12 +149,13 @@ def _judged(
         values_of(worst.second, second.dtype).item(),
     )
     error = abs(values[1] - values[0]) if values else 0.0
+    mostly_cast = 2 * counts.unexplained <= first.size
     return change_of(
         first,
         second,
         kind,
         ok=within or (allowance.casts and kind in ("cast", "close")),
-        cast=str(rounding) if rounding and 2 * counts.unexplained <= first.size else None,
+        cast=rounding.described(labels) if rounding and mostly_cast else None,
         mismatches=counts.mismatches,
         changed=0 if kind == "close" else counts.changed or counts.unexplained,
         new_nans=counts.new_nans,

@@ -18,7 +18,7 @@ from tensorsh.diagnosis.checkpoints.jobs import Job
 from tensorsh.diagnosis.checkpoints.workers import Workers
 from tensorsh.files.collection import Collection
 from tensorsh.files.metadata import Metadata, summary
-from tensorsh.files.reports import Change, Difference, Kind, Order
+from tensorsh.files.reports import Change, Difference, Kind, Labels, Order
 
 _KINDS = get_args(Kind)
 
@@ -29,7 +29,9 @@ def difference(
     allowance: Allowance,
     workers: Workers,
     order: Order = "worst",
+    labels: Labels = ("the first", "the second"),
 ) -> Difference:
+    """`first` is the original, which errors are relative to."""
     for name, bound in allowance._asdict().items():
         if bound is not None and not bound >= 0:
             raise TensorshError(f"`{name}` must be zero or more, not {bound}")
@@ -48,7 +50,8 @@ def difference(
         else:
             jobs.append(Job(partial(compare_stored, (a, b), allowance), a.size))
     for batch in batches(pairs):
-        jobs.append(Job(partial(compare_values, batch, allowance), sum(a.size for a, _ in batch)))
+        size = sum(a.size for a, _ in batch)
+        jobs.append(Job(partial(compare_values, batch, allowance, labels), size))
     verdicts = [verdict for part in workers.run(jobs, "diff") for verdict in part]
     proved = {change.cast for change, _ in verdicts if change.kind == "cast"}
     found += (guess if guess and guess.cast in proved else change for change, guess in verdicts)
@@ -80,6 +83,7 @@ def difference(
         _by_metadata=by_metadata,
         _in_order=tuple(found) if order == "file" else None,
         _collections=(first, second),
+        _labels=labels,
         _allowance=str(allowance),
     )
 

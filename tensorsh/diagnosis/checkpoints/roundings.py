@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tensorsh.compiler.casts import cast, widen
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType, bf16, f8e4m3, f8e5m2, f16, f32, f64
+from tensorsh.files.reports import Labels
 from tensorsh.kernels.node import Node, select
 from tensorsh.kernels.rounding import round_to
 from tensorsh.ops.distance import Pair
@@ -22,10 +23,10 @@ class Rounding(NamedTuple):
     truncating: bool = False
     through_f32: bool = False  # As PyTorch rounds f64, twice.
 
-    def __str__(self) -> str:
+    def described(self, labels: Labels) -> str:
         manner = ", saturated" * self.saturating + ", truncated" * self.truncating
         manner += ", through f32" * self.through_f32
-        return f"{self.dtype} of the {'second' if self.backward else 'first'}{manner}"
+        return f"{self.dtype} of {labels[self.backward]}{manner}"
 
     def explains(self, first: Node, second: Node) -> Node:
         original, result = (second, first) if self.backward else (first, second)

@@ -127,11 +127,11 @@ def cast_collection(context: Context, x: Any, dtype: DType, saturate: bool = Fal
     return _collection(context, x).cast(dtype, saturate)
 
 
-@host('save("m.npz", w=[0.1]); m = load("m.npz"); compare(m, f16(m))', listed=False)
+@host('save("m.npz", w=[0.1]); m = load("m.npz"); compare(f16(m), m)', listed=False)
 def compare_collection(
     context: Context,
-    first: Any,
-    second: Any,
+    got: Any,
+    want: Any,
     *,
     rtol: float | None = None,
     atol: float | None = None,
@@ -145,7 +145,8 @@ def compare_collection(
     from tensorsh.diagnosis.checkpoints.difference import difference
 
     allowance = Allowance(rtol, atol, ulp, rel_l2, casts)
-    return difference(*_pair(context, first, second), allowance, _workers(context), order)
+    sides = _pair(context, want, got)
+    return difference(*sides, allowance, _workers(context), order, labels=("want", "got"))
 
 
 def _is_picture(value: Any) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from tensorsh.core.dtypes import BY_NAME, f32, i64
-from tensorsh.files.reports import Change, Difference, Kind
+from tensorsh.files.reports import Change, Difference, Kind, Labels
 from tensorsh.render.digits import element
 from tensorsh.render.figures import bar, counted, figure, subscript
 from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, Style, Table, comment
@@ -19,8 +19,8 @@ ROWS_SHOWN = 20
 _BAR = 20  # Cells.
 _STEEP = 10  # The least rise from one tensor to the next that is pointed out.
 _HEADINGS: dict[Kind, str] = {
-    "missing": "only in the first",
-    "added": "only in the second",
+    "missing": "only in {0}",
+    "added": "only in {1}",
     "shape": "with another shape",
     "nonfinite": "with new NaN or inf",
     "overflow": "that overflowed in a cast",
@@ -34,18 +34,19 @@ _UNCOMPARED = ("missing", "added", "shape", "unreadable", "uncompared")
 
 def difference_layout(found: Difference, display: Display, rows: int | None = ROWS_SHOWN) -> Layout:
     if found._in_order:
-        return Stack([*_along(found._in_order, display), *_notes(found, rows), _verdict(found)])
+        listed = _along(found._in_order, found._labels, display)
+        return Stack([*listed, *_notes(found, rows), _verdict(found)])
     groups: dict[Kind, list[Change]] = defaultdict(list)
     for change in found.changes:
         groups[change.kind].append(change)
     items: list[Layout] = []
     for kind, changes in groups.items():
         if kind in _HEADINGS:
-            items += _damage(changes, changes[:rows], display)
+            items += _damage(changes, changes[:rows], found._labels, display)
     return Stack([*items, *_harmless(found, display), *_notes(found, rows), _verdict(found)])
 
 
-def _along(changes: Sequence[Change], display: Display) -> list[Layout]:
+def _along(changes: Sequence[Change], labels: Labels, display: Display) -> list[Layout]:
     """A row for each tensor, with its relative L2 error as a bar on a logarithmic scale."""
     errors = [change.rel_l2 for change in changes if 0 < change.rel_l2 < math.inf]
     low = math.ceil(math.log10(min(errors, default=1))) - 1
@@ -55,7 +56,8 @@ def _along(changes: Sequence[Change], display: Display) -> list[Layout]:
         measured = change.kind not in _UNCOMPARED
         height = min(1, (math.log10(change.rel_l2) - low) / (high - low)) if change.rel_l2 else 0
         figures = [figure(change.rel_l2), figure(change.max_abs)] if measured else ["", ""]
-        rows.append([clipped(change.name, 200), *figures, bar(height, _BAR), _finding(change)])
+        finding = _finding(change, labels)
+        rows.append([clipped(change.name, 200), *figures, bar(height, _BAR), finding])
     table = Table(rows, ("name", "rel L2", "max abs", "", ""), "<>>")
     notes = [f"the bars are logarithmic, from 1e{low} to 1e{high}"] * bool(errors)
     if failed := next((x for x in changes if not x.ok and x.kind != "uncompared"), None):
@@ -67,9 +69,10 @@ def _along(changes: Sequence[Change], display: Display) -> list[Layout]:
     return [folded(table, slice(1, None), display), *map(comment, notes)]
 
 
-def _finding(change: Change) -> Piece:
+def _finding(change: Change, labels: Labels) -> Piece:
     if change.kind in _UNCOMPARED:
-        return Piece(f"{_HEADINGS[change.kind].removeprefix('with ')}: {_types(change)}", "bad")
+        heading = _HEADINGS[change.kind].format(*labels).removeprefix("with ")
+        return Piece(f"{heading}: {_types(change)}", "bad")
     tallies = (change.new_nans, "NaN"), (change.new_infs, "inf")
     if broken := ", ".join(f"{count:,} new {what}" for count, what in tallies if count):
         return Piece(broken, "bad")
@@ -81,9 +84,11 @@ def _types(change: Change) -> str:
     return " → ".join(f"{x[:30]}{list(shape or ())}" for x, shape in sides if x)
 
 
-def _damage(changes: list[Change], shown: list[Change], display: Display) -> list[Layout]:
+def _damage(
+    changes: list[Change], shown: list[Change], labels: Labels, display: Display
+) -> list[Layout]:
     """Changes of one kind. A remark that they all share is made once, in the heading."""
-    heading = f"{counted(len(changes), 'tensor')} {_HEADINGS[changes[0].kind]}"
+    heading = f"{counted(len(changes), 'tensor')} {_HEADINGS[changes[0].kind].format(*labels)}"
     remarks = set(map(_remark, changes))
     shared = remarks.pop() if len(remarks) == 1 else ""
     rows: list[list[Cell]] = []
@@ -160,14 +165,13 @@ def _predicate(change: Change, found: Difference) -> str:
     if change.kind == "dtype":
         floats = all(x in BY_NAME and BY_NAME[x].is_float for x in change.dtypes)
         return (
-            f"exactly {second} of the first file"
+            f"exactly {second} of {found._labels[0]}"
             if floats
             else f"the same in {second} as in {first}"
         )
     assert change.cast is not None
-    cast, _, manner = change.cast.partition(",")
-    kept = f", kept as {second}" * all(not cast.startswith(f"{x} ") for x in change.dtypes)
-    return f"exactly {cast} file{',' * bool(manner)}{manner}{kept}"
+    kept = f", kept as {second}" * all(not change.cast.startswith(f"{x} ") for x in change.dtypes)
+    return f"exactly {change.cast}{kept}"
 
 
 def _are(count: int) -> str:
@@ -176,25 +180,26 @@ def _are(count: int) -> str:
 
 def _notes(found: Difference, rows: int | None) -> list[Line]:
     first, second = (side.metadata for side in found._collections)
+    original, checked = found._labels
     groups = {
         "metadata that differs": [key for key in found.metadata if key in first and key in second],
-        "metadata only in the first": [key for key in found.metadata if key not in second],
-        "metadata only in the second": [key for key in found.metadata if key not in first],
+        f"metadata only in {original}": [key for key in found.metadata if key not in second],
+        f"metadata only in {checked}": [key for key in found.metadata if key not in first],
         "not compared": list(found.omitted),
     }
     notes = [
         f"{what}: {some(names, rows or len(names))}" for what, names in groups.items() if names
     ]
     for side, longer, shorter in (
-        ("second", found.added, found.missing),
-        ("first", found.missing, found.added),
+        (checked, found.added, found.missing),
+        (original, found.missing, found.added),
     ):
         if shorter and len(longer) >= len(shorter):
             prefix = next(
                 (x.removesuffix(shorter[0]) for x in longer if x.endswith(shorter[0])), ""
             )
             if prefix and {prefix + name for name in shorter} <= set(longer):
-                notes.append(f"the {side} has the same names behind the prefix `{prefix[:100]}`")
+                notes.append(f"{side} has the same names behind the prefix `{prefix[:100]}`")
     return list(map(comment, notes))
 
 

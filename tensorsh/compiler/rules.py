@@ -23,11 +23,12 @@ class Rule(NamedTuple):
         def lowering(*arguments: Any) -> Node:
             operands = [x for x in arguments if isinstance(x, Node | WeakScalars)]
             dtype = self.result(*operands)
-            entered = iter(self.enter(dtype, *operands))
+            nodes = self.enter(dtype, *operands)
+            entered = iter(nodes)
             result = function(
                 *[next(entered) if isinstance(x, Node | WeakScalars) else x for x in arguments]
             )
-            return self.leave(result, dtype)
+            return self.leave(result, dtype, *nodes)
 
         return lowering
 
@@ -41,9 +42,10 @@ class Rule(NamedTuple):
             for x, node in zip(operands, nodes, strict=True)
         ]
 
-    def leave(self, result: Node, dtype: DType) -> Node:
+    def leave(self, result: Node, dtype: DType, *entered: Node) -> Node:
+        """`entered` are the nodes that `enter` gave: what lies behind them is another op's work."""
         if self.through_f64 and dtype is not f64:
-            (result,) = rewrite([result], _with_f32_accuracy)
+            (result,) = rewrite([result], _with_f32_accuracy, entered)
         return cast(result, dtype) if self.rounds else result
 
 

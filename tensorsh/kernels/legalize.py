@@ -81,8 +81,8 @@ def _rounded(value: Node, dtype: DType, native: bool, tame: bool) -> _Held:
     if not native and dtype is not bf16:
         value = rounding.round_to(value, dtype)
         return _Held(value.convert(f32), rounding.to_words(value, dtype))
-    if value.dtype is f64:  # The fast paths start from f32, and now have nothing left to round.
-        value, tame = rounding.round_to(value, dtype).convert(f32), False
+    if value.dtype is f64:  # The fast paths start from f32.
+        value, tame = rounding.odd_f32(value, dtype), False
     if native:
         words = Node("pack", (value,), dtypes.unsigned(dtype), (), dtype)
         return _Held(_decoded(words, dtype, [dtype]), words)

@@ -40,16 +40,18 @@ def encode(values: HostArray, dtype: DType) -> HostArray:
     """Round f32 or f64 values once, to nearest even. NumPy's warnings are the caller's to hush."""
     if dtype is f16:
         return values.astype(np.float16).view(np.uint16)
-    if values.dtype == np.float64:
-        return _evaluate(_encoder(f64, dtype), values)
+    source = f64 if values.dtype == np.float64 else f32
+    coarse = dtype.eps >= 4 * bf16.eps and dtype.smallest_subnormal >= 4 * bf16.smallest_subnormal
+    if not (coarse or dtype is bf16) or dtype.specials == "scale":
+        return _evaluate(_encoder(source, dtype), values)
+    if source is f64:
+        values = _evaluate(_narrower(dtype), values)
     bits = values.view(np.uint32)
     top = bits >> 16
     if dtype is bf16:
         rounded = (np.add(bits, (top & 1) + 0x7FFF) >> 16).astype(np.uint16)
         nan = np.isnan(values)
         return np.where(nan, np.uint16(dtype.nan_code), rounded) if nan.any() else rounded
-    if dtype.eps < 4 * bf16.eps or dtype.smallest_subnormal < 4 * bf16.smallest_subnormal:
-        return _evaluate(_encoder(f32, dtype), values)
     # The top half of an f32, made odd if anything is cut off, rounds as the whole of it does.
     return np.asarray(_codes_by_top_half(dtype).take(top | ((bits & 0xFFFF) != 0)))
 
@@ -74,6 +76,11 @@ def _decoder(dtype: DType) -> Program:
     return Program.of(
         [rounding.from_words(Node("input", (), dtypes.unsigned(dtype), (), 0), dtype)]
     )
+
+
+@cache
+def _narrower(dtype: DType) -> Program:
+    return Program.of([rounding.odd_f32(Node("input", (), f64, (), 0), dtype)])
 
 
 @cache

@@ -222,9 +222,15 @@ def topological(outputs: Iterable[Node], stop: Collection[Node] = ()) -> list[No
     return list(order)
 
 
-def rewrite(outputs: Collection[Node], rule: Callable[[Node], Node]) -> list[Node]:
-    """Rebuild a graph from the leaves up, giving `rule` each node on its rebuilt operands."""
-    rebuilt: dict[Node, Node] = {}
-    for node in topological(outputs):
-        rebuilt[node] = rule(node.with_args(tuple(rebuilt[arg] for arg in node.args)))
+def rewrite(
+    outputs: Collection[Node], rule: Callable[[Node], Node], stop: Collection[Node] = ()
+) -> list[Node]:
+    """Rebuild a graph from the leaves up, giving `rule` each node on its rebuilt operands.
+
+    The nodes in `stop`, and all behind them, stay as they are.
+    """
+    rebuilt = {node: node for node in stop}
+    for node in topological(outputs, stop):
+        if node not in rebuilt:
+            rebuilt[node] = rule(node.with_args(tuple(rebuilt[arg] for arg in node.args)))
     return [rebuilt[node] for node in outputs]

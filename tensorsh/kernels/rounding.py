@@ -10,7 +10,7 @@ import math
 from typing import Literal
 
 from tensorsh.core import dtypes
-from tensorsh.core.dtypes import DType, f32, f64
+from tensorsh.core.dtypes import DType, f32, f64, u64
 from tensorsh.kernels.node import Node, apply, bits_of, copysign, literal, maximum, minimum, select
 
 # To the nearest, with ties to even or away from zero; toward zero, +inf or -inf; or to odd.
@@ -85,6 +85,15 @@ def _whole(ulps: Node, x: Node, mode: Mode | Node) -> Node:
         case _:
             outward = rest.convert(f64) > mode.convert(f64)
     return select(outward, below + 1, below)
+
+
+def odd_f32(x: Node, dtype: DType) -> Node:
+    """An f32 that rounds to `dtype` as the f64 `x` does: `x` rounded to odd, two bits finer.
+
+    The format must leave those bits to spare in f32, among its subnormals too.
+    """
+    cut = (1 << (f64.fraction_bits - dtype.fraction_bits - 2)) - 1
+    return ((x.bits | ((x.bits & cut) + cut)) & (u64.max - cut)).bitcast(f64).convert(f32)
 
 
 def to_words(value: Node, dtype: DType) -> Node:

@@ -9,8 +9,8 @@ from typing import Literal
 from tensorsh.compiler.casts import cast
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.compiler.guards import checked
-from tensorsh.compiler.promotion import Operand, enter
-from tensorsh.compiler.rules import BITWISE, COUNTING, FLOATING, PROMOTED, SHIFTING
+from tensorsh.compiler.promotion import Operand, as_node, enter
+from tensorsh.compiler.rules import BITWISE, COUNTING, FLOATING, PRECISE, PROMOTED, SHIFTING
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import bool_, f64
 from tensorsh.core.errors import TensorshError
@@ -72,7 +72,7 @@ def floor_divide(a: Node, b: Node) -> Node:
     if not a.dtype.is_float:
         return _quotient(a, b) - _overshoots(fmod.function(a, b), b).convert(a.dtype)
     # The exact remainder decides, since `floor(a / b)` goes wrong where the division rounds up.
-    rest = fmod.function(a, b)
+    a, b, rest = (x.convert(f64) for x in (a, b, fmod.function(a, b)))
     nearly_whole = (a - rest) / b - _overshoots(rest, b).convert(a.dtype)
     below = apply("floor", nearly_whole)
     whole = select(nearly_whole - below > 0.5, below + 1, below)
@@ -109,7 +109,11 @@ def div(a: Operand, b: Operand, rounding: Literal["floor", "trunc"] | None = Non
 
 def _quotient(a: Node, b: Node) -> Node:
     if a.dtype.is_float:
-        return apply("trunc", a / b)
+        quotient = a.convert(f64) / b.convert(f64)
+        if a.dtype is not f64:  # Then f64 is too fine to round up to a whole number that matters.
+            return apply("trunc", quotient)
+        whole = copysign(floor_divide.function(abs(a), abs(b)), quotient)
+        return select(abs(quotient) < math.inf, whole, quotient)
     quotient = apply("quot", a, _safe_divisor(b))
     return select(b.eq(-1), -a, quotient) if a.dtype.kind == "int" else quotient
 
@@ -141,11 +145,21 @@ def power(a: Operand, b: Operand) -> Node:
         return cast(select(base.eq(-math.inf), math.inf, apply("sqrt", base + 0.0)), dtype)
     if known == -1:
         return cast(1 / base, dtype)
-    # Through f64, a power is rounded as correctly as C's, and no NaN is a signalling one.
-    base, exponent = base.convert(f64), exponent.convert(f64)
+    base, exponent = PRECISE.enter(dtype, a, b)
     if known in (3, 4) and dtype is not f64:
         return cast(base * base * (base if known == 3 else base * base), dtype)
-    return cast(apply("power", base, exponent), dtype)
+    if (b.default_dtype if isinstance(b, WeakScalars) else b.dtype).is_float:
+        return PRECISE.leave(apply("power", base, exponent), dtype, base, exponent)
+    # An integer exponent gives the sign by its last bit, which a float may have rounded away.
+    exponent = as_node(b, f64)
+    size = apply("power", abs(base), exponent)
+    return PRECISE.leave(select(_is_odd(b), copysign(size, base), size), dtype, base, exponent)
+
+
+def _is_odd(x: Operand) -> Node:
+    if isinstance(x, WeakScalars):
+        return WeakScalars([value % 2 == 1 for value in x.values], x.shape).node(bool_)
+    return (x.convert(dtypes.u8) & 1).ne(0)
 
 
 @op("elementwise", "u8([12]) & 10", rule=BITWISE, on_numbers=on_integers(operator.and_))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tensorsh.compiler import casts
 from tensorsh.compiler.constants import WeakScalars
+from tensorsh.compiler.guards import checked
 from tensorsh.compiler.promotion import Operand, as_node
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType, bool_, f64
@@ -41,7 +42,8 @@ def bitcast(x: Operand, dtype: DType) -> Node:
     if isinstance(x, WeakScalars):
         words = dtypes.signed(dtype) if min(x.values, default=0) < 0 else dtypes.unsigned(dtype)
         x = x.node(f64 if x.default_dtype is f64 else words)
-    if x.dtype.itemsize != dtype.itemsize:
+    two_floats = x.dtype.is_float and dtype.is_float
+    if x.dtype.itemsize != dtype.itemsize or (two_floats and x.dtype.bits != dtype.bits):
         raise TensorshError(
             f"cannot bitcast {x.dtype} to {dtype}: they have {x.dtype.bits} and {dtype.bits} bits",
             "the sizes must be equal; split or join words with `>>`, `<<` and integer casts",
@@ -50,4 +52,8 @@ def bitcast(x: Operand, dtype: DType) -> Node:
         raise TensorshError("most bytes are not bools, so nothing bitcasts to bool", "use `x != 0`")
     if x.dtype is bool_:
         return x if dtype is bool_ else x.convert(dtypes.u8).bitcast(dtype)
-    return (x.bits & ((1 << dtype.bits) - 1) if dtype.bits < 8 else x).bitcast(dtype)
+    if dtype.bits < x.dtype.bits:
+        cause = f"{dtype} has {dtype.bits} bits, and {{:#x}} has more: unpack it first"
+        hint = f"the lowest value in a word is `x & {(1 << dtype.bits) - 1:#x}`"
+        x = checked(x, (x.bits >> dtype.bits).ne(0), cause, hint, x.bits)
+    return x.bitcast(dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from fractions import Fraction
 
 from tensorsh.compiler import views
 from tensorsh.compiler.casts import cast
@@ -11,6 +12,7 @@ from tensorsh.compiler.promotion import Operand, as_node
 from tensorsh.core.dtypes import DType, f64, i64, u64
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.op import op
+from tensorsh.kernels.maths.double_double import DoubleDouble
 from tensorsh.kernels.node import Node, Shape, apply, select
 from tensorsh.ops.axes import check_broadcasts_to, check_sizes
 
@@ -79,31 +81,55 @@ def arange(
         steps = (as_float(stop) - first) / stride
         if not math.isfinite(steps):
             raise TensorshError("the bounds of `arange` must be finite")
-        places = views.positions((max(0, math.ceil(steps)),)).convert(f64)
-        # NumPy steps by the difference of the first two values.
-        return cast(places * number(first + stride - first, f64) + number(first, f64), dtype or f64)
+        count = max(0, math.ceil(steps))
+        stride = first + stride - first  # NumPy steps by the difference of the first two values.
+        if count and dtype and dtype.is_integer:
+            _check_ends(int(first), int(first + (count - 1) * stride), dtype)
+        places = views.positions((count,)).convert(f64)
+        return cast(places * number(stride, f64) + number(first, f64), dtype or f64)
     count = max(0, -int((start - stop) // step))
     wide = dtype if dtype is u64 else i64
-    if count:  # The ends must fit, as numbers must.
-        WeakScalars([start, start + (count - 1) * step], (2,)).node(
-            dtype if dtype and dtype.is_integer else i64
-        )
+    if count:
+        _check_ends(start, start + (count - 1) * step, dtype if dtype and dtype.is_integer else i64)
     places = views.positions((count,)).convert(u64)
     values = places * number(step % 2**64, u64) + number(start % 2**64, u64)
     return cast(values.bitcast(wide), dtype or i64)
 
 
+def _check_ends(first: Number, last: Number, dtype: DType) -> None:
+    """The ends of a range of integers must fit its dtype, as numbers must."""
+    WeakScalars([first, last], (2,)).node(dtype)
+
+
 @op("creation", "linspace(0, 1, 5, dtype=f32)")
 def linspace(
-    start: float, stop: float, num: int = 50, endpoint: bool = True, dtype: DType | None = None
+    start: Number, stop: Number, num: int = 50, endpoint: bool = True, dtype: DType | None = None
 ) -> Node:
-    """`num` evenly spaced values from `start` to `stop`, computed in f64."""
-    places = views.positions(check_sizes((num,)))
-    gaps = as_float(max(1, num - endpoint))
-    # Halving both ends keeps the span finite over the whole range of f64.
-    scale = 1.0 if math.isfinite(stop - start) else 2.0
-    step = (stop / scale - start / scale) / gaps
-    values = (places.convert(f64) * number(step, f64) + number(start / scale, f64)) * scale
-    if endpoint and num > 1:
-        values = select(places.eq(number(min(num - 1, 2**62), i64)), number(stop, f64), values)
-    return cast(apply("floor", values) if dtype and dtype.is_integer else values, dtype or f64)
+    """`num` evenly spaced values from `start` to `stop`. An integer dtype rounds them down."""
+    places, dtype = views.positions(check_sizes((num,))).convert(f64), dtype or f64
+    if not (math.isfinite(as_float(start)) and math.isfinite(as_float(stop))):
+        raise TensorshError("the bounds of `linspace` must be finite")
+    first, last, gaps = Fraction(start), Fraction(stop), max(1, num - endpoint)
+    if num and dtype.is_integer:
+        _check_ends(math.floor(first), math.floor(first + (last - first) * (num - 1) / gaps), dtype)
+    # A weighted mean of the ends, in 100 bits, is exact wherever the true value is a float.
+    # The scale keeps the products from overflowing or underflowing.
+    scale = Fraction(2) ** (math.frexp(max(abs(first), abs(last)))[1] - 1)
+    count = number(gaps, f64)
+    values = (
+        DoubleDouble.nearest(first / scale, number) * DoubleDouble.of(count - places)
+        + DoubleDouble.nearest(last / scale, number) * DoubleDouble.of(places)
+    ) / DoubleDouble.of(count)
+    values = values.scaled(number(float(scale), f64))
+    if dtype.is_integer:
+        return _floor(values).convert(dtype)
+    inner = select(places.eq(count), number(stop, f64), values.high)
+    return cast(select(places.eq(0), number(start, f64), inner), dtype)
+
+
+def _floor(x: DoubleDouble) -> Node:
+    """As an i64, wrapped, so that it serves for a u64 too."""
+    whole = apply("floor", x.high)
+    top = apply("floor", whole * 2.0**-32)
+    rest = whole - top * 2.0**32 + select(whole.eq(x.high), apply("floor", x.low), 0)
+    return (top.convert(i64) << 32) + rest.convert(i64)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import operator
 
 from tensorsh.compiler.promotion import Operand
-from tensorsh.compiler.rules import COUNTING, FLOATING, PROMOTED
-from tensorsh.core.dtypes import bool_, f64
+from tensorsh.compiler.rules import COUNTING, FLOATING, PRECISE, PROMOTED
+from tensorsh.core.dtypes import bool_
 from tensorsh.ir.op import Op, op
 from tensorsh.kernels.node import Node, apply, maximum, select
 from tensorsh.ops import error_function
@@ -22,10 +21,15 @@ def _library(name: str, help: str, values: str, alias: str | None = None) -> Op[
 
     function.__name__, function.__doc__ = name, help
     aliases = [alias] if alias else []
-    return op("elementwise", f"{name}(f16({values}))", *aliases, rule=FLOATING)(function)
+    return op("elementwise", f"{name}(f16({values}))", *aliases, rule=PRECISE)(function)
 
 
-sqrt = _library("sqrt", "The square root, correctly rounded.", "[4, 2, -1]")
+@op("elementwise", "sqrt(f16([4, 2, -1]))", rule=FLOATING)
+def sqrt(x: Node) -> Node:
+    """The square root, correctly rounded."""
+    return apply("sqrt", x)
+
+
 exp = _library("exp", "e to the power x.", "[0, 1, 89]")
 exp2 = _library("exp2", "2 to the power x.", "[3, -149]")
 expm1 = _library("expm1", "`exp(x) - 1`, accurate near zero.", "[1e-10, 1]")
@@ -79,30 +83,28 @@ def reciprocal(x: Node) -> Node:
     return 1 / x
 
 
-@op("elementwise", "rsqrt(bf16([4, 2, 0]))", rule=FLOATING)
+@op("elementwise", "rsqrt(bf16([4, 2, 0]))", rule=PRECISE)
 def rsqrt(x: Node) -> Node:
     """`1 / sqrt(x)`."""
     return 1 / apply("sqrt", x)
 
 
-@op("elementwise", "atan2(f16([1, 0]), -1)", "arctan2", rule=FLOATING)
+@op("elementwise", "atan2(f16([1, 0]), -1)", "arctan2", rule=PRECISE)
 def atan2(y: Node, x: Node) -> Node:
     """The angle of the point (x, y), from -pi to pi."""
     return apply("arctan2", y, x)
 
 
-@op("elementwise", "hypot(f16([3, 300]), [4, 400])", rule=FLOATING)
+@op("elementwise", "hypot(f16([3, 300]), [4, 400])", rule=PRECISE)
 def hypot(a: Node, b: Node) -> Node:
     """`sqrt(a*a + b*b)` without overflow on the way."""
     return apply("hypot", a, b)
 
 
-@op("elementwise", "logaddexp(f16([0, 1000]), [0, 1000])", rule=FLOATING)
+@op("elementwise", "logaddexp(f16([0, 1000]), [0, 1000])", rule=PRECISE)
 def logaddexp(a: Node, b: Node) -> Node:
     """`log(exp(a) + exp(b))` without overflow on the way."""
-    a, b = a.convert(f64), b.convert(f64)  # The two terms cancel where the result is near zero.
-    excess = apply("log1p", apply("exp", -abs(a - b)))
-    return maximum(a, b) + select(a.eq(b), math.log(2), excess)
+    return apply("logaddexp", a, b)
 
 
 @op("elementwise", "erf(f32([0, 1, -3]))")

@@ -1,7 +1,7 @@
 """The error function from polynomials and `exp`, so that it fuses and runs on every device.
 
 Each polynomial is mpmath's `chebyfit` of the function that its comment names, highest power first.
-The `full` ones are good to f64's last place, and the short ones to a tenth of f32's.
+The `full` ones are good to f64's last place, and the short ones to nine digits.
 """
 
 from __future__ import annotations
@@ -31,10 +31,10 @@ _NEAR_ZERO = {
 # erfc(a) * exp(a*a) * (a + 4) against (a - 4) / (a + 4), for a in [0, 28].
 _TAIL = {
     False: (
-        0.00010969143481242015, -0.00046513237710015714, -0.00019962848738852614,
-        0.006125187689117301, -0.026414467138976185, 0.07637529612220804, -0.17399943197367485,
-        0.33085271637116476, -0.5408551026174733, 0.773208638574391, -0.9765486887705296,
-        1.0959956614412272,
+        3.2380955243569824e-05, 0.00015487940967427052, -0.0005107753366717692,
+        -0.00027446430662159626, 0.006147816773848345, -0.026368776489754112, 0.07637051827639246,
+        -0.17401180820742754, 0.33085315898652906, -0.5408537176452328, 0.7732086181998121,
+        -0.9765487324598042, 1.095995661744028,
     ),
     True: (
         9.084541771213907e-10, -6.36903746253068e-10, -1.5213206819950384e-08,
@@ -52,8 +52,8 @@ _TAIL_END = 28  # Past it, erfc is zero in f64.
 
 def rounded(function: Callable[[Node, bool], Node], x: Operand) -> Node:
     """Apply one of the functions below with the precision that the dtype of `x` needs."""
-    dtype = float_dtype(x)
-    return PRECISE.leave(function(PRECISE.enter(dtype, x)[0], dtype is f64), dtype)
+    full = float_dtype(x) is f64
+    return PRECISE.around(lambda x: function(x, full))(x)
 
 
 def erf(x: Node, full: bool) -> Node:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from operator import mul, truediv
 
 from tensorsh.compiler.casts import cast, widen
-from tensorsh.compiler.constants import as_float, number
+from tensorsh.compiler.constants import number
 from tensorsh.compiler.promotion import Operand, as_node, enter
 from tensorsh.compiler.rules import FLOATING, PREDICATE, PROMOTED
-from tensorsh.core.dtypes import bool_, u64
+from tensorsh.core.dtypes import bool_, f64, u64
 from tensorsh.ir.op import op
 from tensorsh.kernels import node
-from tensorsh.kernels.node import Node, apply, select
+from tensorsh.kernels.maths.double_double import DoubleDouble
+from tensorsh.kernels.node import Node, apply, literal, select
 from tensorsh.ops.distance import spacing
 from tensorsh.ops.numbers import on_integers
 
@@ -45,15 +47,25 @@ def trunc(x: Node) -> Node:
     on_numbers=on_integers(lambda x, decimals: round(x, max(decimals, -3000))),
 )
 def round_(x: Node, decimals: int = 0) -> Node:
-    """Round to a number of decimals, with ties to even."""
+    """Round the exact value to a number of decimals, with ties to even, as Python does."""
     if not x.dtype.is_float:
         return x if decimals >= 0 or x.dtype is bool_ else _round_integer(x, min(-decimals, 20))
     if decimals == 0:
         return apply("rint", x)
-    scale = number(min(as_float(10 ** min(abs(decimals), 400)), x.dtype.max), x.dtype)
-    if decimals < 0:
-        return apply("rint", x / scale) * scale
-    return select(isfinite.function(x * scale), apply("rint", x * scale) / scale, x)
+    # Past these, every f64 becomes zero, or stays as it is.
+    return _round_to_decimals(x.convert(f64), max(-310, min(decimals, 345)))
+
+
+def _round_to_decimals(x: Node, decimals: int) -> Node:
+    # A power of ten is taken as one of two and one of five, so that neither overflows.
+    twos, fives = number(2.0**decimals, f64), DoubleDouble.nearest(5 ** abs(decimals), number)
+    scale, unscale = (mul, truediv) if decimals > 0 else (truediv, mul)
+    units = scale(DoubleDouble.of(x * twos), fives)
+    whole = apply("rint", units.high)
+    false_tie = abs(units.high - whole).eq(0.5) & units.low.ne(0)
+    whole = select(false_tie, units.high + node.copysign(literal(0.5, f64), units.low), whole)
+    rounded = node.copysign(unscale(DoubleDouble.of(whole), fives).high / twos, x)
+    return select(abs(units.high) < 2.0**53, rounded, x)
 
 
 def _round_integer(x: Node, digits: int) -> Node:
@@ -104,7 +116,7 @@ def copysign(a: Node, b: Node) -> Node:
 def nextafter(a: Operand, b: Operand) -> Node:
     """The next value of the dtype after `a`, in the direction of `b`."""
     dtype = FLOATING.result(a, b)
-    start, (goal,) = widen(as_node(a, dtype)), enter(dtype, b)
+    start, goal = enter(dtype, as_node(a, dtype), b)
     rises = start < goal
     inward = select(rises, start < 0, start > 0)
     # Inward from a power of two, the gap is that of the binade below.

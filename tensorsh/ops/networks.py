@@ -3,18 +3,36 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 from tensorsh.compiler.constants import number
-from tensorsh.compiler.promotion import Operand
-from tensorsh.compiler.rules import COUNTING, FLOATING, PRECISE
+from tensorsh.compiler.promotion import Operand, float_dtype
+from tensorsh.compiler.rules import COUNTING, PRECISE
+from tensorsh.core.dtypes import f64
 from tensorsh.ir.op import op
-from tensorsh.kernels.node import Node, apply, maximum, minimum, select
+from tensorsh.kernels.node import Node, apply, literal, maximum, minimum, select
 from tensorsh.ops import error_function
 from tensorsh.ops.numbers import on_integers
 
 # Every gate is zero below this. Stopping there gives -0 at -inf, where the product would be NaN.
 _GATE_CLOSED = -800.0
+
+
+def _gated(x: Operand, gate: Callable[[Node], Node]) -> Node:
+    """`x * gate(x)`, for a gate that rises through 1/2 at zero."""
+    dtype = float_dtype(x)
+
+    def product(x: Node) -> Node:
+        opening = gate(x)
+        if dtype.is_narrow:
+            # Half of a subnormal can be a tie, which the gate's slope breaks. Even f64 loses that.
+            beside_half = select(x < 0, literal(0.5 - 2.0**-50, f64), 0.5 + 2.0**-50)
+            opening = select(abs(x) < 2.0**-48, beside_half, opening)
+        return maximum(x, _GATE_CLOSED) * opening
+
+    return PRECISE.around(product)(x)
 
 
 @op(
@@ -28,33 +46,33 @@ def relu(x: Node) -> Node:
     return maximum(x, 0)
 
 
-@op("elementwise", "leaky_relu(f32([-1, 2]))", rule=FLOATING)
+@op("elementwise", "leaky_relu(f32([-1, 2]))", rule=PRECISE)
 def leaky_relu(x: Node, negative_slope: float = 0.01) -> Node:
     """`x` above zero, and `negative_slope * x` below."""
     below = x if negative_slope else maximum(x, _GATE_CLOSED)
     return select(x >= 0, x, below * number(negative_slope, x.dtype))
 
 
-@op("elementwise", "elu(f16([-inf, -1, 2]))", rule=FLOATING)
+@op("elementwise", "elu(f16([-inf, -1, 2]))", rule=PRECISE)
 def elu(x: Node, alpha: float = 1.0) -> Node:
     """`x` above zero, and `alpha * expm1(x)` below."""
     return select(x > 0, x, apply("expm1", x) * number(alpha, x.dtype))
 
 
-@op("elementwise", "sigmoid(f16([-12, 0, 12]))", rule=FLOATING)
+@op("elementwise", "sigmoid(f16([-12, 0, 12]))", rule=PRECISE)
 def sigmoid(x: Node) -> Node:
     """`1 / (1 + exp(-x))`."""
     small = apply("exp", -abs(x))
     return select(x < 0, small, 1) / (1 + small)
 
 
-@op("elementwise", "silu(f32([-inf, -1, 1]))", "swish", rule=PRECISE)
-def silu(x: Node) -> Node:
+@op("elementwise", "silu(f32([-inf, -1, 1]))", "swish")
+def silu(x: Operand) -> Node:
     """`x * sigmoid(x)`."""
-    return maximum(x, _GATE_CLOSED) * sigmoid.function(x)
+    return _gated(x, sigmoid.function)
 
 
-@op("elementwise", "softplus(f16([-12, 0, 100]))", rule=FLOATING)
+@op("elementwise", "softplus(f16([-12, 0, 100]))", rule=PRECISE)
 def softplus(x: Node) -> Node:
     """`log(1 + exp(x))`."""
     return maximum(x, 0) + apply("log1p", apply("exp", -abs(x)))
@@ -72,14 +90,10 @@ def mish(x: Node) -> Node:
 def gelu(x: Operand, approximate: Literal["none", "tanh"] = "none") -> Node:
     """`x` times the normal distribution function of `x`, or the usual tanh approximation of it."""
     if approximate == "tanh":
-        return PRECISE.around(_tanh_gelu)(x)
-    return error_function.rounded(
-        lambda x, full: maximum(x, _GATE_CLOSED) * error_function.normal_cdf(x, full), x
-    )
+        return _gated(x, _tanh_gate)
+    return _gated(x, partial(error_function.normal_cdf, full=float_dtype(x) is f64))
 
 
-def _tanh_gelu(x: Node) -> Node:
+def _tanh_gate(x: Node) -> Node:
     # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel in the negative tail.
-    return maximum(x, _GATE_CLOSED) * sigmoid.function(
-        math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)
-    )
+    return sigmoid.function(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))

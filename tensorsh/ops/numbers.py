@@ -60,8 +60,9 @@ def div(a: Number, b: Number, rounding: str | None) -> Any:
 @pythons
 def power(a: Any, b: Any) -> Any:
     exact = isinstance(a, int) and isinstance(b, int)
-    if exact and b < 0:
-        return as_float(a) ** as_float(b) if a else math.inf
+    if isinstance(b, int) and (b < 0 or not exact):  # As a float, `b` could lose its last bit.
+        size = abs(as_float(a)) ** as_float(b) if a or b >= 0 else math.inf
+        return math.copysign(size, as_float(a)) if b % 2 else size
     if exact and b * (abs(a).bit_length() - 1) > limits.INTEGER_BITS:
         raise limits.integer_too_large()
     return a**b

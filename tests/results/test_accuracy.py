@@ -1,103 +1,10 @@
-"""Every elementwise function against NumPy's and SciPy's f64, and f64 itself against mpmath."""
+"""Functions of f64, of rows and of whole tensors, against NumPy, SciPy and mpmath."""
 
 import mpmath
 import numpy as np
 import pytest
-from oracle import NARROW, assert_same, every_value, rounded, sample, ulps, wide
+from oracle import assert_same, rounded, ulps, wide
 from scipy import special
-
-
-def gated(gate):
-    """`x * gate(x)`, with its limit at -inf."""
-    return lambda x: np.where(x == -np.inf, -0.0, x * gate(x))
-
-
-SAME_NAME = "sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh asin acos atan"
-EXACT = "abs sign square reciprocal floor ceil round trunc negative"
-FUNCTIONS = {
-    **{name: getattr(np, name) for name in f"{SAME_NAME} asinh acosh atanh {EXACT}".split()},
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "erf": special.erf,
-    "erfc": special.erfc,
-}
-ACTIVATIONS = {
-    "relu": lambda x: np.where(x == 0, 0.0, np.maximum(x, 0)),
-    "leaky_relu": lambda x: np.where(x >= 0, x, 0.01 * x),
-    "elu": lambda x: np.where(x > 0, x, np.expm1(x)),
-    "sigmoid": special.expit,
-    "silu": gated(special.expit),
-    "softplus": lambda x: np.logaddexp(x, 0),
-    "mish": gated(lambda x: np.tanh(np.logaddexp(x, 0))),
-    "gelu": gated(special.ndtr),
-    "tanh_gelu": gated(lambda x: special.expit(np.sqrt(8 / np.pi) * (x + 0.044715 * x**3))),
-}
-UNARY = FUNCTIONS | ACTIVATIONS
-BINARY = {
-    "a + b": np.add,
-    "a - b": np.subtract,
-    "a * b": np.multiply,
-    "a / b": np.divide,
-    "a % b": np.remainder,
-    "a ** b": np.power,
-    **{f"{f}(a, b)": getattr(np, f) for f in ("atan2", "hypot", "fmod", "logaddexp")},
-}
-
-
-def errors(session, name, x):
-    session["x"] = x
-    got = np.asarray(session.eval(f'tanh_gelu(x) = gelu(x, approximate="tanh"); {name}(x)'))
-    assert got.dtype == x.dtype
-    with np.errstate(all="ignore"):
-        exact = UNARY[name](wide(x))
-    zeros = (wide(got) == 0) & ~np.isnan(exact)
-    assert_same(np.signbit(wide(got))[zeros], np.signbit(exact)[zeros])
-    return ulps(got, exact)
-
-
-@pytest.mark.parametrize("dtype", NARROW)
-@pytest.mark.parametrize("name", UNARY)
-def test_every_narrow_input(session, name, dtype):
-    assert errors(session, name, every_value(dtype)).max() < 1
-
-
-# The CPU has its own code for these, which is more accurate than the rule asks.
-NEARLY_EXACT = """
-exp exp2 expm1 log log2 log10 log1p sinh cosh tanh asin acos atan asinh acosh atanh silu mish
-""".split()
-
-
-@pytest.mark.parametrize("name", UNARY)
-def test_f32_in_every_binade(session, name):
-    rng = np.random.default_rng(0)
-    anywhere = rng.integers(0, 2**32, 60_000).astype(np.uint32).view(np.float32)
-    usual = [rng.uniform(-width, width, 40_000).astype(np.float32) for width in (1, 8, 110)]
-    near_one = (np.float32(1).view(np.int32) + np.arange(-999, 999, dtype=np.int32)).view("f4")
-    x = np.concatenate([anywhere, *usual, near_one, -near_one, sample("f32", 1000)])
-    allowed = 8 if name in ACTIVATIONS else 4
-    if session.device == "cpu" and name in NEARLY_EXACT:
-        allowed = 0.52
-    assert errors(session, name, x).max() <= allowed
-
-
-@pytest.mark.parametrize("name", ["atan2", "hypot"])
-def test_pairs_of_special_values(session, name):
-    magnitudes = np.float32([0, 1e-45, 1, 3e38, np.inf, np.nan])
-    a, b = session["a"], session["b"] = np.meshgrid(*[np.r_[magnitudes, -magnitudes]] * 2)
-    got, exact = np.asarray(session.eval(f"{name}(a, b)")), getattr(np, name)(wide(a), wide(b))
-    assert ulps(got, exact).max() < 4
-    assert_same(np.signbit(got[exact == exact]), np.signbit(exact[exact == exact]))
-
-
-@pytest.mark.parametrize("dtype", [*NARROW, "f32"])
-@pytest.mark.parametrize("source", BINARY)
-def test_binary(session, source, dtype):
-    a, b = session["a"], session["b"] = sample(dtype, 30_000, 1), sample(dtype, 30_000, 2)
-    with np.errstate(all="ignore"):
-        exact = BINARY[source](wide(a), wide(b))
-    got = np.asarray(session.eval(source))
-    if source[2] in "+-/" or source == "a * b":
-        assert_same(got, rounded(exact, dtype))
-    assert ulps(got, exact).max() < (1 if dtype in NARROW else 4)
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ einsum("abc,ade->a", t, t); einsum("iij,j", m[:, :, None] * v, v); einsum("ba", 
 einsum(",i", s, v)
 zeros(3); ones((2, 0), f32); full((2, 4), v); full(2, 7); zeros_like(i); full_like(i, 2.7); eye(3)
 eye(2, 4, 1, i32); eye(3, k=-5); arange(5); arange(9, 1, -3); arange(0, 1, 0.1); arange(3, 1)
-arange(2, 250, 60, u8); linspace(0, 1); linspace(-1, 7, 6, False); linspace(0, 9, 4, dtype=i32)
+arange(2, 250, 60, u8); linspace(0, 1, 9); linspace(-1, 8, 6, False); linspace(0, 9, 4, dtype=i32)
 linspace(2, 3, 1); round(t / 7, 2); round(t * 37, -1); round(v); where(i > 0, i, v); clip(t, -2, v)
 sign(i); t // 2; t % -3; n // 0.3; n % 0.3; copysign(v, -m); signbit(v); nan_to_num(n); isinf(n)
 isfinite(i); nextafter(n, 1); isclose(v, 3); logical_xor(i, m[:3]); t ** 2; 2 ** abs(i); -i; ~i

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorsh.core.dtypes import DType, bf16, bool_, f16, u16
+from tensorsh.core.dtypes import DType, bf16, bool_, f16, f64, u16
 from tensorsh.kernels.cpu.interpreter import Interpreter
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Node, topological
@@ -113,6 +113,8 @@ def _functions(
 def _cost(node: Node) -> int:
     if node.op in LIBRARY or node.op in ("quot", "rem"):
         return 2 * _LOOKUP
+    if node.op in ("div", "sqrt") and node.dtype is f64:
+        return _LOOKUP // 2
     narrow = [x.dtype for x in (node, *node.args) if x.dtype.is_narrow and node.op == "convert"]
     return _CONVERSION.get(narrow[0], _SMALL_CONVERSION) if narrow else 1
 

@@ -1,12 +1,13 @@
-"""Numbers of about 100 bits, each the unevaluated sum of two f64, for the rare hard inputs."""
+"""Numbers of about 100 bits, each the unevaluated sum of two f64."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 
-from tensorsh.core.dtypes import f64
+from tensorsh.core.dtypes import DType, f64
 from tensorsh.kernels.node import Node, apply, literal, maximum, minimum, polynomial
 
 WHOLE = 2.0**52  # From here on, the low bits of an f64 count whole numbers.
@@ -23,6 +24,13 @@ class DoubleDouble:
             high if isinstance(high, Node) else literal(high, f64), literal(low, f64)
         )
 
+    @staticmethod
+    def nearest(
+        value: Fraction | int, leaf: Callable[[float, DType], Node] = literal
+    ) -> DoubleDouble:
+        high = float(value)
+        return DoubleDouble(leaf(high, f64), leaf(float(value - Fraction(high)), f64))
+
     def __add__(self, other: DoubleDouble) -> DoubleDouble:
         total = two_sum(self.high, other.high)
         return two_sum(total.high, total.low + (self.low + other.low))
@@ -32,6 +40,10 @@ class DoubleDouble:
         low = product.low + (self.high * other.low + self.low * other.high)
         high = product.high + low
         return DoubleDouble(high, low - (high - product.high))
+
+    def __truediv__(self, other: DoubleDouble) -> DoubleDouble:
+        guess = self.high / other.high
+        return two_sum(guess, (self + DoubleDouble.of(-guess) * other).high / other.high)
 
     def scaled(self, power_of_two: Node | float) -> DoubleDouble:
         return DoubleDouble(self.high * power_of_two, self.low * power_of_two)
@@ -78,8 +90,7 @@ def exp_parts(x: DoubleDouble) -> tuple[Node, DoubleDouble]:
     # Taylor's series, whose small terms need no more than f64.
     rest = DoubleDouble.of(polynomial([1 / math.factorial(n) for n in range(13, 6, -1)], r.high))
     for n in range(6, 0, -1):
-        term = Fraction(1, math.factorial(n))
-        rest = rest * r + DoubleDouble.of(float(term), float(term - Fraction(float(term))))
+        rest = rest * r + DoubleDouble.nearest(Fraction(1, math.factorial(n)))
     rest = rest * r
     for _ in range(4):  # Square 1 + rest.
         rest = rest * rest + rest.scaled(2)

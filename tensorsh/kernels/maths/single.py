@@ -32,6 +32,11 @@ _EXP2 = (
     1.5297323760701075e-05, 0.0001546144469856913, 0.001333350238616277, 0.009618056678524637,
     0.055504108839096185, 0.24022650922288757, 0.6931471805599453,
 )
+# The same to 11 digits, for a power.
+_LONGER_EXP2 = (
+    1.325080551750225e-06, 1.5303700711365693e-05, 0.00015403475186530786, 0.0013333478473685416,
+    0.00961812913523614, 0.055504109063258665, 0.24022650695888503, 0.6931471805568324,
+)
 # log((1 + s) / (1 - s)) / s against s*s, where that quotient is in [sqrt(1/2), sqrt(2)].
 _LOG = (0.29924390479144986, 0.3997485051751905, 0.6666681533815119, 1.9999999986313182)
 # The same to 11 digits, for a power, which multiplies the error by up to 100.
@@ -57,12 +62,12 @@ _INVERSE_PI = 0x517CC1B727220A94FE13ABE8FA9A6EE06DB14ACC9E21C820FF28B1  # Times 
 _HUGE_ANGLE = 2.0**20
 
 
-def _power_of_two(t: Node) -> tuple[Node, Node]:
+def _power_of_two(t: Node, coefficients: Sequence[float] = _EXP2) -> tuple[Node, Node]:
     """`2**t` as `scale * (1 + rest)`. Past the lower end, the scale is exactly zero."""
     t = minimum(maximum(t, -f64.bias), f64.bias)
     exponent = t + (WHOLE + f64.bias)
     r = t - (exponent - (WHOLE + f64.bias))
-    return (exponent.bits << 52).bitcast(f64), r * polynomial(_EXP2, r)
+    return (exponent.bits << 52).bitcast(f64), r * polynomial(coefficients, r)
 
 
 def exp2(x: Node) -> Node:
@@ -110,7 +115,9 @@ def power(x: Node, y: Node) -> Node:
     size = abs(x)
     rest, k = _log_parts(size, _LONGER_LOG)
     exponent = y * with_ends_of_log(size, rest * _LOG2_E - k)
-    result = exp2(select(size.eq(1) | y.eq(0), 0, exponent))
+    scale, rest = _power_of_two(select(size.eq(1) | y.eq(0), 0, exponent), _LONGER_EXP2)
+    # Many powers lie exactly between two floats. At 34 bits they do again, and so round to even.
+    result = scale * ((1 + rest + 1.5 * 2**19) - 1.5 * 2**19)
     whole = apply("rint", y).eq(y)
     odd = whole & apply("rint", y * 0.5).ne(y * 0.5)
     undefined = (x < 0) & (x > -math.inf) & ~whole

@@ -45,7 +45,7 @@ def log_softmax(x: Node, axis: Axes = -1) -> Node:
     axes, dtype = check_axes(axis, x.shape), float_dtype(x)
     (x,) = PRECISE.enter(dtype, x)
     shifted = x - views.reduce("max", x, axes)
-    return PRECISE.leave(shifted - _log_of_total(shifted, axes, dtype), dtype)
+    return PRECISE.leave(shifted - _log_of_total(shifted, axes, dtype), dtype, x)
 
 
 @op("reduction", "logsumexp(f16([1000, 1000]))")
@@ -56,7 +56,7 @@ def logsumexp(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node
     largest = views.reduce("max", x, axes)
     top = largest.convert(f64)
     total = select(abs(top).eq(math.inf), top, top + _log_of_total(x - largest, axes, dtype))
-    return drop_axes(PRECISE.leave(total, dtype), axes, keepdims)
+    return drop_axes(PRECISE.leave(total, dtype, x), axes, keepdims)
 
 
 @op("reduction", "rmsnorm(f16([300, -400]))", "rms_norm")

@@ -66,6 +66,8 @@ class Plan:
                 for slot, array in zip(writes, arrays, strict=True):
                     slots[slot] = array
                 del arrays
+            elif work.op == "routine":
+                slots[writes[0]] = work.attr(device, options, work, operands)
             elif work.op == "exact_cumsum":
                 slots[writes[0]] = summation.cumulative_sum(device, work, operands[0], options)
             elif work.op == "matmul":

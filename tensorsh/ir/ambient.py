@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tensorsh.core.services import service
@@ -30,3 +32,13 @@ CURRENT: ContextVar[Caller | None] = ContextVar("caller", default=None)
 def caller() -> Caller:
     current: Caller = CURRENT.get() or service("default_context")()
     return current
+
+
+class _ByName:
+    """`ops.exp(x)` calls a built-in by its name, so that derivatives may use each other's ops."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return partial(caller().apply, name)
+
+
+ops = _ByName()

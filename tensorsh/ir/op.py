@@ -92,6 +92,15 @@ class Op(Definition[P, R]):
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return ambient.caller().call(self, *arguments, **keywords)
 
+    def defvjp(self, derivative: Callable[..., Any]) -> None:
+        """Give the op its derivative. A composite without one has that of its decomposition.
+
+        It takes `dy`, the result `y` and the op's arguments, and gives the gradient of the first
+        argument, or a tuple for the first few. None is zero. `autodiff` undoes broadcasting and
+        promotion, and broadcasts a gradient that is too small.
+        """
+        self.derivative = derivative
+
     @cached_property
     def lower(self) -> Callable[..., Any]:
         """The op on nodes, under its rule. A composite has only `decompose`."""

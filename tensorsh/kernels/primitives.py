@@ -53,3 +53,6 @@ FUSIBLE = ELEMENTWISE | REDUCTIONS.keys()
 # The methods of Device that have these names say what each does.
 VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice", "diagonal"})
 OPAQUE = frozenset({"concatenate", "gather", "scatter", "sort", "argsort", "cumsum", "matmul"})
+
+# Work that the host directs, such as a loop over tiles. attr: the function that a plan calls.
+OPAQUE |= {"routine"}

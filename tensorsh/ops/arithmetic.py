@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Literal
+from typing import Any, Literal
 
 from tensorsh.compiler.casts import cast
 from tensorsh.compiler.constants import WeakScalars
@@ -14,9 +14,12 @@ from tensorsh.compiler.rules import BITWISE, COUNTING, FLOATING, PRECISE, PROMOT
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import bool_, f64
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import op
+from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, apply, copysign, literal, select
 from tensorsh.ops import numbers
+from tensorsh.ops.gradients import flat
 from tensorsh.ops.numbers import dividing, on_integers, pythons
 
 
@@ -24,6 +27,9 @@ from tensorsh.ops.numbers import dividing, on_integers, pythons
 def add(a: Node, b: Node) -> Node:
     """`a + b`. Integers wrap."""
     return a | b if a.dtype is bool_ else a + b
+
+
+add.defvjp(lambda dy, y, a, b: (dy, dy))
 
 
 @op("elementwise", "u8([1, 2]) - 2", "sub", rule=PROMOTED, on_numbers=pythons(operator.sub))
@@ -34,10 +40,16 @@ def subtract(a: Node, b: Node) -> Node:
     return a - b
 
 
+subtract.defvjp(lambda dy, y, a, b: (dy, -dy))
+
+
 @op("elementwise", "f16([300]) * 300", "mul", rule=PROMOTED, on_numbers=pythons(operator.mul))
 def multiply(a: Node, b: Node) -> Node:
     """`a * b`."""
     return a & b if a.dtype is bool_ else a * b
+
+
+multiply.defvjp(lambda dy, y, a, b: (dy * b, dy * a))
 
 
 @op("elementwise", "-f32([1, 0])", "neg", rule=PROMOTED, on_numbers=operator.neg)
@@ -48,10 +60,16 @@ def negative(x: Node) -> Node:
     return -x
 
 
+negative.defvjp(lambda dy, y, x: -dy)
+
+
 @op("elementwise", "+i8([1, -2])", rule=PROMOTED, on_numbers=operator.pos)
 def positive(x: Node) -> Node:
     """`+x`."""
     return x
+
+
+positive.defvjp(lambda dy, y, x: dy)
 
 
 @op(
@@ -64,6 +82,9 @@ def positive(x: Node) -> Node:
 def divide(a: Node, b: Node) -> Node:
     """`a / b`, always a float."""
     return a / b
+
+
+divide.defvjp(lambda dy, y, a, b: (dy / b, -dy * (y / b)))
 
 
 @op("elementwise", "i32([-7, 7]) // 2", rule=COUNTING, on_numbers=dividing(operator.floordiv))
@@ -80,12 +101,18 @@ def floor_divide(a: Node, b: Node) -> Node:
     return select(b.eq(0), a / b, select(nearly_whole.eq(0), zero, whole))
 
 
+floor_divide.defvjp(flat)
+
+
 @op("elementwise", "i32([-7, 7]) % 2", "mod", rule=COUNTING, on_numbers=dividing(operator.mod))
 def remainder(a: Node, b: Node) -> Node:
     """`a % b`, with the sign of `b` as in Python."""
     rest = fmod.function(a, b)
     rest = select(_overshoots(rest, b), rest + b, rest)
     return copysign(rest, b) if a.dtype.is_float else rest
+
+
+remainder.defvjp(lambda dy, y, a, b: (dy, -dy * floor_divide(a, b)))
 
 
 @op(
@@ -99,12 +126,18 @@ def fmod(a: Node, b: Node) -> Node:
     return apply("fmod", a, b) if a.dtype.is_float else apply("rem", a, _safe_divisor(b))
 
 
+fmod.defvjp(lambda dy, y, a, b: (dy, -dy * div(a, b, "trunc")))
+
+
 @op("elementwise", 'div(i32([-7, 7]), 2, rounding="trunc")', on_numbers=numbers.div)
 def div(a: Operand, b: Operand, rounding: Literal["floor", "trunc"] | None = None) -> Node:
     """Division, rounded down ("floor"), toward zero ("trunc") or, by default, not at all."""
     if rounding is None:
         return divide.lower(a, b)
     return COUNTING.around(floor_divide.function if rounding == "floor" else _quotient)(a, b)
+
+
+div.defvjp(lambda dy, y, a, b, rounding: flat(dy, y, a, b) if rounding else (dy / b, -dy * (y / b)))
 
 
 def _quotient(a: Node, b: Node) -> Node:
@@ -154,6 +187,12 @@ def power(a: Operand, b: Operand) -> Node:
     exponent = as_node(b, f64)
     size = apply("power", abs(base), exponent)
     return PRECISE.leave(select(_is_odd(b), copysign(size, base), size), dtype, base, exponent)
+
+
+@power.defvjp
+def _(dy: Tensor, y: Tensor, a: Any, b: Any) -> tuple[Tensor, Tensor]:
+    da = ops.where(b == 0, 0, dy * (b * ops.power(a, b - 1.0)))
+    return da, dy * ops.where((a == 0) & (b >= 0), 0, y * ops.log(a))
 
 
 def _is_odd(x: Operand) -> Node:

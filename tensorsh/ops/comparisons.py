@@ -12,7 +12,9 @@ from tensorsh.compiler.constants import Number, WeakScalars, store
 from tensorsh.compiler.promotion import Operand, as_node, enter, result_dtype
 from tensorsh.compiler.rules import PROMOTED
 from tensorsh.core.dtypes import DType, bool_, f64, u8
+from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import known_as, op
+from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import narrow
 from tensorsh.kernels.node import Node, apply, broadcast_shapes, select
 from tensorsh.ops.numbers import on_integers
@@ -151,11 +153,22 @@ def maximum(a: Node, b: Node) -> Node:
     return a | b if a.dtype is bool_ else apply("maximum", a, b)
 
 
+def _to_the_winner(dy: Tensor, a_loses: Tensor, b_loses: Tensor, tie: Any) -> tuple[Tensor, Tensor]:
+    share = ops.where(tie, dy / 2, dy)
+    return ops.where(a_loses, 0, share), ops.where(b_loses, 0, share)
+
+
+maximum.defvjp(lambda dy, y, a, b: _to_the_winner(dy, a < b, b < a, a == b))
+
+
 @known_as("minimum", onnx="Min")
 @op("elementwise", "minimum(f32([nan, -0.0, 2]), 0)", rule=PROMOTED, on_numbers=on_integers(min))
 def minimum(a: Node, b: Node) -> Node:
     """The smaller of the two. NaN wins, and -0 is below +0."""
     return a & b if a.dtype is bool_ else apply("minimum", a, b)
+
+
+minimum.defvjp(lambda dy, y, a, b: _to_the_winner(dy, a > b, b > a, a == b))
 
 
 @known_as("fmax")
@@ -165,11 +178,21 @@ def fmax(a: Node, b: Node) -> Node:
     return _skipping_nan(maximum.function, a, b)
 
 
+fmax.defvjp(lambda dy, y, a, b: _to_the_first(dy, (a >= b) | (b != b)))
+
+
 @known_as("fmin")
 @op("elementwise", "fmin(f32([nan, 0]), 1)", rule=PROMOTED, on_numbers=on_integers(min))
 def fmin(a: Node, b: Node) -> Node:
     """The smaller of the two, skipping NaN."""
     return _skipping_nan(minimum.function, a, b)
+
+
+fmin.defvjp(lambda dy, y, a, b: _to_the_first(dy, (a <= b) | (b != b)))
+
+
+def _to_the_first(dy: Tensor, condition: Any) -> tuple[Tensor, Tensor]:
+    return where(condition, dy, 0), where(condition, 0, dy)
 
 
 def _skipping_nan(choose: Callable[[Node, Node], Node], a: Node, b: Node) -> Node:
@@ -211,6 +234,13 @@ def clip(x: Operand, min: Operand | None = None, max: Operand | None = None) -> 
     return cast(result, dtype)
 
 
+@clip.defvjp
+def _(dy: Tensor, y: Tensor, x: Any, min: Any, max: Any) -> tuple[Tensor, Tensor, Tensor]:
+    low, high = -math.inf if min is None else min, math.inf if max is None else max
+    chosen = (x >= low) & (x <= high), (x < low) & (low < high), (x > high) | (high < low)
+    return where(chosen[0], dy, 0), where(chosen[1], dy, 0), where(chosen[2], dy, 0)
+
+
 @known_as("where", onnx="Where", torch="where(condition, number(a), number(b))")
 @op(
     "elementwise",
@@ -221,3 +251,6 @@ def where(condition: Operand, a: Operand, b: Operand) -> Node:
     """`a` where the condition holds, and `b` elsewhere."""
     dtype = result_dtype(a, b)
     return select(as_node(condition, bool_), as_node(a, dtype), as_node(b, dtype))
+
+
+where.defvjp(lambda dy, y, condition, a, b: (None, *_to_the_first(dy, condition)))

@@ -30,10 +30,16 @@ def cast(x: Operand, dtype: DType, saturate: bool = False) -> Node:
     return x.node(dtype)
 
 
+cast.defvjp(lambda dy, y, *arguments, **options: dy)
+
+
 @op("cast", "array([1, 2.5])", "asarray", "tensor")
 def array(x: Operand, dtype: DType | None = None) -> Node:
     """A tensor of these values, by default i64 or f64."""
     return as_node(x, dtype)
+
+
+array.defvjp(lambda dy, y, x, dtype: dy)
 
 
 @op("cast", "bitcast(bf16([1, -2]), u16)", bound_to_dtype=True)

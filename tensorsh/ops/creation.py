@@ -24,6 +24,9 @@ def full(shape: Shape, fill_value: Operand, dtype: DType | None = None) -> Node:
     return views.fill(as_node(fill_value, dtype), shape)
 
 
+full.defvjp(lambda dy, y, shape, fill_value, dtype: (None, dy))
+
+
 @op("creation", "zeros((2, 3), f16)")
 def zeros(shape: Shape, dtype: DType | None = None) -> Node:
     """A tensor of zeros, by default f64."""
@@ -42,16 +45,25 @@ def full_like(x: Node, fill_value: Operand, dtype: DType | None = None) -> Node:
     return full.function(x.shape, fill_value, dtype or x.dtype)
 
 
+full_like.defvjp(lambda dy, y, x, fill_value, dtype: (None, dy))
+
+
 @op("creation", "zeros_like(u8([1, 2]))")
 def zeros_like(x: Node, dtype: DType | None = None) -> Node:
     """Zeros in the shape and dtype of `x`."""
     return zeros.function(x.shape, dtype or x.dtype)
 
 
+zeros_like.defvjp(lambda dy, y, x, dtype: None)
+
+
 @op("creation", "ones_like(bf16([5, 6]))")
 def ones_like(x: Node, dtype: DType | None = None) -> Node:
     """Ones in the shape and dtype of `x`."""
     return ones.function(x.shape, dtype or x.dtype)
+
+
+ones_like.defvjp(lambda dy, y, x, dtype: None)
 
 
 @op("creation", "eye(2, 3, dtype=f32)")

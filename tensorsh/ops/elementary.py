@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import operator
+from typing import Any
 
 from tensorsh.compiler.promotion import Operand
 from tensorsh.compiler.rules import COUNTING, FLOATING, PRECISE, PROMOTED
 from tensorsh.core.dtypes import bool_
+from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import Op, op
+from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, apply, maximum, select
 from tensorsh.ops import error_function
+from tensorsh.ops.gradients import flat
 from tensorsh.ops.numbers import on_integers, pythons
 
 
@@ -51,10 +56,36 @@ acosh = _library("acosh", "The inverse hyperbolic cosine.", "[1, 2]", "arccosh")
 atanh = _library("atanh", "The inverse hyperbolic tangent.", "[0.5, 1]", "arctanh")
 
 
+sqrt.defvjp(lambda dy, y, x: dy / (2 * y))
+exp.defvjp(lambda dy, y, x: dy * y)
+exp2.defvjp(lambda dy, y, x: dy * (y * math.log(2)))
+expm1.defvjp(lambda dy, y, x: dy * exp(x))
+log.defvjp(lambda dy, y, x: dy / x)
+log2.defvjp(lambda dy, y, x: dy / math.log(2) / x)
+log10.defvjp(lambda dy, y, x: dy / math.log(10) / x)
+log1p.defvjp(lambda dy, y, x: dy / (1 + x))
+sin.defvjp(lambda dy, y, x: dy * cos(x))
+cos.defvjp(lambda dy, y, x: -dy * sin(x))
+tan.defvjp(lambda dy, y, x: dy * (1 + y * y))
+asin.defvjp(lambda dy, y, x: dy * rsqrt((1 - x) * (1 + x)))
+acos.defvjp(lambda dy, y, x: -dy * rsqrt((1 - x) * (1 + x)))
+atan.defvjp(lambda dy, y, x: dy / hypot(x, 1) / hypot(x, 1))
+sinh.defvjp(lambda dy, y, x: dy * cosh(x))
+cosh.defvjp(lambda dy, y, x: dy * sinh(x))
+# `1 - y * y` would cancel to nothing in the tails.
+tanh.defvjp(lambda dy, y, x: dy * (4 * ops.sigmoid(2 * x) * ops.sigmoid(-2 * x)))
+asinh.defvjp(lambda dy, y, x: dy / hypot(x, 1))
+acosh.defvjp(lambda dy, y, x: dy * rsqrt(x - 1) * rsqrt(x + 1))
+atanh.defvjp(lambda dy, y, x: dy / ((1 - x) * (1 + x)))
+
+
 @op("elementwise", "abs(i8([-3, -128]))", "absolute", rule=PROMOTED, on_numbers=operator.abs)
 def abs_(x: Node) -> Node:
     """The magnitude. The lowest integer wraps to itself."""
     return abs(x) if x.dtype.is_float else maximum(x, -x) if x.dtype.kind == "int" else x
+
+
+abs_.defvjp(lambda dy, y, x: dy * ops.where(x != x, 0, sign(x)))
 
 
 @op(
@@ -71,10 +102,16 @@ def sign(x: Node) -> Node:
     return select(x.ne(x), x, signs) if x.dtype.is_float else signs
 
 
+sign.defvjp(flat)
+
+
 @op("elementwise", "square(f16([3, 256]))", rule=COUNTING, on_numbers=pythons(lambda x: x * x))
 def square(x: Node) -> Node:
     """`x * x`."""
     return x * x
+
+
+square.defvjp(lambda dy, y, x: 2 * (dy * x))
 
 
 @op("elementwise", "reciprocal(f32([4, -0.0]))", rule=FLOATING)
@@ -83,10 +120,16 @@ def reciprocal(x: Node) -> Node:
     return 1 / x
 
 
+reciprocal.defvjp(lambda dy, y, x: -dy * y * y)
+
+
 @op("elementwise", "rsqrt(bf16([4, 2, 0]))", rule=PRECISE)
 def rsqrt(x: Node) -> Node:
     """`1 / sqrt(x)`."""
     return 1 / apply("sqrt", x)
+
+
+rsqrt.defvjp(lambda dy, y, x: -0.5 * dy * y * y * y)
 
 
 @op("elementwise", "atan2(f16([1, 0]), -1)", "arctan2", rule=PRECISE)
@@ -95,10 +138,20 @@ def atan2(y: Node, x: Node) -> Node:
     return apply("arctan2", y, x)
 
 
+@atan2.defvjp
+def _(dy: Tensor, angle: Tensor, y: Any, x: Any) -> tuple[Tensor, Tensor]:
+    radius = hypot(y, x)
+    radius = ops.where(radius == 0, 1, radius)
+    return dy * (x / radius / radius), -dy * (y / radius / radius)
+
+
 @op("elementwise", "hypot(f16([3, 300]), [4, 400])", rule=PRECISE)
 def hypot(a: Node, b: Node) -> Node:
     """`sqrt(a*a + b*b)` without overflow on the way."""
     return apply("hypot", a, b)
+
+
+hypot.defvjp(lambda dy, y, a, b: (dy * (a / y), dy * (b / y)))
 
 
 @op("elementwise", "logaddexp(f16([0, 1000]), [0, 1000])", rule=PRECISE)
@@ -107,13 +160,22 @@ def logaddexp(a: Node, b: Node) -> Node:
     return apply("logaddexp", a, b)
 
 
+logaddexp.defvjp(lambda dy, y, a, b: (dy * ops.sigmoid(a - b), dy * ops.sigmoid(b - a)))
+
+
 @op("elementwise", "erf(f32([0, 1, -3]))")
 def erf(x: Operand) -> Node:
     """The error function."""
     return error_function.rounded(error_function.erf, x)
 
 
+erf.defvjp(lambda dy, y, x: dy * (2 / math.sqrt(math.pi) * exp(-x * x)))
+
+
 @op("elementwise", "erfc(f32([0, 1, 9]))")
 def erfc(x: Operand) -> Node:
     """`1 - erf(x)`, accurate in its tail."""
     return error_function.rounded(error_function.erfc, x)
+
+
+erfc.defvjp(lambda dy, y, x: dy * (-2 / math.sqrt(math.pi) * exp(-x * x)))

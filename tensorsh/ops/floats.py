@@ -10,11 +10,13 @@ from tensorsh.compiler.constants import number
 from tensorsh.compiler.promotion import Operand, as_node, enter
 from tensorsh.compiler.rules import FLOATING, PREDICATE, PROMOTED
 from tensorsh.core.dtypes import bool_, f64, u64
+from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import op
 from tensorsh.kernels import node
 from tensorsh.kernels.maths.double_double import DoubleDouble
 from tensorsh.kernels.node import Node, apply, literal, select
 from tensorsh.ops.distance import spacing
+from tensorsh.ops.gradients import flat
 from tensorsh.ops.numbers import on_integers
 
 _WHOLE = on_integers(lambda x: x)
@@ -26,16 +28,25 @@ def floor(x: Node) -> Node:
     return apply("floor", x) if x.dtype.is_float else x
 
 
+floor.defvjp(flat)
+
+
 @op("elementwise", "ceil(f32([1.5, -0.5]))", rule=PROMOTED, on_numbers=_WHOLE)
 def ceil(x: Node) -> Node:
     """Round up."""
     return apply("ceil", x) if x.dtype.is_float else x
 
 
+ceil.defvjp(flat)
+
+
 @op("elementwise", "trunc(f32([1.5, -1.5]))", "fix", rule=PROMOTED, on_numbers=_WHOLE)
 def trunc(x: Node) -> Node:
     """Round toward zero."""
     return apply("trunc", x) if x.dtype.is_float else x
+
+
+trunc.defvjp(flat)
 
 
 @op(
@@ -54,6 +65,9 @@ def round_(x: Node, decimals: int = 0) -> Node:
         return apply("rint", x)
     # Past these, every f64 becomes zero, or stays as it is.
     return _round_to_decimals(x.convert(f64), max(-310, min(decimals, 345)))
+
+
+round_.defvjp(flat)
 
 
 def _round_to_decimals(x: Node, decimals: int) -> Node:
@@ -112,6 +126,9 @@ def copysign(a: Node, b: Node) -> Node:
     return node.copysign(a, b)
 
 
+copysign.defvjp(lambda dy, y, a, b: (dy * (ops.sign(a) * ops.sign(y)), None))
+
+
 @op("elementwise", "nextafter(bf16([1, 0]), inf)", bound_to_dtype=True)
 def nextafter(a: Operand, b: Operand) -> Node:
     """The next value of the dtype after `a`, in the direction of `b`."""
@@ -144,3 +161,6 @@ def nan_to_num(
     ):
         result = select(found, number(value, dtype), result)
     return result
+
+
+nan_to_num.defvjp(lambda dy, y, x, *values: dy * isfinite(x))

@@ -11,9 +11,12 @@ from tensorsh.compiler.constants import number
 from tensorsh.compiler.guards import checked
 from tensorsh.core.dtypes import i64
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import known_as, op
+from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, Shape, broadcast_shapes, select
 from tensorsh.ops.axes import check_broadcasts_to, flat_unless
+from tensorsh.ops.gradients import gathered
 
 # Integers, slices of integers, None, `...` and integer nodes. The runtime makes one from what the
 # user wrote.
@@ -27,6 +30,15 @@ def index(x: Node, key: Any) -> Node:
     found = _selection(key, x.shape)
     view = views.reshape(views.sliced(x, found.ranges), found.shape)
     return _gathered(view, found.arrays, found.in_place) if found.arrays else view
+
+
+@index.defvjp
+def _(dy: Tensor, y: Tensor, x: Tensor, key: Key) -> Tensor:
+    if not any(isinstance(part, Tensor) for part in key):
+        return index_put(ops.zeros(x.shape, dy.dtype), key, dy)
+    if len(key) == 1:
+        return _of_take(dy, y, x, key[0], 0)
+    return gathered(dy, x, lambda places: index(places, key))
 
 
 @known_as("put", jax="x.at[key].set(values)")
@@ -49,6 +61,16 @@ def index_put(x: Node, key: Any, values: Node) -> Node:
     values = views.reshape(values, (*new, *(len(found.ranges[axis]) for axis in others)))
     window = tuple(found.ranges), (*found.indexed, *others)
     return Node("scatter", (x, values, *found.arrays.values()), x.dtype, x.shape, window)
+
+
+@index_put.defvjp
+def _(dy: Tensor, y: Tensor, x: Tensor, key: Key, values: Tensor) -> tuple[Tensor, None, Tensor]:
+    dvalues = index(dy, key)
+    if any(isinstance(part, Tensor) for part in key):
+        order = ops.reshape(ops.arange(dvalues.size), dvalues.shape)
+        winners = index(index_put(ops.zeros(x.shape, i64), key, order), key)
+        dvalues = ops.where(winners == order, dvalues, 0)
+    return index_put(dy, key, ops.zeros((), dy.dtype)), None, dvalues
 
 
 class _Selection(NamedTuple):
@@ -134,6 +156,17 @@ def take(x: Node, indices: Node, axis: int | None = None) -> Node:
     return _gathered(x, {axis: within_bounds(indices, x.shape[axis], axis)}, in_place=True)
 
 
+def _of_take(dy: Tensor, y: Tensor, x: Tensor, indices: Tensor, axis: int | None) -> Tensor:
+    shape = (x.size,) if axis is None else x.shape
+    axis = (axis or 0) % len(shape)
+    slices = ops.reshape(dy, (*shape[:axis], indices.size, *shape[axis + 1 :]))
+    total = ops.index_add(ops.zeros(shape, dy.dtype), axis, ops.flatten(indices), slices)
+    return ops.reshape(total, x.shape)
+
+
+take.defvjp(_of_take)
+
+
 def _alike_beside(x: Node, indices: Node, axis: int | None) -> bool:
     """Whether nothing is broadcast."""
     others = (k for k in range(x.ndim) if k != (axis or 0) % x.ndim)
@@ -161,6 +194,11 @@ def take_along_axis(x: Node, indices: Node, axis: int | None = -1) -> Node:
             f"shapes {x.shape} and {indices.shape} must broadcast on every axis but {axis}"
         ) from None
     return pick(x, within_bounds(indices, x.shape[axis], axis), axis)
+
+
+take_along_axis.defvjp(
+    lambda dy, y, x, *which: gathered(dy, x, lambda places: take_along_axis(places, *which))
+)
 
 
 def pick(x: Node, indices: Node, axis: int) -> Node:

@@ -11,7 +11,9 @@ from tensorsh.compiler.constants import number
 from tensorsh.compiler.promotion import Operand, float_dtype
 from tensorsh.compiler.rules import COUNTING, PRECISE
 from tensorsh.core.dtypes import f64
+from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import op
+from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, apply, literal, maximum, minimum, select
 from tensorsh.ops import error_function
 from tensorsh.ops.numbers import on_integers
@@ -46,6 +48,9 @@ def relu(x: Node) -> Node:
     return maximum(x, 0)
 
 
+relu.defvjp(lambda dy, y, x: ops.where(x <= 0, 0, dy))
+
+
 @op("elementwise", "leaky_relu(f32([-1, 2]))", rule=PRECISE)
 def leaky_relu(x: Node, negative_slope: float = 0.01) -> Node:
     """`x` above zero, and `negative_slope * x` below."""
@@ -53,10 +58,16 @@ def leaky_relu(x: Node, negative_slope: float = 0.01) -> Node:
     return select(x >= 0, x, below * number(negative_slope, x.dtype))
 
 
+leaky_relu.defvjp(lambda dy, y, x, slope: ops.where(x > 0, dy, dy * slope))
+
+
 @op("elementwise", "elu(f16([-inf, -1, 2]))", rule=PRECISE)
 def elu(x: Node, alpha: float = 1.0) -> Node:
     """`x` above zero, and `alpha * expm1(x)` below."""
     return select(x > 0, x, apply("expm1", x) * number(alpha, x.dtype))
+
+
+elu.defvjp(lambda dy, y, x, alpha: ops.where(x > 0, dy, dy * alpha * ops.exp(ops.clip(x, None, 0))))
 
 
 @op("elementwise", "sigmoid(f16([-12, 0, 12]))", rule=PRECISE)
@@ -66,16 +77,28 @@ def sigmoid(x: Node) -> Node:
     return select(x < 0, small, 1) / (1 + small)
 
 
+sigmoid.defvjp(lambda dy, y, x: dy * (y * sigmoid(-x)))
+
+
 @op("elementwise", "silu(f32([-inf, -1, 1]))", "swish")
 def silu(x: Operand) -> Node:
     """`x * sigmoid(x)`."""
     return _gated(x, sigmoid.function)
 
 
+@silu.defvjp
+def _(dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    x = ops.clip(x, _GATE_CLOSED, -_GATE_CLOSED)
+    return dy * (sigmoid(x) * (1 + x * sigmoid(-x)))
+
+
 @op("elementwise", "softplus(f16([-12, 0, 100]))", rule=PRECISE)
 def softplus(x: Node) -> Node:
     """`log(1 + exp(x))`."""
     return maximum(x, 0) + apply("log1p", apply("exp", -abs(x)))
+
+
+softplus.defvjp(lambda dy, y, x: dy * sigmoid(x))
 
 
 @op("elementwise", "mish(f16([-12, -1, 0, 1, 60]))", rule=PRECISE)
@@ -86,12 +109,30 @@ def mish(x: Node) -> Node:
     return maximum(x, _GATE_CLOSED) * (ratio / (ratio + 2))
 
 
+@mish.defvjp
+def _(dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    x = ops.clip(x, _GATE_CLOSED, -_GATE_CLOSED)
+    soft = softplus(x)
+    return dy * (ops.tanh(soft) + x * sigmoid(x) * (4 * sigmoid(2 * soft) * sigmoid(-2 * soft)))
+
+
 @op("elementwise", "gelu(f32([-6, -1, 1]))")
 def gelu(x: Operand, approximate: Literal["none", "tanh"] = "none") -> Node:
     """`x` times the normal distribution function of `x`, or the usual tanh approximation of it."""
     if approximate == "tanh":
         return _gated(x, _tanh_gate)
     return _gated(x, partial(error_function.normal_cdf, full=float_dtype(x) is f64))
+
+
+@gelu.defvjp
+def _(dy: Tensor, y: Tensor, x: Tensor, approximate: str) -> Tensor:
+    x = ops.clip(x, _GATE_CLOSED, -_GATE_CLOSED)
+    if approximate == "none":
+        density = ops.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+        return dy * (0.5 * ops.erfc(-math.sqrt(0.5) * x) + x * density)
+    line, cube = math.sqrt(8 / math.pi) * x, 0.044715 * x * x
+    logit = line * (1 + cube)
+    return dy * (sigmoid(logit) * (1 + sigmoid(-logit) * line * (1 + 3 * cube)))
 
 
 def _tanh_gate(x: Node) -> Node:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from tensorsh.compiler import views
 from tensorsh.compiler.casts import cast
@@ -12,10 +13,13 @@ from tensorsh.compiler.rules import FLOATING, PRECISE
 from tensorsh.compiler.sums import exact_sum, inner_sum
 from tensorsh.core.dtypes import DType, f64
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import op
+from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import maths
 from tensorsh.kernels.node import Node, apply, maximum, minimum, select
 from tensorsh.ops.axes import Axes, check_axes, check_axis, drop_axes
+from tensorsh.ops.gradients import kept
 from tensorsh.ops.reductions import deviations, safe_scale
 
 
@@ -30,6 +34,9 @@ def softmax(x: Node, axis: Axes = -1) -> Node:
     axes = check_axes(axis, x.shape)
     weights = _portable("exp", x.dtype, x - views.reduce("max", x, axes))
     return weights / exact_sum(weights, axes, x.dtype)
+
+
+softmax.defvjp(lambda dy, y, x, axis: y * (dy - ops.sum(dy * y, axis, keepdims=True)))
 
 
 def _log_of_total(shifted: Node, axes: tuple[int, ...], dtype: DType) -> Node:
@@ -48,6 +55,9 @@ def log_softmax(x: Node, axis: Axes = -1) -> Node:
     return PRECISE.leave(shifted - _log_of_total(shifted, axes, dtype), dtype, x)
 
 
+log_softmax.defvjp(lambda dy, y, x, axis: dy - softmax(x, axis) * ops.sum(dy, axis, keepdims=True))
+
+
 @op("reduction", "logsumexp(f16([1000, 1000]))")
 def logsumexp(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """`log(sum(exp(x)))` without overflow on the way."""
@@ -59,10 +69,23 @@ def logsumexp(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node
     return drop_axes(PRECISE.leave(total, dtype, x), axes, keepdims)
 
 
+logsumexp.defvjp(
+    lambda dy, y, x, axis, keepdims: kept(dy, x, axis) * softmax(x, check_axes(axis, x.shape))
+)
+
+
 @op("reduction", "rmsnorm(f16([300, -400]))", "rms_norm")
 def rmsnorm(x: Operand, weight: Operand | None = None, eps: float = 1e-6) -> Node:
     """`x / sqrt(mean(x*x) + eps) * weight` over the last axis."""
     return _normalized(x, weight, None, eps, centered=False)
+
+
+@rmsnorm.defvjp
+def _(dy: Tensor, y: Tensor, x: Tensor, weight: Any, eps: float) -> tuple[Tensor, Tensor]:
+    unit, pull = rmsnorm(x, eps=eps), dy if weight is None else dy * weight
+    rms = ops.norm(x / math.sqrt(x.shape[-1] or 1), axis=-1, keepdims=True)
+    dx = pull - unit * ops.mean(pull * unit, -1, keepdims=True)
+    return dx / ops.hypot(rms, math.sqrt(eps)), dy * unit
 
 
 @op("reduction", "layernorm(f16([1000, 1001, 1002]))", "layer_norm")
@@ -71,6 +94,13 @@ def layernorm(
 ) -> Node:
     """`(x - mean(x)) / sqrt(var(x) + eps) * weight + bias` over the last axis."""
     return _normalized(x, weight, bias, eps, centered=True)
+
+
+@layernorm.defvjp
+def _(dy: Tensor, y: Tensor, x: Tensor, weight: Any, bias: Any, eps: float) -> tuple[Tensor, ...]:
+    unit, pull = layernorm(x, eps=eps), dy if weight is None else dy * weight
+    dx = pull - ops.mean(pull, -1, keepdims=True) - unit * ops.mean(pull * unit, -1, keepdims=True)
+    return dx / ops.hypot(ops.std(x, -1, keepdims=True), math.sqrt(eps)), dy * unit, dy
 
 
 def _normalized(

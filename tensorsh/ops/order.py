@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tensorsh.compiler import views
 from tensorsh.compiler.casts import cast, widen
@@ -13,9 +13,12 @@ from tensorsh.compiler.promotion import Operand, float_dtype
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import bool_, f64, i64, u8
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import op
+from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, apply, select
 from tensorsh.ops.axes import Axes, check_axes, check_axis, flat_unless
+from tensorsh.ops.gradients import as_rows
 from tensorsh.ops.indexing import pick
 
 
@@ -49,6 +52,12 @@ def sort(x: Node, axis: int | None = -1, descending: bool = False) -> Node:
     return views.along(cast(ordered, x.dtype), axis, slice(None, None, -1 if descending else 1))
 
 
+@sort.defvjp
+def _(dy: Tensor, y: Tensor, x: Tensor, axis: int | None, descending: bool) -> Tensor:
+    order = argsort(x, axis, descending)
+    return ops.reshape(ops.scatter(dy, axis or 0, order, dy), x.shape)
+
+
 @op("opaque", "argsort(f32([3, 1, 2, 1]))")
 def argsort(x: Node, axis: int | None = -1, descending: bool = False) -> Node:
     """The indices that sort along an axis. Equal values keep their order."""
@@ -70,6 +79,11 @@ def topk(x: Node, k: int, axis: int = -1, largest: bool = True) -> TopK:
         raise TensorshError(f"cannot take {k} values along axis {axis} of shape {x.shape}")
     indices = views.along(argsort.function(x, axis, descending=largest), axis, slice(k))
     return TopK(pick(x, indices, axis), indices)
+
+
+topk.defvjp(
+    lambda dy, y, x, k, axis, largest: ops.scatter(ops.zeros_like(x), axis, y.indices, dy.values)
+)
 
 
 @op("opaque", "quantile(f32([1, 2, 3, 4]), [0.5, 0.9])")
@@ -102,6 +116,23 @@ def quantile(
     return views.reshape(result, shape)
 
 
+def _of_quantile(dy: Tensor, y: Tensor, x: Tensor, q: Any, axis: Any, method: str, *_: Any) -> Any:
+    rows, restore = as_rows(x, axis)
+    place = ops.reshape(ops.cast(q, f64), (-1, 1, 1)) * (rows.shape[1] - 1)
+    low, high = ops.floor(place), ops.ceil(place)
+    chosen = {
+        "lower": low,
+        "higher": high,
+        "nearest": ops.round(place),
+        "midpoint": (low + high) / 2,
+    }
+    weights = ops.relu(1 - abs(argsort(argsort(rows)) - chosen.get(method, place)))
+    return restore(ops.sum(ops.reshape(dy, (place.size, rows.shape[0], 1)) * weights, 0))
+
+
+quantile.defvjp(_of_quantile)
+
+
 def _value_at(columns: Node, place: Node, method: str) -> Node:
     """Sorted columns at fractional places."""
 
@@ -126,6 +157,9 @@ def _value_at(columns: Node, place: Node, method: str) -> Node:
 def median(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """The middle value, or the mean of the middle two."""
     return quantile.function(x, WeakScalars([0.5]), axis, "linear", keepdims)
+
+
+median.defvjp(lambda dy, y, x, axis, keepdims: _of_quantile(dy, y, x, 0.5, axis, "linear"))
 
 
 @op("opaque", "unique(i32([1, 1, 2]))", listed=False)

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from string import ascii_letters, ascii_lowercase, ascii_uppercase
+from typing import Any
 
 from tensorsh.compiler import views
 from tensorsh.compiler.casts import cast
@@ -12,7 +15,9 @@ from tensorsh.compiler.promotion import Operand, as_node, compute_dtype, result_
 from tensorsh.core.arithmetic import EXACT, Arithmetic
 from tensorsh.core.dtypes import DType, f32, f64, i32
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import op
+from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, Shape, broadcast_shapes
 from tensorsh.ops import einsum_notation
 from tensorsh.ops.accumulation import matrix_product, working_dtype
@@ -65,6 +70,27 @@ def matmul(
     return views.reshape(cast(product, dtype), shape)
 
 
+matmul.defvjp(lambda dy, y, a, b, add, dtype, arithmetic: (*_of_factors(dy, a, b, arithmetic), dy))
+
+
+def _of_factors(dy: Tensor, a: Tensor, b: Tensor, arithmetic: Any) -> tuple[Tensor, Tensor]:
+    product = partial(matmul, arithmetic=arithmetic)
+    if b.ndim == 1:
+        da, db = _of_factors(dy[..., None], a, b[:, None], arithmetic)
+        return da, db[..., 0]
+    if b.ndim == 2:  # One product over the whole batch, so that `db` is rounded once.
+        count = math.prod(a.shape[:-1])
+        rows, dy_rows = (ops.reshape(x, (count, x.shape[-1])) for x in (a, dy))
+        return product(dy, _mT(b)), product(_mT(rows), dy_rows)
+    if a.ndim == 1:
+        dy, a = dy[..., None, :], a[None]
+    return product(dy, _mT(b)), product(_mT(a), dy)
+
+
+def _mT(x: Tensor) -> Tensor:
+    return ops.swapaxes(x, -1, -2)
+
+
 @op("opaque", "dot(f32([1, 2]), f32([3, 4]))")
 def dot(a: Operand, b: Operand, *, arithmetic: Arithmetic | None = None) -> Node:
     """The sum of products over the last axis of `a` and the last but one of `b`."""
@@ -77,11 +103,27 @@ def dot(a: Operand, b: Operand, *, arithmetic: Arithmetic | None = None) -> Node
     return drop_axes(product, [product.ndim - 2])
 
 
+@dot.defvjp
+def _(dy: Tensor, y: Tensor, a: Any, b: Any, **options: Any) -> Any:
+    a, b = (x if isinstance(x, Tensor) else ops.cast(x, y.dtype) for x in (a, b))
+    if not a.ndim or not b.ndim:
+        return dy * b, dy * a
+    left, right = ascii_lowercase[: a.ndim - 1], ascii_uppercase[: b.ndim - 1]
+    subscripts = f"{left}z,{right[:-1]}z{right[-1:]}->{left}{right}"
+    return _of_einsum(dy, y, subscripts, a, b, **options)[1:]
+
+
 @op("opaque", "outer(i32([1, 2]), i32([1, 10]))")
 def outer(a: Operand, b: Operand) -> Node:
     """The product of each element of `a` with each element of `b`."""
     column, row = _reshaped(a, (math.prod(a.shape), 1)), _reshaped(b, (1, math.prod(b.shape)))
     return multiply.lower(column, row)
+
+
+@outer.defvjp
+def _(dy: Tensor, y: Tensor, a: Any, b: Any) -> tuple[Tensor, Tensor]:
+    a, b = (x if isinstance(x, Tensor) else ops.cast(x, y.dtype) for x in (a, b))
+    return ops.reshape(dy @ ops.flatten(b), a.shape), ops.reshape(ops.flatten(a) @ dy, b.shape)
 
 
 @op("opaque", 'einsum("ij,kj->ik", f32([[1, 2]]), f32([[3, 4], [5, 6]]))')
@@ -98,6 +140,32 @@ def einsum(subscripts: str, *operands: Operand, arithmetic: Arithmetic | None = 
         Term(views.broadcast(x, tuple(sizes[k] for k in labels)), labels) for x, labels in diagonals
     ]
     return contract(terms, output, dtype, arithmetic)
+
+
+def _of_einsum(dy: Tensor, y: Tensor, subscripts: str, *operands: Any, **options: Any) -> Any:
+    factors = [x if isinstance(x, Tensor) else ops.cast(x, y.dtype) for x in operands]
+    inputs, output = einsum_notation.parse(subscripts, [x.shape for x in factors])
+    letters = dict(zip(dict.fromkeys("".join(inputs)), ascii_letters, strict=False))
+    spelt = str.maketrans(letters)
+    gradients = []
+    for at, (x, labels) in enumerate(zip(factors, inputs, strict=True)):
+        others = [*inputs[:at], *inputs[at + 1 :], output]
+        found = "".join(k for k in dict.fromkeys(labels) if k in "".join(others))
+        formula = f"{','.join(others)}->{found}".translate(spelt)
+        dx = einsum(formula, *factors[:at], *factors[at + 1 :], dy, **options)
+        sizes = dict(zip(found, dx.shape, strict=True))
+        dx = ops.reshape(
+            dx, [sizes.get(k, 1) if labels.index(k) == n else 1 for n, k in enumerate(labels)]
+        )
+        for axis, k in enumerate(labels):  # A repeated letter reads only a diagonal.
+            if labels.index(k) != axis:
+                sides = [x.shape[n] if n in (axis, labels.index(k)) else 1 for n in range(x.ndim)]
+                dx = ops.where(ops.reshape(ops.eye(x.shape[axis]), sides), dx, 0)
+        gradients.append(dx)
+    return None, *gradients
+
+
+einsum.defvjp(_of_einsum)
 
 
 def _product_dtype(*operands: Operand) -> DType:

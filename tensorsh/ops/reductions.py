@@ -12,6 +12,7 @@ from tensorsh.compiler.promotion import compute_dtype, float_dtype
 from tensorsh.compiler.sums import exact_cumsum, exact_mean, exact_sum, inner_sum
 from tensorsh.core.dtypes import DType, bool_, f64, i64, u8, u64
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import composite, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import maths
@@ -20,6 +21,7 @@ from tensorsh.ops import scaled_product
 from tensorsh.ops.axes import Axes, check_axes, drop_axes, flat_unless
 from tensorsh.ops.comparisons import where
 from tensorsh.ops.floats import isnan
+from tensorsh.ops.gradients import as_rows, kept
 
 _LEAST_SCALED_ORDER = 1 / 16  # A lower power brings any f64 well into range by itself.
 
@@ -93,6 +95,9 @@ def sum_(
     return drop_axes(cast(total, dtype), axes, keepdims)
 
 
+sum_.defvjp(lambda dy, y, x, axis, *rest, **options: kept(dy, x, axis))
+
+
 @op("reduction", "prod(i8([100, 100]))")
 def prod(
     x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
@@ -108,12 +113,32 @@ def prod(
     return drop_axes(cast(total, dtype), axes, keepdims)
 
 
+@prod.defvjp
+def _(dy: Tensor, y: Tensor, x: Tensor, axis: Axes | None, *rest: Any) -> Tensor:
+    rows, restore = as_rows(ops.cast(x, f64), axis)
+    return kept(dy, x, axis) * restore(_products_of_the_others(rows))
+
+
+def _products_of_the_others(rows: Tensor) -> Tensor:
+    """By halves and with no division, so that zeros need no case."""
+    count, length = rows.shape
+    if length < 2:
+        return ops.ones_like(rows)
+    even = ops.pad(rows, [[0, 0], [0, length % 2]], constant_values=1)
+    pairs = ops.reshape(even, (count, even.shape[1] // 2, 2))
+    beyond = _products_of_the_others(pairs[..., 0] * pairs[..., 1])
+    return ops.reshape(pairs[..., ::-1] * beyond[..., None], even.shape)[:, :length]
+
+
 @op("reduction", "nansum(bf16([3, nan, 5]))")
 def nansum(
     x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Node:
     """The sum, skipping NaN."""
     return sum_.function(_without_nan(x, 0), axis, dtype, keepdims)
+
+
+nansum.defvjp(lambda dy, y, x, axis, *rest, **options: ops.where(x == x, kept(dy, x, axis), 0))
 
 
 @op("opaque", "cumsum(ones(3000, f16))[-1]")
@@ -124,6 +149,13 @@ def cumsum(x: Node, axis: int | None = None, dtype: DType | None = None) -> Node
     if dtype.is_float:
         return exact_cumsum(x, axis, dtype)
     return cast(Node("cumsum", (x,), x.dtype, x.shape, axis), dtype)
+
+
+cumsum.defvjp(
+    lambda dy, y, x, axis, *rest, **options: ops.reshape(
+        ops.flip(cumsum(ops.flip(dy, axis), axis), axis), x.shape
+    )
+)
 
 
 @composite("opaque", "nancumsum(f32([1, nan, 2]))")
@@ -141,6 +173,13 @@ def mean(
     return drop_axes(exact_mean(x, axes, dtype or float_dtype(x)), axes, keepdims)
 
 
+mean.defvjp(lambda dy, y, x, axis, *rest, **options: kept(dy, x, axis) / _count(x, axis))
+
+
+def _count(x: Tensor, axis: Axes | None) -> int:
+    return math.prod(x.shape[k] for k in check_axes(axis, x.shape))
+
+
 @op("reduction", "nanmean(f16([3, nan, 5]))")
 def nanmean(
     x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
@@ -150,6 +189,14 @@ def nanmean(
     count = views.reduce("sum", wide.eq(wide).convert(f64), axes)
     average = exact_sum(_without_nan(x, 0), axes, dtype or float_dtype(x), count)
     return drop_axes(average, axes, keepdims)
+
+
+nanmean.defvjp(lambda dy, y, x, axis, *rest, **options: _shared(dy, x, axis, x == x))
+
+
+def _shared(dy: Tensor, x: Tensor, axis: Axes | None, among: Tensor) -> Tensor:
+    """Each row's gradient, in equal parts for some of its elements."""
+    return ops.where(among, kept(dy, x, axis) / sum_(among, axis, keepdims=True), 0)
 
 
 @op("reduction", "var(f32([1, 2, 3, 4]), ddof=1)")
@@ -166,6 +213,12 @@ def var(
     return drop_axes(cast(scaled / scale / scale, dtype), axes, keepdims)
 
 
+@var.defvjp
+def _(dy: Tensor, y: Tensor, x: Tensor, axis: Any, dtype: Any, ddof: float, *rest: Any) -> Tensor:
+    deviation = x - mean(x, axis, keepdims=True)
+    return 2 * kept(dy, x, axis) * (deviation / max(0, _count(x, axis) - ddof))
+
+
 @op("reduction", "std(f16([-300, 300]))")
 def std(
     x: Node,
@@ -178,6 +231,17 @@ def std(
     axes, dtype = check_axes(axis, x.shape), dtype or float_dtype(x)
     scaled, scale = _scaled_variance(x, axes, ddof, dtype)
     return drop_axes(cast(apply("sqrt", scaled) / scale, dtype), axes, keepdims)
+
+
+@std.defvjp
+def _(dy: Tensor, y: Tensor, x: Tensor, axis: Any, dtype: Any, ddof: float, *rest: Any) -> Tensor:
+    score = _ratio(x - mean(x, axis, keepdims=True), kept(y, x, axis))
+    return kept(dy, x, axis) * (score / max(0, _count(x, axis) - ddof))
+
+
+def _ratio(x: Tensor, size: Tensor) -> Tensor:
+    """At the kink where a norm is zero, the gradient is zero."""
+    return ops.where(size == 0, 0, x / ops.where(size == 0, 1, size))
 
 
 @op("reduction", "norm(f16([300, 400]))")
@@ -205,6 +269,21 @@ def norm(
             'a matrix takes "fro", 1 or inf; for a vector norm, give one `axis` or flatten it',
         )
     return drop_axes(cast(result, dtype), axes, keepdims)
+
+
+@norm.defvjp
+def _(dy: Tensor, y: Tensor, x: Tensor, ord: Any, axis: Axes | None, keepdims: bool) -> Any:
+    axes, size = check_axes(axis, x.shape), kept(y, x, axis)
+    if ord in (None, "fro", 2):
+        return kept(dy, x, axis) * _ratio(x, size)
+    if ord == 0:
+        return None
+    if len(axes) == 2 or math.isinf(ord):
+        summed = () if len(axes) == 1 else axes[math.isinf(ord)]
+        parts = sum_(abs(x), summed, keepdims=True)
+        return ops.sign(x) * _shared(dy, x, axis, (parts == size) | (parts != parts))
+    ratio = ops.where(x == 0, 1, _ratio(abs(x), size))
+    return kept(dy, x, axis) * ops.where(size == 0, 0, ops.sign(x) * ratio ** (ord - 1))
 
 
 def _vector_norm(magnitude: Node, order: float, axes: Shape, dtype: DType) -> Node:
@@ -268,6 +347,15 @@ def nanmax(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
 def nanmin(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """The smallest value, skipping NaN."""
     return _extreme_of_numbers("min", x, axis, keepdims)
+
+
+def _to_the_extremes(dy: Tensor, y: Tensor, x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
+    top = kept(y, x, axis)
+    return _shared(dy, x, axis, (x == top) | ((x != x) & (top != top)))
+
+
+for _extreme in (max_, min_, nanmax, nanmin):
+    _extreme.defvjp(_to_the_extremes)
 
 
 def _place_of(kind: str, x: Node, axis: int | None, keepdims: bool) -> Node:

@@ -27,18 +27,21 @@ def product(x: Node, axes: Shape) -> Node:
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     length = math.prod(x.shape[axis] for axis in axes)
     rows = views.reshape(views.transpose(x, [*kept, *axes]), (x.size // length, length))
-    rows, exponents = _split(rows)
+    rows, exponents = split(rows)
     total = views.reduce("sum", exponents, [1])
     while rows.shape[1] > 1:
-        rows, exponents = _split(_multiplied(rows))
+        rows, exponents = split(_multiplied(rows))
         total += views.reduce("sum", exponents, [1])
+    return views.reshape(joined(rows, total), row_shape(x.shape, axes))
+
+
+def joined(significand: Node, exponent: Node) -> Node:
     # Two halves reach every exponent, and only the second can round.
-    total = clamp(total, -2 * (f64.bias - 1), 2 * f64.bias)
-    result = rows * _power_of_two(total >> 1) * _power_of_two(total - (total >> 1))
-    return views.reshape(result, row_shape(x.shape, axes))
+    total = clamp(exponent, -2 * (f64.bias - 1), 2 * f64.bias)
+    return significand * _power_of_two(total >> 1) * _power_of_two(total - (total >> 1))
 
 
-def _split(x: Node) -> tuple[Node, Node]:
+def split(x: Node) -> tuple[Node, Node]:
     """Significands and exponents. Zero, inf and NaN are their own significands."""
     tiny = abs(x) < f64.smallest_normal
     bits = select(tiny, x * 2.0**64, x).bits

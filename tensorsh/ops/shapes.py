@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import accumulate
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +14,9 @@ from tensorsh.compiler.promotion import Operand, as_node, result_dtype
 from tensorsh.core import limits
 from tensorsh.core.dtypes import i64
 from tensorsh.core.errors import TensorshError
+from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import known_as, op
+from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, Shape, apply, maximum, minimum, select
 from tensorsh.ops.axes import (
     Axes,
@@ -25,6 +28,7 @@ from tensorsh.ops.axes import (
     flat_unless,
 )
 from tensorsh.ops.creation import diagonal_offsets
+from tensorsh.ops.gradients import gathered, reshaped
 
 
 @known_as("reshape", onnx="Reshape(x, result.shape, allowzero=1)")
@@ -41,6 +45,9 @@ def reshape(x: Node, shape: Shape) -> Node:
     return views.reshape(x, sizes)
 
 
+reshape.defvjp(reshaped)
+
+
 @known_as("reshape(x, result.shape)")
 @op("view", "flatten(eye(2))", "ravel")
 def flatten(x: Node, start_axis: int = 0, end_axis: int = -1) -> Node:
@@ -50,6 +57,9 @@ def flatten(x: Node, start_axis: int = 0, end_axis: int = -1) -> Node:
     if first >= last:
         raise TensorshError(f"axis {start_axis} comes after axis {end_axis}")
     return views.reshape(x, (*shape[:first], math.prod(shape[first:last]), *shape[last:]))
+
+
+flatten.defvjp(reshaped)
 
 
 def _order(x: Node, axes: Shape | None) -> Shape:
@@ -72,12 +82,20 @@ def transpose(x: Node, axes: Shape | None = None) -> Node:
     return views.transpose(x, range(x.ndim)[::-1] if axes is None else check_axes(axes, x.shape))
 
 
+@transpose.defvjp
+def _(dy: Tensor, y: Tensor, x: Tensor, axes: Shape | None) -> Tensor:
+    return transpose(dy, axes and tuple(map(check_axes(axes, x.shape).index, range(x.ndim))))
+
+
 @known_as("swapaxes")
 @op("view", "swapaxes(zeros((2, 3, 4)), 0, -1).shape")
 def swapaxes(x: Node, axis1: int, axis2: int) -> Node:
     """Exchange two axes."""
     first, second = check_axis(axis1, x.shape), check_axis(axis2, x.shape)
     return views.transpose(x, [{first: second, second: first}.get(k, k) for k in range(x.ndim)])
+
+
+swapaxes.defvjp(lambda dy, y, x, *axes: swapaxes(dy, *axes))
 
 
 @known_as(
@@ -94,6 +112,9 @@ def squeeze(x: Node, axis: Axes | None = None) -> Node:
     return drop_axes(x, [k for k in axes if x.shape[k] == 1])
 
 
+squeeze.defvjp(reshaped)
+
+
 @known_as("reshape(x, result.shape)", onnx="Unsqueeze if axis", numpy="expand_dims")
 @op("view", "expand_dims(zeros(3), 0).shape", "unsqueeze")
 def expand_dims(x: Node, axis: Shape) -> Node:
@@ -102,12 +123,18 @@ def expand_dims(x: Node, axis: Shape) -> Node:
     return views.reshape(x, [1 if k in added else next(sizes) for k in range(x.ndim + len(added))])
 
 
+expand_dims.defvjp(reshaped)
+
+
 @known_as("broadcast_to", onnx="Expand")
 @op("view", "broadcast_to(i32([1, 2]), (2, 2))")
 def broadcast_to(x: Node, shape: Shape) -> Node:
     """Repeat along new axes and those of size 1, without a copy."""
     check_broadcasts_to(x.shape, check_sizes(shape))
     return views.broadcast(x, shape)
+
+
+broadcast_to.defvjp(lambda dy, y, x, shape: dy)
 
 
 def _of_one_dtype(tensors: list[Operand]) -> list[Node]:
@@ -139,6 +166,14 @@ def concatenate(tensors: list[Operand], axis: int | None = 0) -> Node:
     return views.concatenate(parts, axis)
 
 
+@concatenate.defvjp
+def _(dy: Tensor, y: Tensor, tensors: list[Any], axis: int | None) -> list[Tensor]:
+    parts = [ops.array(x) for x in tensors]
+    ends = list(accumulate(x.size if axis is None else x.shape[axis] for x in parts))
+    pieces = split(dy, tuple(ends[:-1]), axis or 0)
+    return [reshape(piece, x.shape) for piece, x in zip(pieces, parts, strict=True)]
+
+
 @known_as("stack(tensors, axis)")
 @op("opaque", "stack([f16([1, 2]), f16([3, 4])], axis=1)")
 def stack(tensors: list[Operand], axis: int = 0) -> Node:
@@ -149,6 +184,9 @@ def stack(tensors: list[Operand], axis: int = 0) -> Node:
             raise TensorshError(f"cannot stack shapes {parts[0].shape} and {part.shape}")
     axis = check_axis(axis, parts[0].shape, added=1)
     return views.concatenate([expand_dims.function(part, (axis,)) for part in parts], axis)
+
+
+stack.defvjp(lambda dy, y, tensors, axis: [squeeze(x, axis) for x in split(dy, len(tensors), axis)])
 
 
 @known_as(
@@ -170,6 +208,14 @@ def split(x: Node, indices_or_sections: Axes, axis: int = 0) -> list[Node]:
     return [
         views.along(x, axis, slice(*ends)) for ends in zip((0, *cuts), (*cuts, size), strict=True)
     ]
+
+
+@split.defvjp
+def _(dy: tuple[Tensor, ...], y: Any, x: Tensor, cuts: Axes, axis: int) -> Tensor:
+    joined = concatenate(list(dy), axis)
+    if joined.shape == x.shape:
+        return joined
+    return gathered(joined, x, lambda places: concatenate(list(split(places, cuts, axis)), axis))
 
 
 def _taken(x: Node, indices: Node, axis: int) -> Node:
@@ -198,6 +244,14 @@ def repeat(x: Node, repeats: Shape, axis: int | None = None) -> Node:
     return _taken(x, constant(np.repeat(np.arange(size), np.array(repeats, np.int64)), i64), axis)
 
 
+@repeat.defvjp
+def _(dy: Tensor, y: Tensor, x: Tensor, repeats: Shape, axis: int | None) -> Tensor:
+    if len(repeats) != 1:
+        return gathered(dy, x, lambda places: repeat(places, repeats, axis))
+    after = x.ndim if axis is None else axis % x.ndim + 1
+    return ops.sum(reshape(dy, (*x.shape[:after], *repeats, *x.shape[after:])), after)
+
+
 @known_as("tile", onnx="Tile if len(reps) == x.ndim")
 @op("opaque", "tile(i32([1, 2]), (2, 2))", gathers=True)
 def tile(x: Node, reps: Shape) -> Node:
@@ -212,12 +266,18 @@ def tile(x: Node, reps: Shape) -> Node:
     return x
 
 
+tile.defvjp(lambda dy, y, x, reps: gathered(dy, x, lambda places: tile(places, reps)))
+
+
 @known_as("flip(x, axes)")
 @op("view", "flip(arange(4))")
 def flip(x: Node, axis: Axes | None = None) -> Node:
     """Reverse along these axes, by default all of them."""
     axes = check_axes(axis, x.shape)
     return views.sliced(x, [range(n)[:: -1 if k in axes else 1] for k, n in enumerate(x.shape)])
+
+
+flip.defvjp(lambda dy, y, x, axis: flip(dy, axis))
 
 
 @known_as("roll; roll(x, shift, axis)")
@@ -235,6 +295,9 @@ def roll(x: Node, shift: Shape, axis: Shape | None = None) -> Node:
             [views.along(x, k, slice(cut, None)), views.along(x, k, slice(cut))], k
         )
     return x
+
+
+roll.defvjp(lambda dy, y, x, shift, axis: roll(dy, tuple(-by for by in shift), axis))
 
 
 def _pairs(value: Operand, rank: int, what: str) -> list[list[Any]]:
@@ -295,6 +358,14 @@ def pad(
     return x
 
 
+@pad.defvjp
+def _(dy: Tensor, y: Tensor, x: Tensor, pad_width: Any, mode: str, values: Any) -> Tensor:
+    widths = np.broadcast_to(ops.array(pad_width).tolist(), (x.ndim, 2)).tolist()
+    if mode != "constant":
+        return gathered(dy, x, lambda places: pad(places, widths, mode))
+    return dy[tuple(slice(at, at + n) for (at, _), n in zip(widths, x.shape, strict=True))]
+
+
 def _padded_positions(size: int, before: int, after: int, mode: str) -> Node:
     if not size:
         raise TensorshError(f'an empty axis has nothing to pad with in mode "{mode}"')
@@ -321,8 +392,14 @@ def tril(x: Node, k: int = 0) -> Node:
     return _triangle(x, k, lower=True)
 
 
+tril.defvjp(lambda dy, y, x, k: tril(dy, k))
+
+
 @known_as("triu(x, k)", onnx="Trilu(x, k, upper=1) if x.ndim > 1")
 @op("creation", "triu(full((3, 3), -inf, f16), 1)")
 def triu(x: Node, k: int = 0) -> Node:
     """Zero what is below the k-th diagonal of the last two axes."""
     return _triangle(x, k, lower=False)
+
+
+triu.defvjp(lambda dy, y, x, k: triu(dy, k))

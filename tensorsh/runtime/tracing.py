@@ -40,11 +40,11 @@ class Tracer(Interpreter):
 
     def graph(self, outputs: Sequence[Tensor]) -> Graph:
         """Its inputs are the placeholders, and the tensors from outside the trace."""
-        return Graph([x.value for x in outputs], self._is_outside)
+        return Graph([x.value for x in outputs], self.is_outside)
 
     def force(self, value: Value) -> None:
         def is_input(x: Value) -> bool:
-            return x.data is not None or self._is_outside(x)
+            return x.data is not None or self.is_outside(x)
 
         on_the_way = Graph([value], is_input).results.values()
         wanted = [x for found in on_the_way for x in found.values() if x.is_held or x is value]
@@ -53,5 +53,5 @@ class Tracer(Interpreter):
         for x, result in zip(wanted, results, strict=True):
             x.data = result.array
 
-    def _is_outside(self, value: Value) -> bool:
+    def is_outside(self, value: Value) -> bool:
         return value.source is None or value.source.interpreter is not self

@@ -64,11 +64,9 @@ def shuffled(rng, x):
 
 def rounded(rng, x):
     dtype, name = pick(rng, [(ml_dtypes.bfloat16, "bf16"), (ml_dtypes.float8_e5m2, "f8e5m2")])
-    return (
-        x.astype(np.float32).astype(dtype),
-        f"got is exactly want rounded through {name}( or .*)?",
-        None,
-    )
+    # An f64 is rounded twice here, so now and then the result is not exactly one rounding.
+    pattern = f"got (?:is exactly want|was) rounded through {name}( or .*|, which .*)?"
+    return x.astype(np.float32).astype(dtype), pattern, None
 
 
 def constant(rng, x):

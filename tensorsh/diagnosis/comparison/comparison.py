@@ -238,7 +238,9 @@ def _cosine(runtime: Runtime, got: Tensor, want: Tensor, found: Errors) -> float
         return 1.0
     if found.nans + found.infs:
         return math.nan
-    scales = tuple(map(scale_for_squares, scanning.totals(runtime, _peaks, got, want)))
+    scales: tuple[float, ...] = (1.0, 1.0)
+    if f64 in (got.dtype, want.dtype):  # The squares of any other dtype fit f64.
+        scales = tuple(map(scale_for_squares, scanning.totals(runtime, _peaks, got, want)))
     dot, *squares = scanning.totals(runtime, _products, got, want, *_numbers(scales))
     norms = math.prod(map(math.sqrt, squares))
     return max(-1.0, min(1.0, float(dot / norms))) if norms else math.nan

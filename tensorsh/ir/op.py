@@ -59,6 +59,11 @@ class Traits(TypedDict, total=False):
     gathers: bool  # Its second parameter, a tuple, may be given as separate arguments.
     itemwise: bool  # A list of tensors goes through it item by item, and is stacked afterwards.
     bound_to_dtype: bool  # It means something else in a wider dtype, as `bitcast` does.
+    widened: Callable[..., Any]  # Its meaning on widened nodes. It takes the result's dtype first.
+    selects: bool  # Each element of its result is one of an operand's, as in any view or update.
+    signs: tuple[int, int]  # It adds its operands with these signs, so it may absorb or cancel.
+    never_zero: bool  # Its true result is zero only for an operand that is zero or infinite.
+    never_wraps: bool  # Its integer result always fits, even where f64 would say otherwise.
     listed: bool
 
 
@@ -86,6 +91,11 @@ class Op(Definition[P, R]):
         self.gathers = traits.get("gathers", False)
         self.itemwise = traits.get("itemwise", False)
         self.bound_to_dtype = traits.get("bound_to_dtype", False)
+        self.widened = traits.get("widened")
+        self.selects = traits.get("selects", kind in ("view", "update"))
+        self.signs = traits.get("signs")
+        self.never_zero = traits.get("never_zero", False)
+        self.never_wraps = traits.get("never_wraps", False)
         self.foreign: dict[str, str] = {}  # Its spellings, by target.
         self.derivative: Callable[..., Any] | None = None
 

@@ -12,18 +12,24 @@ from tensorsh.compiler.guards import checked
 from tensorsh.compiler.promotion import Operand, as_node, enter
 from tensorsh.compiler.rules import BITWISE, COUNTING, FLOATING, PRECISE, PROMOTED, SHIFTING
 from tensorsh.core import dtypes
-from tensorsh.core.dtypes import bool_, f64
+from tensorsh.core.dtypes import DType, bool_, f64
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import op
 from tensorsh.ir.tensor import Tensor
-from tensorsh.kernels.node import Node, apply, copysign, literal, select
+from tensorsh.kernels.node import Node, apply, copysign, literal, minimum, select
 from tensorsh.ops import numbers
 from tensorsh.ops.gradients import flat
 from tensorsh.ops.numbers import dividing, on_integers, pythons
 
 
-@op("elementwise", "bf16([256, 1]) + 1", rule=PROMOTED, on_numbers=pythons(operator.add))
+@op(
+    "elementwise",
+    "bf16([256, 1]) + 1",
+    rule=PROMOTED,
+    on_numbers=pythons(operator.add),
+    signs=(1, 1),
+)
 def add(a: Node, b: Node) -> Node:
     """`a + b`. Integers wrap."""
     return a | b if a.dtype is bool_ else a + b
@@ -32,7 +38,14 @@ def add(a: Node, b: Node) -> Node:
 add.defvjp(lambda dy, y, a, b: (dy, dy))
 
 
-@op("elementwise", "u8([1, 2]) - 2", "sub", rule=PROMOTED, on_numbers=pythons(operator.sub))
+@op(
+    "elementwise",
+    "u8([1, 2]) - 2",
+    "sub",
+    rule=PROMOTED,
+    on_numbers=pythons(operator.sub),
+    signs=(1, -1),
+)
 def subtract(a: Node, b: Node) -> Node:
     """`a - b`."""
     if a.dtype is bool_:
@@ -43,7 +56,14 @@ def subtract(a: Node, b: Node) -> Node:
 subtract.defvjp(lambda dy, y, a, b: (dy, -dy))
 
 
-@op("elementwise", "f16([300]) * 300", "mul", rule=PROMOTED, on_numbers=pythons(operator.mul))
+@op(
+    "elementwise",
+    "f16([300]) * 300",
+    "mul",
+    rule=PROMOTED,
+    on_numbers=pythons(operator.mul),
+    never_zero=True,
+)
 def multiply(a: Node, b: Node) -> Node:
     """`a * b`."""
     return a & b if a.dtype is bool_ else a * b
@@ -78,6 +98,7 @@ positive.defvjp(lambda dy, y, x: dy)
     "true_divide",
     rule=FLOATING,
     on_numbers=pythons(operator.truediv),
+    never_zero=True,
 )
 def divide(a: Node, b: Node) -> Node:
     """`a / b`, always a float."""
@@ -104,7 +125,14 @@ def floor_divide(a: Node, b: Node) -> Node:
 floor_divide.defvjp(flat)
 
 
-@op("elementwise", "i32([-7, 7]) % 2", "mod", rule=COUNTING, on_numbers=dividing(operator.mod))
+@op(
+    "elementwise",
+    "i32([-7, 7]) % 2",
+    "mod",
+    rule=COUNTING,
+    on_numbers=dividing(operator.mod),
+    never_wraps=True,
+)
 def remainder(a: Node, b: Node) -> Node:
     """`a % b`, with the sign of `b` as in Python."""
     rest = fmod.function(a, b)
@@ -120,6 +148,7 @@ remainder.defvjp(lambda dy, y, a, b: (dy, -dy * floor_divide(a, b)))
     "fmod(i32([-7, 7]), 2)",
     rule=COUNTING,
     on_numbers=dividing(numbers.truncated_remainder),
+    never_wraps=True,
 )
 def fmod(a: Node, b: Node) -> Node:
     """The remainder with the sign of `a`, as in C."""
@@ -162,7 +191,7 @@ def _overshoots(rest: Node, b: Node) -> Node:
     return rest.ne(0) & ((rest < 0) ^ (b < 0))
 
 
-@op("elementwise", "f32([2, -2]) ** 3", "pow", on_numbers=numbers.power)
+@op("elementwise", "f32([2, -2]) ** 3", "pow", on_numbers=numbers.power, never_zero=True)
 def power(a: Operand, b: Operand) -> Node:
     """`a ** b`: C's `pow` for floats. A negative power of an integer tensor is an error."""
     dtype = COUNTING.result(a, b)
@@ -226,13 +255,27 @@ def bitwise_xor(a: Node, b: Node) -> Node:
     rule=BITWISE,
     on_numbers=numbers.invert,
     bound_to_dtype=True,
+    widened=lambda dtype, x: dtype.max - x if dtype.kind == "uint" else ~x,
 )
 def invert(x: Node) -> Node:
     """`~x`: the opposite of each bool, or of each bit."""
     return ~x
 
 
-@op("elementwise", "i8([1]) << [1, 7, 8]", rule=SHIFTING, on_numbers=numbers.left_shift)
+def _scaled(dtype: DType, a: Operand, b: Operand) -> Node:
+    """`a << b`, for floats too."""
+    if not any(isinstance(x, Node) and x.dtype.is_float for x in (a, b)):
+        return left_shift.lower(a, b)
+    return as_node(a, f64) * apply("exp2", minimum(as_node(b, f64), 128))
+
+
+@op(
+    "elementwise",
+    "i8([1]) << [1, 7, 8]",
+    rule=SHIFTING,
+    on_numbers=numbers.left_shift,
+    widened=_scaled,
+)
 def left_shift(a: Node, b: Node) -> Node:
     """`a << b`. A shift by the width or more gives 0."""
     return select(_within_width(b), a << (b & (a.dtype.bits - 1)), 0)

@@ -18,7 +18,9 @@ from tensorsh.ops.gradients import flat
 from tensorsh.ops.numbers import on_integers, pythons
 
 
-def _library(name: str, help: str, values: str, alias: str | None = None) -> Op[[Node], Node]:
+def _library(
+    name: str, help: str, values: str, alias: str | None = None, never_zero: bool = False
+) -> Op[[Node], Node]:
     """A function of the maths library, whose primitive has NumPy's name."""
 
     def function(x: Node) -> Node:
@@ -26,7 +28,9 @@ def _library(name: str, help: str, values: str, alias: str | None = None) -> Op[
 
     function.__name__, function.__doc__ = name, help
     aliases = [alias] if alias else []
-    return op("elementwise", f"{name}(f16({values}))", *aliases, rule=PRECISE)(function)
+    return op(
+        "elementwise", f"{name}(f16({values}))", *aliases, rule=PRECISE, never_zero=never_zero
+    )(function)
 
 
 @op("elementwise", "sqrt(f16([4, 2, -1]))", rule=FLOATING)
@@ -35,8 +39,8 @@ def sqrt(x: Node) -> Node:
     return apply("sqrt", x)
 
 
-exp = _library("exp", "e to the power x.", "[0, 1, 89]")
-exp2 = _library("exp2", "2 to the power x.", "[3, -149]")
+exp = _library("exp", "e to the power x.", "[0, 1, 89]", never_zero=True)
+exp2 = _library("exp2", "2 to the power x.", "[3, -149]", never_zero=True)
 expm1 = _library("expm1", "`exp(x) - 1`, accurate near zero.", "[1e-10, 1]")
 log = _library("log", "The natural logarithm.", "[1, 2, 0]")
 log2 = _library("log2", "The logarithm to base 2.", "[8, 0.5]")
@@ -105,7 +109,13 @@ def sign(x: Node) -> Node:
 sign.defvjp(flat)
 
 
-@op("elementwise", "square(f16([3, 256]))", rule=COUNTING, on_numbers=pythons(lambda x: x * x))
+@op(
+    "elementwise",
+    "square(f16([3, 256]))",
+    rule=COUNTING,
+    on_numbers=pythons(lambda x: x * x),
+    never_zero=True,
+)
 def square(x: Node) -> Node:
     """`x * x`."""
     return x * x
@@ -114,7 +124,7 @@ def square(x: Node) -> Node:
 square.defvjp(lambda dy, y, x: 2 * (dy * x))
 
 
-@op("elementwise", "reciprocal(f32([4, -0.0]))", rule=FLOATING)
+@op("elementwise", "reciprocal(f32([4, -0.0]))", rule=FLOATING, never_zero=True)
 def reciprocal(x: Node) -> Node:
     """`1 / x`, always a float."""
     return 1 / x

@@ -9,7 +9,7 @@ from tensorsh.compiler.casts import cast, widen
 from tensorsh.compiler.constants import number
 from tensorsh.compiler.promotion import Operand, as_node, enter
 from tensorsh.compiler.rules import FLOATING, PREDICATE, PROMOTED
-from tensorsh.core.dtypes import bool_, f64, u64
+from tensorsh.core.dtypes import DType, bool_, f64, u64
 from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import op
 from tensorsh.kernels import node
@@ -144,7 +144,15 @@ def nextafter(a: Operand, b: Operand) -> Node:
     return cast(select(start.eq(goal) | isnan.function(goal), goal, stepped), dtype)
 
 
-@op("elementwise", "nan_to_num(f16([nan, inf, -inf]))", bound_to_dtype=True)
+def _within_limits(
+    dtype: DType, x: Operand, nan: float, posinf: float | None, neginf: float | None
+) -> Node:
+    """`nan_to_num` with the limits of another dtype than that of `x`."""
+    high, low = dtype.max if posinf is None else posinf, dtype.min if neginf is None else neginf
+    return nan_to_num.function(x, nan, high, low)
+
+
+@op("elementwise", "nan_to_num(f16([nan, inf, -inf]))", bound_to_dtype=True, widened=_within_limits)
 def nan_to_num(
     x: Operand, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Node:

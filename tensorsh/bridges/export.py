@@ -1,18 +1,24 @@
-"""A traced function as an ONNX file."""
+"""A function as an ONNX file."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
-from tensorsh.bridges.dynamic import Stated, Traced
-from tensorsh.bridges.recipe import Missing
+from tensorsh.bridges.tracing import ExportTracer
+from tensorsh.bridges.translation import Missing, plain_runtime
+from tensorsh.core.dim import Dim
+from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Report
 from tensorsh.files.request import extra
 from tensorsh.files.saving import replacing
 from tensorsh.files.source import os_errors
+from tensorsh.ir.tensor import Tensor
+from tensorsh.ir.value import Value
+from tensorsh.kernels.node import Shape
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.values import Function, describe
 
 
 class Exported(Report):
@@ -23,17 +29,32 @@ class Exported(Report):
     opset: int
 
 
-def export(name: str, stated: Mapping[str, Stated], traced: Traced, path: str) -> Exported:
+def export(
+    context: Context, function: Function, stated: Mapping[str, tuple[DType, Shape]], path: str
+) -> Exported:
+    """`stated` has the parameters that become inputs. Their sizes may be symbols."""
     onnx = extra("onnx", "onnx", "`export`")
     from tensorsh.bridges.onnx_model.builder import OPSET
     from tensorsh.bridges.onnx_model.model import build
+    from tensorsh.bridges.onnx_model.writer import Writer
 
-    inputs = {
-        label: (traced.parameters[label], [_dimension(size) for size in sizes])
-        for label, (_, sizes) in stated.items()
-    }
+    tracer, writer = ExportTracer(context, plain_runtime()), Writer(context, literal=False)
+    inputs = {name: tracer.placeholder(*kind) for name, kind in stated.items()}
+    value, graph = tracer.trace(lambda: function.call(context, (), inputs))
+    if not graph.outputs:
+        raise TensorshError(
+            f"`{function.name}` must return a tensor or several, not {describe(value)}"
+        )
+    for name, x in inputs.items():
+        writer.add_input(name, x)
+    count, outputs = len(graph.outputs), []
+    numbered = [f"output{k}" for k in range(count)] if count > 1 else ["output"]
+    for name in getattr(value, "_fields", numbered):
+        while name in inputs:
+            name += "_"
+        outputs.append(name)
     try:
-        model = build(name, traced.recipe, inputs, _output_names(traced), traced.sizes)
+        model = build(function.name, writer, graph, outputs)
     except Missing as error:
         error.cause = f"this cannot be exported: {error.cause}"
         raise
@@ -41,50 +62,19 @@ def export(name: str, stated: Mapping[str, Stated], traced: Traced, path: str) -
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise TensorshError(f"onnx's checker refuses this model: {str(error).strip()}") from None
-    _name_dimensions(model.graph, onnx.shape_inference.infer_shapes(model, data_prop=True).graph)
     target = os.path.expanduser(path)
     with os_errors("write", target), replacing(target) as file:
         file.write(model.SerializeToString())
-    graph, recipe = model.graph, traced.recipe
     return Exported(
         path=path,
-        inputs=tuple(map(_described, graph.input, traced.parameters.values())),
-        outputs=tuple(map(_described, graph.output, recipe.outputs)),
-        ops=tuple(node.op_type for node in graph.node),
+        inputs=tuple(map(_described, inputs, inputs.values())),
+        outputs=tuple(map(_described, outputs, graph.outputs)),
+        ops=tuple(node.op_type for node in model.graph.node),
         opset=OPSET,
     )
 
 
-def _dimension(size: Hashable) -> int | str:
-    """A `?` is told apart by its parameter and axis, which also make its name."""
-    return size if isinstance(size, int | str) else "{}.{}".format(*size)  # type: ignore[misc]
-
-
-def _output_names(traced: Traced) -> list[str]:
-    count = len(traced.recipe.outputs)
-    numbered = [f"output{k}" for k in range(count)] if count > 1 else ["output"]
-    names = []
-    for name in getattr(traced.value, "_fields", numbered):
-        while name in traced.parameters:
-            name += "_"
-        names.append(name)
-    return names
-
-
-def _name_dimensions(graph: Any, inferred: Any) -> None:
-    """Give an output's dynamic dimension the name of an input's, where ONNX infers that it is."""
-    known = {dim.dim_param for port in graph.input for dim in port.type.tensor_type.shape.dim}
-    for ours, theirs in zip(graph.output, inferred.output, strict=True):
-        dims = (port.type.tensor_type.shape.dim for port in (ours, theirs))
-        for dim, found in zip(*dims, strict=False):
-            if found.dim_param and found.dim_param in known:
-                dim.dim_param = found.dim_param
-
-
-def _described(port: Any, tensor: Any) -> str:
-    sizes = [
-        str(dim.dim_value) if dim.HasField("dim_value") else dim.dim_param or "?"
-        for dim in port.type.tensor_type.shape.dim
-    ]
-    shown = ", ".join("?" if "." in size else size for size in sizes)
-    return f"{port.name}: {tensor.dtype}[{shown}]"
+def _described(name: str, x: Tensor | Value) -> str:
+    """The name of a `?` has a dot in it."""
+    sizes = [(size.name or "?") if isinstance(size, Dim) else str(size) for size in x.shape]
+    return f"{name}: {x.dtype}[{', '.join('?' if '.' in size else size for size in sizes)}]"

@@ -1,14 +1,16 @@
-"""Run a recipe on one target. Whatever goes wrong there is an answer too."""
+"""Run a graph on one target. Whatever goes wrong there is an answer too."""
 
 from __future__ import annotations
 
+from tensorsh.runtime.lazy import LazyRuntime
+from tensorsh.runtime.context import Context
+from tensorsh.ir.graph import Graph
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorsh.bridges.python_source import Job, python_job
-from tensorsh.bridges.recipe import Missing, Recipe
-from tensorsh.bridges.replay import replay
+from tensorsh.bridges.translation import Missing
 from tensorsh.bridges.targets import Settings, Target, adapter_of, variable_for
 from tensorsh.bridges.workers import worker_for
 from tensorsh.core import dtypes
@@ -26,10 +28,13 @@ class Answer(NamedTuple):
     version: str | None = None
 
 
-def run_in_tensorsh(recipe: Recipe, target: Target, threads: int | None) -> Answer:
+def run_in_tensorsh(graph: Graph, target: Target, settings: Runtime) -> Answer:
     try:
-        runtime = Runtime(open_device(target.device), target.mode == "graph", threads)
-        return Answer(target, [y.to(open_device("cpu")) for y in replay(recipe, runtime)])
+        kind = LazyRuntime if target.mode == "graph" else Runtime
+        runtime = kind(open_device(target.device), settings.threads, settings.arithmetic)
+        outputs = graph.run(runtime)
+        runtime.flush()
+        return Answer(target, [y.to(open_device("cpu")) for y in outputs])
     except TensorshError as error:
         return Answer(target, [], error.cause)
     except MemoryError:
@@ -37,20 +42,21 @@ def run_in_tensorsh(recipe: Recipe, target: Target, threads: int | None) -> Answ
 
 
 class Request:
-    """A recipe, made ready for a framework. Sending it touches no device, so any thread may."""
+    """A graph, made ready for a framework. Sending it touches no device, so any thread may."""
 
-    def __init__(self, recipe: Recipe, framework: str, settings: Settings) -> None:
+    def __init__(self, context: Context, graph: Graph, framework: str, settings: Settings) -> None:
         self.python, self.seconds = settings.python(framework), settings.seconds
         self.failure: str | None = None
         self.text = ""
+        self.derived: list[str] = []
         try:
             if self.python is None:
                 raise Missing(f"not installed here; name its Python in {variable_for(framework)}")
-            job = _job(recipe, framework)
+            job = _job(context, graph, framework)
         except TensorshError as error:
             self.failure = error.cause if isinstance(error, Missing) else _with_hint(error)
             return
-        self.text = job.text
+        self.text, self.derived = job.text, job.derived
         self._content = {
             "program": job.program,
             "inputs": [(x.dtype.long_name, x.shape, x.stored().tobytes()) for x in job.inputs],
@@ -73,18 +79,19 @@ class Request:
             return Answer(target, [], error.cause, worker.version if worker else None)
 
 
-def _job(recipe: Recipe, framework: str) -> Job:
+def _job(context: Context, graph: Graph, framework: str) -> Job:
     adapter = adapter_of(framework)
-    if hasattr(adapter, "OPS"):
-        return python_job(recipe, adapter)
+    if hasattr(adapter, "IMPORTS"):
+        return python_job(context, graph, framework, adapter)
     extra("onnx", "onnx", "building its model")
     from tensorsh.bridges.onnx_model.model import build, text_of
+    from tensorsh.bridges.onnx_model.writer import Writer
 
-    inputs = {f"x{number}": (x, x.shape) for number, x in enumerate(recipe.inputs)}
-    outputs = [f"y{number}" for number in range(len(recipe.outputs))]
-    model = build("function", recipe, inputs, outputs)
-    used = {x.dtype for x in (*recipe.inputs, *recipe.outputs)}
-    return Job(model.SerializeToString(), recipe.inputs, used, text_of(model))
+    writer = Writer(context, literal=True)
+    model = build("function", writer, graph, [f"y{k}" for k in range(len(graph.outputs))])
+    inputs = list(writer.inputs.values())
+    used = {x.dtype for x in inputs} | {x.dtype for x in graph.outputs}
+    return Job(model.SerializeToString(), inputs, used, text_of(model), list(writer.derived))
 
 
 def _tensor(name: str, shape: tuple[int, ...], data: bytes) -> Tensor:

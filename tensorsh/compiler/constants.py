@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorsh.core.dim import Dim, Size, converted, kind_of
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -21,12 +22,15 @@ Number = bool | int | float
 class WeakScalars:
     """A number, or a regular nest of them, laid flat."""
 
-    __slots__ = ("default_dtype", "shape", "values")
+    __slots__ = ("default_dtype", "is_dynamic", "shape", "values")
 
     def __init__(self, values: list[Number], shape: Shape = ()) -> None:
         self.values = values
         self.shape = shape
         kinds = set(map(type, values))
+        self.is_dynamic = Dim in kinds
+        if self.is_dynamic:
+            kinds = set(map(kind_of, values))
         self.default_dtype = bool_ if kinds == {bool} else f64 if kinds - {bool} != {int} else i64
 
     def key(self) -> tuple[Shape, str]:
@@ -36,6 +40,8 @@ class WeakScalars:
     def node(self, dtype: DType | None = None) -> Node:
         """Rounded once to the dtype. An integer that does not fit is an error."""
         dtype = dtype or self.default_dtype
+        if self.is_dynamic:  # Only an exporter meets this primitive.
+            return Node("size", (), dtype, self.shape, tuple(self.values))
         return constant(store(self.values, dtype).reshape(self.shape), dtype)
 
 
@@ -87,7 +93,9 @@ def store(values: Iterable[Number], dtype: DType) -> HostArray:
     return narrow.encode(wide, dtype)
 
 
-def as_float(value: Number) -> float:
+def as_float(value: Size) -> Size:
+    if type(value) is Dim:
+        return converted(value, float)
     try:
         return float(value)
     except OverflowError:

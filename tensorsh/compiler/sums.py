@@ -51,7 +51,7 @@ def _sum(x: Node, axes: Sequence[int], precision: int, divisor: Node | None) -> 
         total = views.reduce("sum", cast(x, f64), axes)
         return total / divisor if divisor else total
     args = (_term(x), literal(precision, i64), *([divisor] if divisor else []))
-    return Node("exact_sum", args, f64, shape, tuple(sorted(k for k in axes if x.shape[k] > 1)))
+    return Node("exact_sum", args, f64, shape, tuple(sorted(k for k in axes if x.shape[k] != 1)))
 
 
 def _term(x: Node) -> Node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorsh.core import dim
 import math
 from collections.abc import Sequence
 
@@ -43,15 +44,15 @@ def fill(x: Node, shape: Shape) -> Node:
 
 
 def sliced(x: Node, ranges: Sequence[range]) -> Node:
-    if all(kept == range(size) for kept, size in zip(ranges, x.shape, strict=True)):
+    if all(kept == dim.positions(size) for kept, size in zip(ranges, x.shape, strict=True)):
         return x
-    return Node("slice", (x,), x.dtype, tuple(map(len, ranges)), tuple(ranges))
+    return Node("slice", (x,), x.dtype, tuple(map(dim.length, ranges)), tuple(ranges))
 
 
 def along(x: Node, axis: int, part: slice) -> Node:
     """A slice of one axis."""
-    ranges = [range(size) for size in x.shape]
-    ranges[axis] = ranges[axis][part]
+    ranges = list(map(dim.positions, x.shape))
+    ranges[axis] = dim.positions(x.shape[axis], part)
     return sliced(x, ranges)
 
 
@@ -76,7 +77,7 @@ def positions(shape: Shape, axes: Sequence[int] | None = None) -> Node:
     """Each element's place among `axes` (by default all), counted in C order."""
     counted = range(len(shape)) if axes is None else axes
     sizes = tuple(size if axis in counted else 1 for axis, size in enumerate(shape))
-    strides = tuple(math.prod(sizes[axis + 1 :]) * (size > 1) for axis, size in enumerate(sizes))
+    strides = tuple(math.prod(sizes[axis + 1 :]) * (size != 1) for axis, size in enumerate(sizes))
     return Node("index", (), i64, sizes, strides)
 
 
@@ -88,4 +89,4 @@ def reduce(op: str, x: Node, axes: Sequence[int] | None = None) -> Node:
         return fill(literal(identity(op, x.dtype), x.dtype), shape)
     if shape == x.shape:
         return x + 0 if op == "sum" else x  # Every sum starts from +0, so none is -0.
-    return Node(op, (x,), x.dtype, shape, tuple(sorted(k for k in chosen if x.shape[k] > 1)))
+    return Node(op, (x,), x.dtype, shape, tuple(sorted(k for k in chosen if x.shape[k] != 1)))

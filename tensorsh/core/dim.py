@@ -19,6 +19,7 @@ Size = Any  # An int or a Dim. Code that computes with sizes need not know which
 
 _LONGEST_TEXT = 20_000
 _MOST_RUNS = 500
+_MOST_QUESTIONS = 100_000
 _PROOF_DEPTH = 4
 
 
@@ -72,6 +73,11 @@ class Dim:
         ((atoms, coefficient), *others) = self.terms.items()
         return atoms[0] if len(atoms) == coefficient == 1 and not others else None
 
+    @property
+    def name(self) -> str | None:
+        """Its name, if it is a symbol."""
+        return self.text if self.atom and not self.atom.operands else None
+
     def __repr__(self) -> str:
         return self.text
 
@@ -82,12 +88,16 @@ class Dim:
         raise DynamicSizeError(f"this needs the value of the dynamic size `{self}`")
 
     def __add__(self, other: Size) -> Size:
-        terms = dict(_terms(self))
+        if float in (self.kind, kind_of(other)):
+            return applied("add", self, other, kind=float)
+        terms = dict(self.terms)
         for atoms, coefficient in _terms(other).items():
             terms[atoms] = terms.get(atoms, 0) + coefficient
         return _from_terms(terms)
 
     def __mul__(self, other: Size) -> Size:
+        if float in (self.kind, kind_of(other)):
+            return applied("multiply", self, other, kind=float)
         terms: Terms = {}
         for ours, a in _terms(self).items():
             for theirs, b in _terms(other).items():
@@ -105,6 +115,15 @@ class Dim:
 
     def __rsub__(self, other: Size) -> Size:
         return -self + other
+
+    def __truediv__(self, other: Size) -> Size:
+        return applied("divide", self, other, kind=float)
+
+    def __rtruediv__(self, other: Size) -> Size:
+        return applied("divide", other, self, kind=float)
+
+    def __ceil__(self) -> Size:
+        return converted(applied("ceil", self, kind=self.kind), int)
 
     def __floordiv__(self, other: Size) -> Size:
         return _divmod(self, other)[0]
@@ -124,10 +143,11 @@ class Dim:
         if repr(other) == self.text:
             return True
         if kind_of(other) is float or self.kind is not int:
-            return _undecided("order")
-        if nonnegative(self - other - 1) or nonnegative(other - self - 1):
+            return _undecided("order", f"{self} == {other}")
+        if differ(self, other):
             return False
-        return _undecided("zero" if repr(other) == "0" else "equality")
+        is_empty = repr(other) == "0" and "remainder" not in self.text
+        return _undecided("empty" if is_empty else "equal", repr(sorted((self.text, repr(other)))))
 
     def __bool__(self) -> bool:
         return self != 0
@@ -158,17 +178,37 @@ def kind_of(number: Any) -> type:
     return number.kind if type(number) is Dim else type(number)
 
 
+def converted(size: Dim, kind: type) -> Dim:
+    """`int(size)` or `float(size)`."""
+    return size if size.kind is kind else applied(kind.__name__, size, kind=kind)
+
+
 def maximum(a: Size, b: Size) -> Size:
     """`max`, without a branch."""
-    return a if nonnegative(a - b) else b if nonnegative(b - a) else applied("maximum", a, b)
+    return _extreme(max, a, b)
 
 
 def minimum(a: Size, b: Size) -> Size:
-    return b if nonnegative(a - b) else a if nonnegative(b - a) else applied("minimum", a, b)
+    return _extreme(min, a, b)
+
+
+def _extreme(choose: Callable[..., Size], a: Size, b: Size) -> Size:
+    if Dim not in (type(a), type(b)):
+        return choose(a, b)
+    for low, high in ((a, b), (b, a)):
+        if nonnegative(high - low):
+            return high if choose is max else low
+    kind = float if float in (kind_of(a), kind_of(b)) else int
+    return applied(f"{choose.__name__}imum", a, b, kind=kind)
+
+
+def differ(a: Size, b: Size) -> bool:
+    """Whether two sizes are unequal, whatever their symbols stand for."""
+    return nonnegative(a - b - 1) or nonnegative(b - a - 1)
 
 
 def broadcast(a: Size, b: Size) -> Size:
-    """The size that two broadcast to, of which at least one is dynamic."""
+    """The size that two broadcast to."""
     for x, y in ((a, b), (b, a)):
         if type(x) is not Dim:
             return y if x == 1 else x
@@ -242,7 +282,7 @@ def _less(a: Size, b: Size) -> bool:
             return True
         if nonnegative(a - b):
             return False
-    return _undecided("order")
+    return _undecided("order", f"{a} < {b}")
 
 
 class Steps(NamedTuple):
@@ -257,6 +297,8 @@ def positions(size: Size, part: slice = slice(None)) -> Any:
     """`range(size)[part]`."""
     if Dim not in map(type, (size, part.start, part.stop)):
         return range(size)[part]
+    if part.start is part.stop is part.step is None:
+        return Steps(0, 1, size)
     step = 1 if part.step is None else operator.index(part.step)
     low, high = (0, size) if step > 0 else (-1, size - 1)
     start, stop = (
@@ -283,39 +325,37 @@ def from_start(index: Size, size: Size) -> Size:
     return index + size * minimum(maximum(-index, 0), 1)
 
 
+_Question = tuple[str, str]  # Its kind, and its text.
+
+
 class _Run:
     """One run of a function, with an answer for each comparison that the symbols leave open."""
 
-    def __init__(self, given: list[bool]) -> None:
-        self.answers = list(given)
-        self.questions: list[str] = []
-
-    def answer(self, question: str) -> bool:
-        if len(self.questions) > 100 * _MOST_RUNS:
-            raise DynamicSizeError("this repeats a step a dynamic number of times")
-        self.questions.append(question)
-        self.answers += [False] * (len(self.questions) - len(self.answers))
-        return self.answers[len(self.questions) - 1]
+    def __init__(self, given: dict[_Question, bool]) -> None:
+        self.answers = dict(given)
+        self.asked: list[_Question] = []
 
 
 _run: ContextVar[_Run | None] = ContextVar("run", default=None)
 
 
-def _undecided(question: str) -> bool:
+def _undecided(kind: str, text: str) -> bool:
     run = _run.get()
     if run is None:
         raise DynamicSizeError("a dynamic size cannot be exported where it is used in a condition")
-    return run.answer(question)
+    if len(run.asked) > _MOST_QUESTIONS:
+        raise DynamicSizeError("this repeats a step a dynamic number of times")
+    run.asked.append((kind, text))
+    return run.answers.setdefault((kind, text), False)
 
 
 def outcomes(function: Callable[[], T]) -> Iterator[T]:
     """What a lowering gives on each path that its sizes may take without an error.
 
     Both sides of `<` are followed. A branch on `==` must be a check, or a shortcut for a special
-    size such as 0 or 1, so sizes count as unequal unless that is an error. Without dynamic sizes
-    there is one path.
+    size such as 0 or 1, so sizes count as unequal unless that is an error.
     """
-    pending: list[list[bool]] = [[]]
+    pending: list[dict[_Question, bool]] = [{}]
     failure, succeeded = None, False
     for _ in range(_MOST_RUNS):
         given = pending.pop()
@@ -329,10 +369,11 @@ def outcomes(function: Callable[[], T]) -> Iterator[T]:
             failure = error = caught
         finally:
             _run.reset(token)
-        for at in range(len(given), len(run.questions)):
-            was_check = error and at == len(run.questions) - 1 and run.questions[at] != "zero"
-            if was_check or run.questions[at] == "order":
-                pending.append([*run.answers[:at], True])
+        answers = list(run.answers.items())
+        for at, (question, _) in enumerate(answers[len(given) :], len(given)):
+            was_check = error and question == run.asked[-1] and question[0] == "equal"
+            if was_check or question[0] == "order":
+                pending.append(dict([*answers[:at], (question, True)]))
         if error is None:
             succeeded = True
             yield result
@@ -358,3 +399,4 @@ ARITHMETIC: dict[str, Callable[..., Size]] = {
     "square": lambda x: x * x,
     "left_shift": lambda a, b: a * _integer_power(2, b),
 }
+COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)

@@ -1,14 +1,20 @@
-"""One recipe on many targets: their answers, their errors, and who agrees with whom."""
+"""One graph on many targets: their answers, their errors, and who agrees with whom."""
 
 from __future__ import annotations
 
+from tensorsh.runtime.shadowing import Widening
+from tensorsh.runtime.context import Context
+from tensorsh.ops.conversions import cast
+from tensorsh.ir.op import AnyOp
+from tensorsh.ir.interpreter import NOWHERE, Site
+from tensorsh.ir.graph import Graph
+from tensorsh.ir.arguments import leaves
+from tensorsh.core.dtypes import f64
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorsh.bridges import workers
-from tensorsh.bridges.recipe import Recipe
-from tensorsh.bridges.replay import replay
 from tensorsh.bridges.running import Answer, Request, run_in_tensorsh
 from tensorsh.bridges.targets import (
     FRAMEWORKS,
@@ -68,10 +74,10 @@ class Several(Report):
 
 
 def across(
-    recipe: Recipe,
+    context: Context,
+    graph: Graph,
     chosen: Sequence[Target] | None,
     settings: Settings,
-    threads: int | None = None,
     with_sources: bool = False,
 ) -> list[Answers]:
     """A table for each output, over the chosen targets or else all that are installed."""
@@ -79,28 +85,49 @@ def across(
     present = [name for name in (TENSORSH, *FRAMEWORKS) if name not in absent]
     targets = list(dict.fromkeys(chosen or [x for name in present for x in targets_named(name)]))
     requests = {
-        name: Request(recipe, name, settings)
+        name: Request(context, graph, name, settings)
         for name in dict.fromkeys(target.framework for target in targets)
         if name != TENSORSH
     }
-    answers = _ask(recipe, targets, requests, threads)
-    runtime = Runtime(open_device("cpu"), threads=threads)
+    answers = _ask(graph, targets, requests, context.runtime)
+    runtime = Runtime(open_device("cpu"), threads=context.runtime.threads)
     references: Sequence[Tensor | None]
     try:
-        references, failure = replay(recipe, runtime, in_f64=True), None
+        references, failure = _in_f64(graph, runtime), None
     except TensorshError as error:
-        references, failure = [None] * len(recipe.outputs), error.cause
+        references, failure = [None] * len(graph.outputs), error.cause
     tables = [_table(runtime, answers, k, reference) for k, reference in enumerate(references)]
     for table in tables:
         table._reference_failure, table._notes, table._sources = failure, [], {}
-    tables[-1]._notes = _notes(recipe, list(requests), absent)
+    tables[-1]._notes = _notes(graph, requests, absent)
     if with_sources:
         tables[-1]._sources = {name: x.text for name, x in requests.items() if x.text}
     return tables
 
 
+def _in_f64(graph: Graph, runtime: Runtime) -> list[Tensor]:
+    widening = _Reference(graph, runtime)
+    return [widening.tensor(x.to(runtime.device)) for x in graph.run(widening)]
+
+
+class _Reference(Widening):
+    """Every float is an f64 throughout, and integers stay as they are."""
+
+    def __init__(self, graph: Graph, runtime: Runtime) -> None:
+        super().__init__(runtime, lambda dtype: f64 if dtype.is_float else dtype)
+        self._recorded = iter(graph.applies)
+
+    def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
+        recorded = next(self._recorded)
+        if not op.bound_to_dtype:
+            return super().apply(op, arguments, site)
+        pairs = zip(leaves(arguments, Tensor), recorded.operands, strict=True)
+        operands = [self.runtime.apply(cast, (x, like.dtype, False)) for x, like in pairs]
+        return self.runtime.apply(op, recorded.arguments(operands), site)
+
+
 def _ask(
-    recipe: Recipe, targets: Sequence[Target], requests: dict[str, Request], threads: int | None
+    graph: Graph, targets: Sequence[Target], requests: dict[str, Request], runtime: Runtime
 ) -> list[Answer]:
     """The frameworks work side by side, each through its own targets in turn."""
 
@@ -112,7 +139,7 @@ def _ask(
         try:
             pending = [pool.submit(ask, name) for name in requests]
             answers = [
-                run_in_tensorsh(recipe, x, threads) for x in targets if x.framework == TENSORSH
+                run_in_tensorsh(graph, x, runtime) for x in targets if x.framework == TENSORSH
             ]
             answers += [answer for future in pending for answer in future.result()]
         except BaseException:
@@ -179,15 +206,19 @@ def _difference(runtime: Runtime, group: str, value: Tensor, first: Tensor) -> D
     return Difference(group, found.mismatches, at, ours.item(), theirs.item())
 
 
-def _notes(recipe: Recipe, frameworks: Sequence[str], absent: Sequence[str]) -> list[str]:
-    notes = [f"not installed: {', '.join(absent)}"] if absent else []
+def _notes(graph: Graph, requests: dict[str, Request], absent: Sequence[str]) -> list[str]:
     floors = any(
-        step.results[0].dtype.kind == "int"
-        and (step.name == "floor_divide" or step.arguments.get("rounding") == "floor")
-        for step in recipe.steps
+        apply.lowered.outputs[0].dtype.kind == "int"
+        and (apply.op.name == "floor_divide" or (apply.op.name == "div" and "floor" in apply.arguments()[2:]))
+        for apply in graph.applies
     )
-    if floors and any(not hasattr(adapter_of(name), "OPS") for name in frameworks):
-        notes.insert(
-            0, "ONNX's one integer division, Div, truncates; `export` corrects it to floor"
-        )
-    return notes
+    notes = []
+    if floors and any(not hasattr(adapter_of(name), "IMPORTS") for name in requests):
+        notes.append("ONNX's one integer division, Div, truncates; `export` corrects it to floor")
+    lacking: dict[str, list[str]] = {}
+    for name, request in requests.items():
+        if request.derived:
+            lacking.setdefault(", ".join(f"`{op}`" for op in request.derived), []).append(name)
+    for ops, names in lacking.items():
+        notes.append(f"{', '.join(names)}: no such op, so tensorsh's formula ran for {ops}")
+    return notes + [f"not installed: {', '.join(absent)}"] * bool(absent)

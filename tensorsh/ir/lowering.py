@@ -6,6 +6,8 @@ anything, so all of them see the same dtypes, shapes and errors. It is cached by
 
 from __future__ import annotations
 
+from tensorsh.core.dim import Dim, DynamicSizeError
+from tensorsh.core import dim
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -16,7 +18,7 @@ from tensorsh.compiler.plan import Plan
 from tensorsh.core import limits
 from tensorsh.core.arithmetic import EXACT, Arithmetic
 from tensorsh.core.errors import TensorshError
-from tensorsh.ir.arguments import replaced
+from tensorsh.ir.arguments import leaves, replaced
 from tensorsh.ir.composites import primitives_of
 from tensorsh.ir.op import AnyOp, Op
 from tensorsh.ir.tensor import Tensor
@@ -45,6 +47,8 @@ class Lowered:
             [result] if isinstance(result, Node) else result
         )
         self.cacheable = True
+        self.is_dynamic = False  # Whether a size is a symbol.
+        self.branches = False  # Whether some sizes would give other primitives.
         self._plans: dict[int | None, Plan] = {}
         for node in topological(self.outputs):
             _check_shape(node)
@@ -74,9 +78,13 @@ class Lowered:
 
     def pack(self, tensors: list[Tensor]) -> Any:
         """The results in the form that the op gave them: one, a tuple, or a tuple with names."""
-        if self._form is Node:
+        if self.is_single:
             return tensors[0]
         return getattr(self._form, "_make", tuple)(tensors)
+
+    @property
+    def is_single(self) -> bool:
+        return self._form is Node
 
     def check_fits(self) -> None:
         """Refuse a result that no mode could hold. What fuses away inside the op is not counted."""
@@ -103,7 +111,7 @@ def _check_shape(node: Node) -> None:
         raise TensorshError(f"{node.ndim} axes are past the limit of {limits.RANK}")
     elements = node.dtype.itemsize
     for size in node.shape:
-        elements *= size or 1
+        elements *= 1 if type(size) is Dim else size or 1
     if elements > _MOST_ELEMENTS:
         raise TensorshError("this tensor is too large for any memory: the limit is 2**62 bytes")
 
@@ -125,15 +133,43 @@ def lower(
         inputs = (Node("input", (), t.dtype, t.shape, at) for at, t in enumerate(tensors))
         if isinstance(function, Op):
             function = partial(primitives_of, function, device, arithmetic)
-        lowered = Lowered(
-            function, replaced(list(arguments), Tensor, lambda _: next(inputs)), device
-        )
-        lowered.check_fits()
+        nodes = replaced(list(arguments), Tensor, lambda _: next(inputs))
+        if any(map(_is_dynamic, leaves(nodes))):
+            lowered = _at_every_size(partial(Lowered, function, nodes, device))
+        else:
+            lowered = Lowered(function, nodes, device)
+            lowered.check_fits()
         if len(_cache) >= _CACHED:
             _cache.clear()
         if lowered.cacheable:
             _cache[key] = lowered
     return lowered, tensors
+
+
+def _is_dynamic(argument: Any) -> bool:
+    if isinstance(argument, slice):
+        return Dim in map(type, (argument.start, argument.stop, argument.step))
+    if isinstance(argument, Node):
+        return Dim in map(type, argument.shape)
+    return type(argument) is Dim or (isinstance(argument, WeakScalars) and argument.is_dynamic)
+
+
+def _at_every_size(build: Callable[[], Lowered]) -> Lowered:
+    try:
+        first, *others = dim.outcomes(build)
+    except (TypeError, AttributeError) as error:  # A symbol has met code that takes only an int.
+        raise DynamicSizeError("this op cannot take a dynamic size there") from error
+    first.is_dynamic = True
+    for other in others:
+        if len({repr([(x.dtype, x.shape) for x in y.outputs]) for y in (first, other)}) > 1:
+            raise DynamicSizeError("the shape of this takes a branch on a dynamic size")
+        first.branches |= _text(other.outputs) != _text(first.outputs)
+    return first
+
+
+def _text(outputs: Sequence[Node]) -> str:
+    order = {node: at for at, node in enumerate(topological(outputs))}
+    return repr([(x, x.attr, [order[arg] for arg in x.args]) for x in order])
 
 
 def _signature(value: Any, tensors: list[Tensor]) -> Any:

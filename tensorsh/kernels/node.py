@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorsh.core.dim import Dim, broadcast
 import math
 import struct
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -198,12 +199,12 @@ def _broadcast_pair(a: Shape, b: Shape) -> Shape:
     rank = max(len(a), len(b))
     pairs = list(zip((1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b, strict=True))
     for axis, (m, n) in enumerate(pairs, -rank):
-        if m != n and 1 not in (m, n):
+        if Dim not in (type(m), type(n)) and m != n and 1 not in (m, n):
             raise TensorshError(
                 f"shapes {a} and {b} do not broadcast",
                 f"axis {axis} has sizes {m} and {n}; they must be equal, or one must be 1",
             )
-    return tuple(n if m == 1 else m for m, n in pairs)
+    return tuple(broadcast(m, n) for m, n in pairs)
 
 
 def topological(outputs: Iterable[Node], stop: Collection[Node] = ()) -> list[Node]:

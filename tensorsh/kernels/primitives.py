@@ -11,7 +11,8 @@ from f32 or f64.
 # constant   attr: a host array. It is a kernel's argument, so other numbers reuse the kernel.
 # literal    attr: an int, or a float's hex. It is part of the kernel's text.
 # index      attr: strides. The i64 sum of each coordinate times its stride.
-LEAVES = frozenset({"input", "constant", "literal", "index"})
+# size       attr: numbers, some of them symbols. It is for exporters, and no device sees it.
+LEAVES = frozenset({"input", "constant", "literal", "index", "size"})
 
 # Every device gives the same bits for these.
 EXACT = frozenset(

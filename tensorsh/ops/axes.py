@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from tensorsh.core.dim import differ
+import operator
 from collections.abc import Sequence
 
 from tensorsh.compiler import views
@@ -14,7 +16,7 @@ Axes = int | tuple[int, ...]
 def check_axis(axis: int, shape: Shape, added: int = 0) -> int:
     """An axis counted from the front, among those of `shape` and `added` more."""
     rank = len(shape) + added
-    if not -rank <= axis < rank:
+    if not -rank <= operator.index(axis) < rank:
         hint = f"the axes are {-rank} to {rank - 1}" if rank else "a scalar has no axes"
         raise TensorshError(f"axis {axis} is out of range for shape {shape}", hint)
     return axis % rank
@@ -48,5 +50,5 @@ def check_sizes(shape: Shape) -> Shape:
 
 def check_broadcasts_to(shape: Shape, target: Shape) -> None:
     pairs = zip(reversed(shape), reversed(target), strict=False)
-    if len(shape) > len(target) or any(size not in (1, wanted) for size, wanted in pairs):
+    if len(shape) > len(target) or any(differ(m, 1) and differ(m, n) for m, n in pairs):
         raise TensorshError(f"shape {shape} does not broadcast to shape {target}")

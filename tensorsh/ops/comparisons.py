@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorsh.core import dim
 import math
 import operator
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from tensorsh.compiler.casts import cast, widen
 from tensorsh.compiler.constants import Number, WeakScalars, store
 from tensorsh.compiler.promotion import Operand, as_node, enter, result_dtype
 from tensorsh.compiler.rules import PROMOTED
-from tensorsh.core.dtypes import DType, bool_, f64, u8
+from tensorsh.core.dtypes import DType, bool_, f64, i64, u8, u64
 from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import known_as, op
 from tensorsh.ir.tensor import Tensor
@@ -28,6 +29,8 @@ def _compare(a: Operand, b: Operand, holds: Callable[[Any, Any], Any]) -> Node:
     if isinstance(a, WeakScalars) or isinstance(b, Node):
         dtype = result_dtype(a, b)
         return _primitive(holds, *enter(u8 if dtype is bool_ else dtype, a, b))
+    if b.is_dynamic:
+        return _primitive(holds, *_beside_size(a, b))
     stand_ins, sides = _stand_ins(b.values, u8 if a.dtype is bool_ else a.dtype)
     left = a.convert(u8) if a.dtype is bool_ else widen(a)
     if not left.dtype.is_float and any(math.isnan(side) for side in sides):
@@ -50,6 +53,16 @@ _MIRRORED: dict[Any, Any] = {
 def _primitive(holds: Callable[[Any, Any], Any], a: Node, b: Node) -> Node:
     result: Node = holds(a, b) if holds in _MIRRORED else apply(holds.__name__, a, b)
     return result
+
+
+def _beside_size(a: Node, b: WeakScalars) -> tuple[Node, Node]:
+    """The rule of `_stand_ins`, for numbers that only a running model knows."""
+    if not a.dtype.is_float:
+        wide = f64 if a.dtype is u64 or b.default_dtype is f64 else i64
+        return a.convert(wide), b.node(wide)
+    true = b.node(f64)
+    near = cast(cast(true, a.dtype), f64)
+    return cast(a, f64), select((abs(near) < math.inf) & near.ne(0), near, true)
 
 
 def _stand_ins(numbers: list[Number], dtype: DType) -> tuple[list[Number], list[float]]:
@@ -226,9 +239,8 @@ def clip(x: Operand, min: Operand | None = None, max: Operand | None = None) -> 
     for bound, choose, side in ((min, maximum.function, -1), (max, minimum.function, 1)):
         if isinstance(bound, WeakScalars) and dtype.is_integer:
             edge = dtype.max if side > 0 else dtype.min
-            bound = WeakScalars(
-                [edge if v * side > edge * side else v for v in bound.values], bound.shape
-            )
+            within = dim.minimum if side > 0 else dim.maximum
+            bound = WeakScalars([within(v, edge) for v in bound.values], bound.shape)
         if bound is not None:
             result = choose(result, *enter(dtype, bound))
     return cast(result, dtype)

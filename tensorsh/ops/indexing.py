@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from tensorsh.core.dim import Dim
+from tensorsh.core import dim
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -41,7 +43,8 @@ def _(dy: Tensor, y: Tensor, x: Tensor, key: Key) -> Tensor:
     return gathered(dy, x, lambda places: index(places, key))
 
 
-@known_as("put", jax="x.at[key].set(values)")
+@known_as("put", onnx="ScatterElements(x, key[0], values) if x.ndim == values.ndim == len(key) == 1"
+" and getattr(key[0], 'shape', ()) == values.shape", jax="x.at[key].set(values)")
 @op("update", "x = zeros(3); x[1:] = 5; x", listed=False)
 def index_put(x: Node, key: Any, values: Node) -> Node:
     """`x` with `values`, of its dtype, at `key`. Of repeated indices, the last wins."""
@@ -58,7 +61,7 @@ def index_put(x: Node, key: Any, values: Node) -> Node:
     values = views.broadcast(values, shape)
     values = views.transpose(values, axes[before:after] + axes[:before] + axes[after:])
     others = [axis for axis in range(x.ndim) if axis not in found.indexed]
-    values = views.reshape(values, (*new, *(len(found.ranges[axis]) for axis in others)))
+    values = views.reshape(values, (*new, *(dim.length(found.ranges[axis]) for axis in others)))
     window = tuple(found.ranges), (*found.indexed, *others)
     return Node("scatter", (x, values, *found.arrays.values()), x.dtype, x.shape, window)
 
@@ -84,21 +87,20 @@ class _Selection(NamedTuple):
 
 
 def _selection(key: Key, shape: Shape) -> _Selection:
-    places = [at for at, part in enumerate(key) if isinstance(part, int | Node)]
+    places = [at for at, part in enumerate(key) if isinstance(part, int | Dim | Node)]
     found = _Selection([], [], {}, [], not places or places[-1] - places[0] < len(places))
     for part, axis in parts_by_axis(key, shape):
         if part is None:
             found.shape.append(1)
             continue
-        positions = range(shape[axis])
-        if isinstance(part, int):
-            found.ranges.append(positions[part : part + 1 or None])
+        if isinstance(part, int | Dim):
+            found.ranges.append(dim.position(shape[axis], part))
             continue
-        found.ranges.append(positions[part] if isinstance(part, slice) else positions)
+        found.ranges.append(dim.positions(shape[axis], part if isinstance(part, slice) else slice(None)))
         if isinstance(part, Node):
-            found.arrays[len(found.shape)] = within_bounds(part, len(positions), axis)
+            found.arrays[len(found.shape)] = within_bounds(part, shape[axis], axis)
             found.indexed.append(axis)
-        found.shape.append(len(found.ranges[-1]))
+        found.shape.append(dim.length(found.ranges[-1]))
     return found
 
 

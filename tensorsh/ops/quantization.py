@@ -5,6 +5,7 @@ It is symmetric: `x` is about `values * scale`.
 
 from __future__ import annotations
 
+from tensorsh.core import dim
 import math
 from typing import NamedTuple
 
@@ -118,4 +119,4 @@ def _from_blocks(blocks: Node, shape: Shape) -> Node:
     sides = [
         count * side for count, side in zip(blocks.shape[::2], blocks.shape[1::2], strict=True)
     ]
-    return views.sliced(views.reshape(blocks, sides), [range(size) for size in shape])
+    return views.sliced(views.reshape(blocks, sides), list(map(dim.positions, shape)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from tensorsh.core.dim import Dim, DynamicSizeError
+from tensorsh.core import dim
 import math
 from itertools import accumulate
 from typing import Any, Literal
@@ -37,7 +39,7 @@ def reshape(x: Node, shape: Shape) -> Node:
     """The same elements in another shape. One size may be -1, to be worked out."""
     known = math.prod(size for size in shape if size != -1)
     sizes = [x.size // known if size == -1 and known else size for size in shape]
-    if shape.count(-1) > 1 or min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
+    if shape.count(-1) > 1 or any(size < 0 for size in sizes) or math.prod(sizes) != x.size:
         raise TensorshError(
             f"cannot reshape {x.shape} to {shape}",
             f"the sizes must multiply to {x.size}, and only one may be -1",
@@ -107,6 +109,9 @@ swapaxes.defvjp(lambda dy, y, x, *axes: swapaxes(dy, *axes))
 def squeeze(x: Node, axis: Axes | None = None) -> Node:
     """Remove axes of size 1, by default all of them."""
     axes = check_axes(axis, x.shape)
+    if axis is None and Dim in map(type, x.shape):
+        hint = "name the axes, as in `squeeze(x, 0)`"
+        raise DynamicSizeError("which axes have size 1 depends on a dynamic size", hint)
     if axis is not None and any(x.shape[k] != 1 for k in axes):
         raise TensorshError(f"cannot squeeze axis {axis} of shape {x.shape}: its size is not 1")
     return drop_axes(x, [k for k in axes if x.shape[k] == 1])
@@ -274,7 +279,7 @@ tile.defvjp(lambda dy, y, x, reps: gathered(dy, x, lambda places: tile(places, r
 def flip(x: Node, axis: Axes | None = None) -> Node:
     """Reverse along these axes, by default all of them."""
     axes = check_axes(axis, x.shape)
-    return views.sliced(x, [range(n)[:: -1 if k in axes else 1] for k, n in enumerate(x.shape)])
+    return views.sliced(x, [dim.positions(n, slice(None, None, -1 if k in axes else 1)) for k, n in enumerate(x.shape)])
 
 
 flip.defvjp(lambda dy, y, x, axis: flip(dy, axis))
@@ -342,7 +347,7 @@ def pad(
     """Extend each axis by (before, after) elements: zeros, a constant, or its own values."""
     widths = _pairs(pad_width, x.ndim, "pad_width")
     values = _pairs(constant_values or WeakScalars([0]), x.ndim, "constant_values")
-    if any(type(width) is not int or not 0 <= width < 2**60 for pair in widths for width in pair):
+    if any(dim.kind_of(width) is not int or not 0 <= width < 2**60 for pair in widths for width in pair):
         raise TensorshError("the widths of `pad` must be integers from 0 up")
     for axis, ((before, after), ends) in enumerate(zip(widths, values, strict=True)):
         if not before and not after:
@@ -370,9 +375,9 @@ def _padded_positions(size: int, before: int, after: int, mode: str) -> Node:
     if not size:
         raise TensorshError(f'an empty axis has nothing to pad with in mode "{mode}"')
     places = views.positions((before + size + after,))
-    if mode == "edge" or size == 1:
+    if mode == "edge":
         return minimum(maximum(places - number(before, i64), 0), number(size - 1, i64))
-    period = {"wrap": size, "reflect": 2 * size - 2, "symmetric": 2 * size}[mode]
+    period = {"wrap": size, "reflect": dim.maximum(2 * size - 2, 1), "symmetric": 2 * size}[mode]
     phase = apply("rem", places + number(-before % period, i64), number(period, i64))
     return select(
         phase < number(size, i64), phase, number(period - (mode == "symmetric"), i64) - phase

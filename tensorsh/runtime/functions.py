@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from tensorsh.ir.lowering import lower
+from contextlib import suppress
+from tensorsh.core.dim import Dim, DynamicSizeError
+from tensorsh.core import dim
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property, partial
@@ -101,11 +105,25 @@ builtin_of = cache(Builtin)
 
 
 def _of_numbers(op: AnyOp, arguments: Sequence[Any]) -> Any:
+    numbers = [x.values[0] if type(x) is WeakScalars else x for x in arguments]
+    if Dim in map(type, numbers):
+        return _of_sizes(op, arguments, numbers)
     if op.on_numbers:
-        result = op.on_numbers(*[x.values[0] if type(x) is WeakScalars else x for x in arguments])
+        result = op.on_numbers(*numbers)
         if result is not NotImplemented:
             return result
     return Runtime(open_device("cpu")).apply(op, arguments).item()
+
+
+def _of_sizes(op: AnyOp, arguments: Sequence[Any], numbers: Sequence[Any]) -> Any:
+    if op.name in dim.ARITHMETIC and float not in map(dim.kind_of, numbers):
+        return dim.ARITHMETIC[op.name](*numbers)
+    if op.on_numbers in dim.COMPARISONS:
+        with suppress(DynamicSizeError):  # It may hold at every size, as `n >= 0` does.
+            return op.on_numbers(*numbers)
+    dtype = lower(op, arguments, open_device("cpu"))[0].outputs[0].dtype
+    kind = float if dtype.is_float else int if dtype.is_integer else bool
+    return dim.applied(op.name, *numbers, kind=kind)
 
 
 def _holds_tensors(argument: Any) -> bool:
@@ -115,4 +133,4 @@ def _holds_tensors(argument: Any) -> bool:
 def _is_plain(argument: Any) -> bool:
     if type(argument) is WeakScalars:
         return not argument.shape
-    return argument is None or isinstance(argument, int | float | str)
+    return argument is None or isinstance(argument, int | float | str | Dim)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorsh.core.dim import Dim, Size
 from typing import TYPE_CHECKING, Any
 
 from tensorsh.core.dtypes import bool_
@@ -13,7 +14,9 @@ if TYPE_CHECKING:
     from tensorsh.runtime.context import Context
 
 
-def as_index(value: Any) -> int:
+def as_index(value: Any) -> Size:
+    if type(value) is Dim and value.kind is int:
+        return value
     if isinstance(value, Tensor) and value.size == 1 and value.dtype.is_integer:
         value = value.item()
     if not isinstance(value, int):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorsh.core.dim import Dim, Size, converted
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -66,12 +67,12 @@ def operand(context: Context, value: Any) -> Tensor | WeakScalars:
     """A tensor, or numbers that have no dtype yet. A list that holds tensors is stacked."""
     if type(value) is Tensor or type(value) is WeakScalars:
         return value
-    if isinstance(value, int | float):
+    if isinstance(value, int | float | Dim):
         return WeakScalars([value])
     if not isinstance(value, list | tuple | range):
         raise Mismatch
     leaves, shape = flatten_nest(listed(value))
-    if all(issubclass(kind, int | float) for kind in set(map(type, leaves))):
+    if all(issubclass(kind, int | float | Dim) for kind in set(map(type, leaves))):
         return WeakScalars(leaves, shape)
     stacked: Tensor = context.apply("stack", leaves)
     return (
@@ -88,7 +89,7 @@ def listed(items: list[Any] | tuple[Any, ...] | range) -> list[Any]:
 
 
 def _tensor(context: Context, value: Any) -> Tensor:
-    if not isinstance(value, Tensor | WeakScalars | list | tuple | range | int | float):
+    if not isinstance(value, Tensor | WeakScalars | list | tuple | range | int | float | Dim):
         raise Mismatch
     return context.tensor(value)
 
@@ -105,16 +106,18 @@ def _operands(context: Context, value: Any) -> list[Tensor | WeakScalars]:
         raise TensorshError(f"expected numbers or tensors, found {describe(odd)}") from None
 
 
-def number(context: Context, value: Any) -> bool | int | float:
+def number(context: Context, value: Any) -> Size:
     if isinstance(value, Tensor) and value.size == 1:
         return value.item()
-    if not isinstance(value, int | float):
+    if not isinstance(value, int | float | Dim):
         raise Mismatch
     return value
 
 
-def integer(context: Context, value: Any) -> int:
+def integer(context: Context, value: Any) -> Size:
     value = number(context, value)
+    if type(value) is Dim:
+        return converted(value, int)
     if isinstance(value, float) and not (math.isfinite(value) and value.is_integer()):
         raise Mismatch
     return int(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorsh.core.dim import Dim
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,8 @@ def describe(value: Any) -> str:
         return f"a tensor of dtype {value.dtype} and shape {value.shape}"
     if isinstance(value, DType):
         return f"the dtype {value}"
+    if isinstance(value, Dim):
+        return f"the dynamic {'size' if value.kind is int else 'number'} `{value}`"
     if isinstance(value, Function):
         return f"the function `{value.name}`"
     if value is None or value is ... or isinstance(value, bool):

@@ -27,7 +27,7 @@ def test_the_table(session):
     assert str(table).splitlines() == [
         "on                 group  dtype  error       values",
         "tensorsh.pynative  A      i32    exact       [127, 200]",
-        "tensorsh.compiler     A      i32    exact       [127, 200]",
+        "tensorsh.graph        A      i32    exact       [127, 200]",
         f"numpy {np.__version__:11}  B      i8     off by 256  [127, -56]",
         "reference                 i32                [127, 200]",
         "# A: tensorsh; B: numpy",
@@ -53,7 +53,7 @@ def test_the_reference_is_f64_throughout(session):
 
 def test_an_error_in_tensorsh_is_a_row(session):
     session.eval("zero = i32([0])")
-    report = session.eval(":across 7 // zero --on tensorsh.compiler:cpu,numpy")
+    report = session.eval(":across 7 // zero --on tensorsh.graph:cpu,numpy")
     assert [row.failure for row in report.rows] == ["integer division by zero", None]
     assert report.rows[1].value.tolist() == [0]
     assert not report.agree and report.reference is None
@@ -156,7 +156,7 @@ def test_a_hang_is_a_row(session):
     rows(session, "-f32(1) --on numpy")
     worker = numpy_worker()
     worker.process.send_signal(signal.SIGSTOP)
-    found = rows(session, "-zeros(1000000) --on numpy,tensorsh.compiler:cpu --timeout 0.2")
+    found = rows(session, "-zeros(1000000) --on numpy,tensorsh.graph:cpu --timeout 0.2")
     assert [row.failure for row in found.values()] == ["no answer within 0.2 s", None]
     assert worker.process.poll() is not None
 

@@ -5,33 +5,14 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from . import on_numpy
-from .common import Array, alike, load
+from .common import Array, load
 
 PACKAGE = "jax"
 MODES = {"eager": True, "jit": True}
 IMPORTS = "import jax.numpy as np\nfrom jax import lax, nn\nfrom jax.scipy import special"
 DTYPE = '"{}"'
-
-OPS: dict[str, Any] = {
-    **on_numpy.OPS,
-    **alike("nn.$({x})", "relu sigmoid silu softplus mish"),
-    **alike("nn.$({x}, {axis})", "softmax log_softmax"),
-    **alike("special.$({x})", "erf erfc"),
-    "rsqrt": "lax.rsqrt({x})",
-    "div": lambda op: (
-        on_numpy.OPS["div"](op) or (not op.result.dtype.is_float and "lax.div({a:t}, {b:t})")
-    ),
-    "leaky_relu": "nn.leaky_relu({x}, {negative_slope})",
-    "elu": "nn.elu({x}, {alpha})",
-    "gelu": lambda op: f"nn.gelu({{x}}, approximate={op.approximate == 'tanh'})",
-    "logsumexp": "nn.logsumexp({x}, {axis}, keepdims={keepdims})",
-    "count_nonzero": "np.count_nonzero({x}, {axis}, {keepdims})",
-    "sort": "np.sort({x}, {axis}, descending={descending})",
-    "argsort": "np.argsort({x}, {axis}, descending={descending})",
-    "topk": lambda op: op.largest and op.axis in (-1, op.x.ndim - 1) and "lax.top_k({x}, {k})",
-    "repeat": lambda op: len(op.repeats) == 1 and "np.repeat({x}, {repeats[0]}, {axis})",
-}
+NAMESPACE = "np"
+TAKES_NUMBERS = True
 
 
 def start(device: str) -> str:

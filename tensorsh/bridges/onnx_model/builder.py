@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import count
 from typing import Any
 
 from onnx import TensorProto, defs, helper
 
-from tensorsh.bridges.recipe import Missing, Size
-from tensorsh.compiler.constants import WeakScalars, as_float, store
+from tensorsh.bridges.translation import Missing
+from tensorsh.compiler.constants import store
 from tensorsh.core import dtypes
-from tensorsh.core.dtypes import DType, bool_, f32, i64
-from tensorsh.ir.tensor import Tensor
+from tensorsh.core.dim import Dim
+from tensorsh.core.dtypes import DType, bool_, f32, i32, i64
 from tensorsh.kernels.narrow import HostArray
 
 OPSET = 23
@@ -21,17 +21,15 @@ IR_VERSION = 11
 
 _TYPE_NAMES = {
     **{dtype: dtype.long_name.upper() for dtype in (bool_, *dtypes.INTEGERS)},
-    **{
-        x: x.long_name.upper().replace("_", "")
-        for x in dtypes.FLOATS
-        if x.bits in (8, 16) and x.specials != "scale"  # That one needs a later opset.
-    },
+    **{x: x.long_name.upper().replace("_", "") for x in dtypes.FLOATS if x.bits in (8, 16)},
     f32: "FLOAT",
     dtypes.f64: "DOUBLE",
 }
-_PREDICATES = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"}
-# A number has no limit, but an i64 has. Where a float is wanted anyway, these are done in f64.
-_MAY_OVERFLOW = {"add", "subtract", "multiply", "power", "square"}
+# Runtimes have no kernels for these on the small dtypes that ONNX allows them.
+_ONLY_ON_WIDE = {
+    *("Where", "Max", "Min", "Clip", "Relu", "Pow", "TopK", "ArgMax", "ArgMin", "Expand", "Trilu"),
+    *("Equal", "Less", "LessOrEqual", "ReduceMax", "ReduceMin", "Pad"),
+}
 
 
 def element_type(dtype: DType) -> int:
@@ -52,13 +50,8 @@ class Value:
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", True)
     __mul__, __rmul__ = _operator("Mul"), _operator("Mul", True)
     __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", True)
-    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
-    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
-    __and__, __or__, __xor__ = _operator("And"), _operator("Or"), _operator("Xor")
-    eq = _operator("Equal")
-
-    def __invert__(self) -> Value:
-        return self.op("Not")
+    __lt__, __gt__ = _operator("Less"), _operator("Less", True)
+    __or__, eq = _operator("Or"), _operator("Equal")
 
     def op(self, kind: str, *others: Any, **attributes: Any) -> Value:
         return self.graph.op(kind, self, *others, **attributes)
@@ -66,123 +59,113 @@ class Value:
     def where(self, chosen: Any, otherwise: Any) -> Value:
         return self.op("Where", chosen, otherwise)
 
-    def to(self, dtype: DType, **attributes: Any) -> Value:
-        """ONNX's own cast."""
+    def to(self, dtype: DType) -> Value:
+        """A cast that overflows to fp8, where ONNX's would saturate."""
         if dtype is self.dtype:
             return self
-        return self.op("Cast", dtype=dtype, to=element_type(dtype), **attributes)
+        options = {"saturate": 0} if dtype.is_float and dtype.bits == 8 else {}
+        return self.op("Cast", to=dtype, **options)
 
 
 class Builder:
-    """With `literal`, each op is ONNX's nearest, as it is. If not, it keeps its meaning."""
+    """With `literal`, each node is written as it is asked for, whether or not a runtime has it."""
 
-    def __init__(
-        self,
-        literal: bool,
-        sizes: Mapping[Tensor, Sequence[int | Size]],
-        evaluate: Callable[[Builder, Size], Value],
-    ) -> None:
-        self.literal = literal
+    def __init__(self, literal: bool, size: Callable[[Dim, DType], Value]) -> None:
+        self.literal, self.size = literal, size
         self.nodes: list[Any] = []
         self.initializers: list[Any] = []
-        self.values: dict[Tensor | Size, Value] = {}
-        self.stem = "input"  # What new values are named after.
-        self._sizes, self._evaluate = sizes, evaluate
         self._serials = count()
-        self._constants: dict[Any, Value] = {}
+        self._known: dict[Any, Any] = {}
 
-    def op(self, kind: str, *inputs: Any, dtype: DType | None = None, **attributes: Any) -> Value:
-        """Add a node. A number takes the dtype of the values beside it; a list is of sizes."""
-        data = inputs[1:] if kind == "Where" else inputs
-        common = next((x.dtype for x in data if isinstance(x, Value)), dtype or i64)
-        dtype = dtype or (bool_ if kind in _PREDICATES else common)
-        values = [self._input(x, common) for x in inputs]
-        return self.node(kind, values, [dtype], **attributes)[0]
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
+        return self.node(kind, inputs, attributes)[0]
 
-    def node(
-        self, kind: str, inputs: Sequence[Value | None], results: Sequence[DType], **attributes: Any
-    ) -> list[Value]:
-        for position, value in enumerate(inputs):
-            if value and value.dtype not in _accepted(kind, position):
-                raise Missing(f"ONNX's {kind} does not take {value.dtype}")
-        outputs = [Value(self, self._name(), dtype) for dtype in results]
-        sources = [value.name if value else "" for value in inputs]
-        names = [value.name for value in outputs]
-        self.nodes.append(helper.make_node(kind, sources, names, names[0], **attributes))
-        return outputs
-
-    def value(self, x: Tensor | WeakScalars | Size) -> Value:
-        """An operand in its own dtype, or its default one."""
-        if isinstance(x, WeakScalars):
-            return self.numbers(x, x.default_dtype)
-        if x not in self.values:
-            self.values[x] = (
-                self._evaluate(self, x)
-                if isinstance(x, Size)
-                else self.constant(x.stored(), x.dtype)
-            )
-        return self.values[x]
-
-    def operand(self, x: Tensor | WeakScalars | Size, dtype: DType) -> Value:
-        """An operand in the dtype that an op computes in."""
-        if isinstance(x, WeakScalars):
-            return self.numbers(x, dtype)
-        if isinstance(x, Size) and dtype.is_float and x.function in _MAY_OVERFLOW:
-            x = Size(x.function, x.operands, as_float(x.sample)) if type(x.sample) is int else x
-        return self.value(x).to(dtype)
-
-    def inner(self, dtype: DType) -> DType:
-        """The dtype that an op giving `dtype` computes in."""
-        return f32 if dtype.is_narrow and not self.literal else dtype
-
-    def numbers(self, x: WeakScalars, dtype: DType) -> Value:
-        key = (x.key(), dtype)
-        if key not in self._constants:
-            self._constants[key] = self.constant(store(x.values, dtype).reshape(x.shape), dtype)
-        return self._constants[key]
+    def node(self, kind: str, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Value]:
+        """A number takes the dtype of the values beside it; a list is of sizes."""
+        variables = [formal(kind, at).type_str for at in range(len(inputs))]
+        bound = {v: x.dtype for v, x in zip(variables, inputs, strict=True) if isinstance(x, Value)}
+        values = [self._input(x, bound.get(v, i64)) for v, x in zip(variables, inputs, strict=True)]
+        bound |= {v: x.dtype for v, x in zip(variables, values, strict=True) if x}
+        outputs = _schema(kind).outputs * attributes.get("num_outputs", 1)
+        results = [attributes.get("to") or bound.get(x.type_str) or _first(x) for x in outputs]
+        results = results[:1] if kind == "LayerNormalization" else results
+        own = bound[variables[kind == "Where"]]
+        if kind in _ONLY_ON_WIDE and own.bits < 32 and not self.literal:
+            wide = f32 if own.is_float else i32
+            data = variables[kind == "Where"]
+            values = [x and v == data and x.to(wide) or x for v, x in zip(variables, values, strict=True)]
+            return list(map(Value.to, self.node(kind, values, attributes), results))
+        for at, x in enumerate(values):
+            if x and x.dtype not in accepted(kind, at):
+                raise Missing(f"{kind} of {x.dtype}")
+        sources = [x.name if x else "" for x in values]
+        key = (kind, *sources, repr(attributes))
+        if key not in self._known:
+            self._known[key] = [Value(self, self._name(kind), dtype) for dtype in results]
+            names = [x.name for x in self._known[key]]
+            plain = {k: element_type(x) if isinstance(x, DType) else x for k, x in attributes.items()}
+            self.nodes.append(helper.make_node(kind, sources, names, names[0], **plain))
+        return list(self._known[key])
 
     def constant(self, stored: HostArray, dtype: DType) -> Value:
-        value = Value(self, self._name("constant"), dtype)
-        self.initializers.append(
-            TensorProto(
-                name=value.name,
-                data_type=element_type(dtype),
-                dims=stored.shape,
-                raw_data=stored.tobytes(),
+        data = stored.tobytes()
+        key = (dtype, stored.shape, data if len(data) < 1024 else next(self._serials))
+        if key not in self._known:
+            kind, name = element_type(dtype), self._name("constant")
+            self._known[key] = Value(self, name, dtype)
+            self.initializers.append(
+                TensorProto(name=name, data_type=kind, dims=stored.shape, raw_data=data)
             )
-        )
+        value: Value = self._known[key]
         return value
 
-    def sizes(self, x: Tensor | WeakScalars) -> list[int | Size]:
-        return list(self._sizes.get(x, x.shape) if isinstance(x, Tensor) else x.shape)
+    def scalar(self, number: Any, dtype: DType = i64) -> Value:
+        if isinstance(number, Dim):
+            return self.size(number, dtype)
+        return self.constant(store([number], dtype).reshape(()), dtype)
 
-    def scalar(self, size: int | Size | Value) -> Value:
-        if isinstance(size, Value):
-            return size
-        return self.operand(size if isinstance(size, Size) else WeakScalars([size]), i64)
-
-    def vector(self, sizes: Sequence[int | Size | Value]) -> Value:
-        fixed = [size for size in sizes if isinstance(size, int)]
-        if len(fixed) == len(sizes):
-            return self.numbers(WeakScalars(list(fixed), (len(fixed),)), i64)
+    def vector(self, numbers: Sequence[Any], dtype: DType = i64) -> Value:
+        if Dim not in map(type, numbers):
+            return self.constant(store(numbers, dtype), dtype)
         parts = [
-            [size] if isinstance(size, int) else self.scalar(size).op("Unsqueeze", [0])
-            for size in sizes
+            self.size(x, dtype).op("Unsqueeze", [0]) if type(x) is Dim else self.vector([x], dtype)
+            for x in numbers
         ]
-        return self.op("Concat", *parts, axis=0)
+        return self.op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
 
     def _input(self, x: Any, dtype: DType) -> Value | None:
         if isinstance(x, list | tuple):
             return self.vector(x)
-        return self.numbers(WeakScalars([x]), dtype) if isinstance(x, int | float) else x
+        return self.scalar(x, dtype) if isinstance(x, int | float | Dim) else x
 
-    def _name(self, stem: str | None = None) -> str:
+    def _name(self, stem: str) -> str:
         """No parameter can have such a name."""
-        return f"{stem or self.stem}/{next(self._serials)}"
+        return f"{stem}/{next(self._serials)}"
 
 
 @cache
-def _accepted(kind: str, position: int) -> set[DType]:
-    formal = defs.get_schema(kind, OPSET).inputs
-    types = formal[min(position, len(formal) - 1)].types
-    return {dtype for dtype, name in _TYPE_NAMES.items() if f"tensor({name.lower()})" in types}
+def _schema(kind: str) -> Any:
+    if not defs.has(kind, OPSET):
+        raise Missing(f"{kind}, which opset {OPSET} lacks")
+    return defs.get_schema(kind, OPSET)
+
+
+@cache
+def formal(kind: str, position: int) -> Any:
+    inputs = _schema(kind).inputs
+    return inputs[min(position, len(inputs) - 1)]
+
+
+@cache
+def accepted(kind: str, position: int) -> set[DType]:
+    return set(_dtypes(formal(kind, position)))
+
+
+def _dtypes(parameter: Any) -> list[DType]:
+    types = parameter.types
+    return [dtype for dtype, name in _TYPE_NAMES.items() if f"tensor({name.lower()})" in types]
+
+
+def _first(output: Any) -> DType:
+    """An output whose dtype no input decides is a truth value or an index."""
+    return bool_ if bool_ in _dtypes(output) else i64

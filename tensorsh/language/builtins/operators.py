@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorsh.core.dim import Dim
 import operator
 from typing import Any
 
@@ -36,7 +37,7 @@ BINARY = {
     ">=": "greater_equal",
 }
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_NUMERIC = (Tensor, list, *NUMBER_TYPES)
+_NUMERIC = (Tensor, list, *NUMBER_TYPES, Dim)
 
 
 def unary(context: Context, symbol: str, x: Any) -> Any:
@@ -109,6 +110,8 @@ def _numeric(context: Context, name: str, *operands: Any) -> Any:
 def _is(a: Any, b: Any) -> bool:
     if type(a) is type(b) is Tensor:
         raise TensorshError("tensors are values, and have no identity", "compare them with `==`")
+    if Dim in (type(a), type(b)) and {type(a), type(b)} <= {Dim, int}:
+        return bool(a == b)
     return a is b or (type(a) is type(b) and type(a) in (int, str) and a == b)
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from tensorsh.ir.value import NoValues
+from tensorsh.core.dim import Dim
+from tensorsh.core import dim
 from importlib import import_module
 from typing import Any
 
@@ -46,11 +49,15 @@ def quantize(
     from tensorsh.diagnosis.comparison.comparison import decibels, errors
 
     import_module("tensorsh.render.reports.quantized")
-    if not x.size:
+    if type(x.size) is not Dim and not x.size:
         raise TensorshError(f"there is nothing to quantise in a tensor of shape {x.shape}")
     scheme = _scheme(x.shape, dtype, axis, block, scale)
     values, scales = context.call(quantized, x, scheme)
     restored = context.call(dequantized, values, scales, scheme.block, _restored(x.dtype))
+    try:
+        _ = restored.value.array
+    except NoValues:  # In a trace, nothing is there to measure.
+        return Quantized(values=values, scale=scales, block=scheme.block, _source=x.dtype)
     found = errors(context.runtime, restored, x)
     bits = x.size * scheme.bits + scales.size * scheme.scale.bits
     return Quantized(
@@ -125,7 +132,7 @@ def _block(shape: Shape, axis: Axes | None, sides: Shape | None) -> Shape:
     """The side of a block along every axis."""
     if sides is None:
         axes = check_axes(axis, shape)
-        return tuple(max(size, 1) if k in axes else 1 for k, size in enumerate(shape))
+        return tuple(_whole(size) if k in axes else 1 for k, size in enumerate(shape))
     axes = check_axes(range(-len(sides), 0) if axis is None else axis, shape)
     if len(axes) != len(sides) or min(sides, default=0) < 1:
         raise TensorshError(
@@ -133,7 +140,12 @@ def _block(shape: Shape, axis: Axes | None, sides: Shape | None) -> Shape:
             "as in `block=32`, `axis=0, block=32` or `block=(128, 128)`",
         )
     chosen = dict(zip(axes, sides, strict=True))
-    return tuple(min(chosen.get(k, 1), max(size, 1)) for k, size in enumerate(shape))
+    return tuple(dim.minimum(chosen.get(k, 1), dim.maximum(size, 1)) for k, size in enumerate(shape))
+
+
+def _whole(size: int) -> int:
+    """The side of a block that spans an axis."""
+    return size if type(size) is Dim else max(size, 1)
 
 
 def _laid_out(
@@ -150,7 +162,7 @@ def _laid_out(
             error.hint = "scales for blocks need `block=`; one for each row has shape (rows, 1)"
             raise
         counts = (1,) * (len(shape) - scale.ndim) + scale.shape
-        block = tuple(max(size, 1) if n == 1 else 1 for size, n in zip(shape, counts, strict=True))
+        block = tuple(_whole(size) if type(n) is int and n == 1 else 1 for size, n in zip(shape, counts, strict=True))
         return context.apply("broadcast_to", scale, block_counts(shape, block)), block
     block = _block(shape, None, sides)
     if scale.shape != block_counts(shape, block):

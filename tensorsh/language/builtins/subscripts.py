@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from tensorsh.core.dim import Dim
 from collections.abc import Iterable
 from typing import Any
 
@@ -64,13 +66,13 @@ def with_item(context: Context, owner: Any, key: Any, value: Any, reuse: bool) -
 
 
 def _is_simple(key: Any) -> bool:
-    return isinstance(key, int | float | slice) or (isinstance(key, Tensor) and not key.ndim)
+    return isinstance(key, int | float | slice | Dim) or (isinstance(key, Tensor) and not key.ndim)
 
 
 def _position(sequence: Any, key: Any) -> Any:
     if isinstance(key, slice):
         return as_slice(key)
-    position = as_index(key)
+    position = operator.index(as_index(key))
     if not -len(sequence) <= position < len(sequence):
         raise TensorshError(
             f"index {position} is out of bounds for {describe(sequence)} of length {len(sequence)}"

@@ -26,7 +26,6 @@ def across(session: Session, argument: Span) -> Any:
     """Run an expression on tensorsh's devices and modes and on every installed framework."""
     import tensorsh.render.reports.frameworks  # noqa: F401
     from tensorsh.bridges import targets, tracing
-    from tensorsh.bridges.recipe import Recipe
     from tensorsh.diagnosis import across
 
     expression, options = _parted(argument)
@@ -39,17 +38,15 @@ def across(session: Session, argument: Span) -> Any:
             raise TensorshError(f"`--python` takes NAME=PATH, not `{value}`")
         pythons[targets.framework_named(name)] = path
     settings = targets.Settings(pythons, *options["timeout"][-1:])
-    tracer = tracing.Tracer(session.runtime.device)
-    value = tracer.trace(session.context, lambda: session.value_of(expression))
-    recipe = Recipe(tracer.steps, tracing.outputs_of(value) or [])
-    if not recipe.steps:
+    value, graph = tracing.ForeignTracer(session.context).trace(lambda: session.value_of(expression))
+    if not graph.applies:
         raise TensorshError(
             f"there is nothing for a framework to compute: this is {describe(value)} already",
             "a dtype on a literal makes an input; apply an op to that, as in `atan(f32(1))` "
             "or `f16(f32(0.1))`",
             expression,
         )
-    tables = across.across(recipe, chosen, settings, session.threads, bool(options["source"]))
+    tables = across.across(session.context, graph, chosen, settings, bool(options["source"]))
     return tables[0] if len(tables) == 1 else across.Several(tables=tables)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorsh.core import dim
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -119,8 +120,8 @@ def _shape_fault(
     if len(wanted) != len(shape):
         return f"it needs {'at least ' * ('...' in stated)}{len(wanted)} axes"
     for axis, (size, found) in enumerate(zip(wanted, shape, strict=True)):
-        if isinstance(size, int) and size != found:
+        if isinstance(size, int) and dim.differ(size, found):
             return f"axis {axis} must have size {size}"
-        if isinstance(size, str) and size != "?" and sizes.setdefault(size, found) != found:
+        if isinstance(size, str) and size != "?" and dim.differ(sizes.setdefault(size, found), found):
             return f"`{size}` is already {sizes[size]}, but axis {axis} has size {found}"
     return None

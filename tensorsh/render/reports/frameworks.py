@@ -82,9 +82,12 @@ def _error(row: Row, table: Answers) -> Piece:
     elif strays:
         strays = [" and ".join(strays) + " wrong"]
     parts = [f"{worst:.3g} ULP" if worst < 1000 else f"{worst:.4g} ULP"] * bool(worst) + strays
+    if worst and value.size > 1:  # Near a zero, a sound result may be very many ULP off.
+        parts[0] = f"rel L2 {errors.finite.rel_l2:.2g}, max {parts[0]}"
     if errors.zero_signs and not strays:
         parts.append("sign of 0")
-    return Piece(", ".join(parts), "bad" if errors.max_ulp >= 4 else "")
+    bad = errors.max_ulp >= 4 and (value.size == 1 or not errors.rel_l2 < 4 * value.dtype.eps)
+    return Piece(", ".join(parts), "bad" if bad else "")
 
 
 def _values(tensor: Tensor, display: Display, room: int) -> list[Line]:

@@ -10,9 +10,11 @@ from tensorsh.compiler import views
 from tensorsh.compiler.casts import cast
 from tensorsh.compiler.constants import number
 from tensorsh.core import dim
-from tensorsh.core.dtypes import f64, i64
+from tensorsh.core.dtypes import f32, f64, holds, i64
 from tensorsh.kernels.device import as_slice
-from tensorsh.kernels.node import Node
+from tensorsh.kernels.node import Node, apply
+from tensorsh.kernels.primitives import LIBRARY
+from tensorsh.ops.accumulation import working_dtype
 
 Call = tuple[Any, ...]  # An op's name and its arguments.
 
@@ -35,6 +37,14 @@ def _exact_sum(node: Node, terms: Node, precision: Node, divisor: Node | None = 
     return total / divisor if divisor else total
 
 
+def _matmul(node: Node, a: Node, b: Node, addend: Node | None = None) -> Node | Call:
+    dtype = working_dtype(node.dtype)
+    if addend is None and a.dtype is b.dtype is node.dtype is dtype:
+        return "matmul", a, b
+    product = Node("matmul", (cast(a, dtype), cast(b, dtype)), dtype, node.shape)
+    return cast(product + cast(addend, dtype) if addend else product, node.dtype)
+
+
 def _diagonal(node: Node, x: Node) -> Node:
     others = [axis for axis in range(x.ndim) if axis not in node.attr]
     places = views.positions(node.shape[-1:])
@@ -45,7 +55,7 @@ def _diagonal(node: Node, x: Node) -> Node:
 def _scatter(node: Node, x: Node, values: Node, *indices: Node) -> Node | Call:
     """As one index into the flattened tensor."""
     ranges, order = node.attr
-    if x.ndim == values.ndim == len(indices) == 1 and ranges[0] == dim.positions(x.shape[0]):
+    if x.ndim == values.ndim == len(indices) == 1 and ranges[0] == dim.positions(x.size):
         return "index_put", x, indices, values
     places, spare = number(0, i64), len(order) - len(indices)
     for at, axis in enumerate(order):
@@ -74,10 +84,21 @@ _TABLE: dict[str, Callable[..., Node | Call]] = {
     "transpose": lambda node, x: ("transpose", x, node.attr),
     "slice": lambda node, x: ("index", x, tuple(map(as_slice, node.attr))),
     "diagonal": _diagonal,
+    "matmul": _matmul,
     "concatenate": lambda node, *parts: ("concatenate", list(parts), node.attr),
     "gather": lambda node, x, *indices: ("index", x, indices),
     "scatter": _scatter,
 }
+
+
+def in_f32(node: Node) -> Node:
+    """A library function that went through f64 only to be rounded well, in f32. Targets have few
+    kernels for f64, and their own f32 function is the one to ask."""
+    call = node.args[0] if node.op == "convert" and holds(f32, node.dtype) else node
+    sources = [x.args[0] if x.op == "convert" else x for x in call.args]
+    if call is node or call.op not in LIBRARY or not all(holds(f32, x.dtype) for x in sources):
+        return node
+    return apply(call.op, *(x.convert(f32) for x in sources)).convert(node.dtype)
 
 
 def raised(node: Node) -> Node | Call:

@@ -5,9 +5,9 @@ Source text, unlike a loop over steps, is something that every framework's compi
 
 from __future__ import annotations
 
-import re
 import ast
 import math
+import re
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -69,7 +69,11 @@ class _Writer(Translator[str]):
         if node.op == "index":
             stored = sum(map(np.multiply, np.indices(node.shape, sparse=True), node.attr))
         else:
-            stored = node.attr if node.op == "constant" else store([literal_value(node.attr)], node.dtype)
+            stored = (
+                node.attr
+                if node.op == "constant"
+                else store([literal_value(node.attr)], node.dtype)
+            )
         return self.tensor(self.runtime.upload(np.reshape(stored, node.shape), node.dtype))
 
     def spell(self, spelling: Spelling, fields: dict[str, Any], count: int | None) -> list[str]:
@@ -127,10 +131,14 @@ class _Expression:
         root = name.partition(".")[0]
         if isinstance(tree, ast.Attribute) and (root in self.fields or not root.isidentifier()):
             return self.text(tree, True)
-        if name == "put":
-            self.writer.helpers[adapter.PUT] = None
+        if name in adapter.HELPERS:
+            self.writer.helpers[f"def {name}(x, key, values):\n    {adapter.HELPERS[name]}"] = None
             return name
-        return name if "." in name and root in re.split(r"\W", adapter.IMPORTS) else f"{adapter.NAMESPACE}.{name}"
+        return (
+            name
+            if "." in name and root in re.split(r"\W", adapter.IMPORTS)
+            else f"{adapter.NAMESPACE}.{name}"
+        )
 
     def _is_known(self, tree: ast.AST) -> bool:
         """Whether it is a value here, and so nothing for the framework to compute."""

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from tensorsh.runtime.lazy import LazyRuntime
-from tensorsh.runtime.context import Context
-from tensorsh.ir.graph import Graph
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorsh.bridges.python_source import Job, python_job
-from tensorsh.bridges.translation import Missing
 from tensorsh.bridges.targets import Settings, Target, adapter_of, variable_for
+from tensorsh.bridges.translation import Missing
 from tensorsh.bridges.workers import worker_for
 from tensorsh.core import dtypes
 from tensorsh.core.errors import TensorshError
 from tensorsh.files.request import extra
+from tensorsh.ir.graph import Graph
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import open_device
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.lazy import LazyRuntime
 from tensorsh.runtime.runtime import Runtime
 
 

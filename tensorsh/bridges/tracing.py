@@ -49,7 +49,7 @@ class ForeignTracer(Tracer):
         super().force(value)
 
     def _is_input(self, value: Value) -> bool:
-        if self._is_outside(value) or value.source is None:
+        if self.is_outside(value) or value.source is None:
             return True
         return not (value.source.operands or value.source.lowered.is_dynamic)
 
@@ -58,7 +58,7 @@ class ExportTracer(ForeignTracer):
     """Its sizes may be symbols. What no parameter decides may be computed, as a constant."""
 
     def force(self, value: Value) -> None:
-        if any(x.lowered.is_dynamic for x in Graph([value], self._is_outside).applies):
+        if any(x.lowered.is_dynamic for x in Graph([value], self.is_outside).applies):
             raise NoValues
         Tracer.force(self, value)
 

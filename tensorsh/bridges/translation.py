@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from tensorsh.bridges.primitives import raised
+from tensorsh.bridges.primitives import in_f32, raised
 from tensorsh.core import dim
+from tensorsh.core.arithmetic import NATIVE
 from tensorsh.core.dim import DynamicSizeError
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.arguments import replaced
@@ -117,11 +118,16 @@ class Translator(Interpreter, Generic[V]):
         op = getattr(self.context.find(call[0]), "op", None)
         values = op and self._spelt(op, call[1:], node, None, self.primitive_spellings)
         if not values:
-            raise Missing(f"`{call[0]}` of {node.args[0].dtype}")
+            raise Missing(f"`{call[0]}` of {node.args[0].dtype}" if op else "tensorsh to run it")
         return values[0]
 
     def _spelt(
-        self, op: AnyOp, arguments: Sequence[Any], result: Node, count: int | None, keys: Sequence[str]
+        self,
+        op: AnyOp,
+        arguments: Sequence[Any],
+        result: Node,
+        count: int | None,
+        keys: Sequence[str],
     ) -> list[V] | None:
         fields = fields_of(op, arguments, result)
         for spelling in (x for key in keys for x in spellings(op, key) if x.fits(fields)):
@@ -134,20 +140,24 @@ class Translator(Interpreter, Generic[V]):
     def _primitives(self, op: AnyOp, lowered: Lowered, operands: list[Node]) -> list[V]:
         if lowered.branches:
             raise _branches(op)
-        outputs = rewrite(lowered.outputs, lambda x: operands[x.attr] if x.op == "input" else x)
+        outputs = rewrite(
+            lowered.outputs, lambda x: operands[x.attr] if x.op == "input" else in_f32(x)
+        )
         if any(x.op not in _NO_ARITHMETIC and x.dtype.is_float for x in topological(outputs)):
             self.derived[op.name] = None
         try:
             return list(map(self.value, outputs))
         except Missing as error:
             if not error.cause.startswith("no dtype"):
-                error.cause = f"no op `{op.name}` in {self.target}, and its formula needs {error.cause}"
+                error.cause = (
+                    f"no op `{op.name}` in {self.target}, and its formula needs {error.cause}"
+                )
             raise
 
 
 def plain_runtime() -> Runtime:
     """Its lowerings leave it to the target how sums and products accumulate."""
-    return Runtime(open_device("cpu"))
+    return Runtime(open_device("cpu"), arithmetic=NATIVE)
 
 
 def _branches(op: AnyOp) -> DynamicSizeError:

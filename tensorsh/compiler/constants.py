@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tensorsh.core.dim import Dim, Size, converted, kind_of
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorsh.core import limits
+from tensorsh.core.dim import Dim, Size, converted, kind_of
 from tensorsh.core.dtypes import DType, bool_, f64, i64
 from tensorsh.core.errors import TensorshError
 from tensorsh.kernels import narrow

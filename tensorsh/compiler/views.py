@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tensorsh.core import dim
 import math
 from collections.abc import Sequence
 
+from tensorsh.core import dim
 from tensorsh.core.dtypes import i64
 from tensorsh.kernels.node import Node, Shape, broadcast_shapes, literal
 from tensorsh.kernels.program import identity, row_shape

@@ -2,14 +2,6 @@
 
 from __future__ import annotations
 
-from tensorsh.runtime.shadowing import Widening
-from tensorsh.runtime.context import Context
-from tensorsh.ops.conversions import cast
-from tensorsh.ir.op import AnyOp
-from tensorsh.ir.interpreter import NOWHERE, Site
-from tensorsh.ir.graph import Graph
-from tensorsh.ir.arguments import leaves
-from tensorsh.core.dtypes import f64
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -24,12 +16,20 @@ from tensorsh.bridges.targets import (
     adapter_of,
     targets_named,
 )
+from tensorsh.core.dtypes import f64
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Report
 from tensorsh.diagnosis.comparison import comparison
+from tensorsh.ir.arguments import leaves
+from tensorsh.ir.graph import Graph
+from tensorsh.ir.interpreter import NOWHERE, Site
+from tensorsh.ir.op import AnyOp
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import open_device
+from tensorsh.ops.conversions import cast
+from tensorsh.runtime.context import Context
 from tensorsh.runtime.runtime import Runtime
+from tensorsh.runtime.shadowing import Widening
 
 
 class Row(Report):
@@ -209,7 +209,10 @@ def _difference(runtime: Runtime, group: str, value: Tensor, first: Tensor) -> D
 def _notes(graph: Graph, requests: dict[str, Request], absent: Sequence[str]) -> list[str]:
     floors = any(
         apply.lowered.outputs[0].dtype.kind == "int"
-        and (apply.op.name == "floor_divide" or (apply.op.name == "div" and "floor" in apply.arguments()[2:]))
+        and (
+            apply.op.name == "floor_divide"
+            or (apply.op.name == "div" and "floor" in apply.arguments()[2:])
+        )
         for apply in graph.applies
     )
     notes = []

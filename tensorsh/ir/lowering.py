@@ -6,8 +6,6 @@ anything, so all of them see the same dtypes, shapes and errors. It is cached by
 
 from __future__ import annotations
 
-from tensorsh.core.dim import Dim, DynamicSizeError
-from tensorsh.core import dim
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -15,8 +13,9 @@ from typing import Any
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.compiler.guards import separate_guards
 from tensorsh.compiler.plan import Plan
-from tensorsh.core import limits
+from tensorsh.core import dim, limits
 from tensorsh.core.arithmetic import EXACT, Arithmetic
+from tensorsh.core.dim import Dim, DynamicSizeError
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.arguments import leaves, replaced
 from tensorsh.ir.composites import primitives_of

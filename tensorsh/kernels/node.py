@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tensorsh.core.dim import Dim, broadcast
 import math
 import struct
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -10,6 +9,7 @@ from itertools import zip_longest
 from typing import Any
 
 from tensorsh.core import dtypes
+from tensorsh.core.dim import Dim, broadcast
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 

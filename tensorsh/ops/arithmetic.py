@@ -15,7 +15,7 @@ from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType, bool_, f64
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
-from tensorsh.ir.op import op
+from tensorsh.ir.op import known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, apply, copysign, literal, minimum, select
 from tensorsh.ops import numbers
@@ -23,6 +23,7 @@ from tensorsh.ops.gradients import flat
 from tensorsh.ops.numbers import dividing, on_integers, pythons
 
 
+@known_as("a + b", onnx="Add")
 @op(
     "elementwise",
     "bf16([256, 1]) + 1",
@@ -38,6 +39,7 @@ def add(a: Node, b: Node) -> Node:
 add.defvjp(lambda dy, y, a, b: (dy, dy))
 
 
+@known_as("a - b", onnx="Sub")
 @op(
     "elementwise",
     "u8([1, 2]) - 2",
@@ -56,6 +58,7 @@ def subtract(a: Node, b: Node) -> Node:
 subtract.defvjp(lambda dy, y, a, b: (dy, -dy))
 
 
+@known_as("a * b", onnx="Mul")
 @op(
     "elementwise",
     "f16([300]) * 300",
@@ -72,6 +75,7 @@ def multiply(a: Node, b: Node) -> Node:
 multiply.defvjp(lambda dy, y, a, b: (dy * b, dy * a))
 
 
+@known_as("-x", onnx="Neg")
 @op("elementwise", "-f32([1, 0])", "neg", rule=PROMOTED, on_numbers=operator.neg)
 def negative(x: Node) -> Node:
     """`-x`."""
@@ -83,6 +87,7 @@ def negative(x: Node) -> Node:
 negative.defvjp(lambda dy, y, x: -dy)
 
 
+@known_as("+x", onnx="Identity")
 @op("elementwise", "+i8([1, -2])", rule=PROMOTED, on_numbers=operator.pos)
 def positive(x: Node) -> Node:
     """`+x`."""
@@ -92,6 +97,7 @@ def positive(x: Node) -> Node:
 positive.defvjp(lambda dy, y, x: dy)
 
 
+@known_as("a / b", onnx="Div")
 @op(
     "elementwise",
     "i32([7]) / 2",
@@ -108,6 +114,7 @@ def divide(a: Node, b: Node) -> Node:
 divide.defvjp(lambda dy, y, a, b: (dy / b, -dy * (y / b)))
 
 
+@known_as("a // b", onnx_nearest="Floor(Div(a, b)); Div")
 @op("elementwise", "i32([-7, 7]) // 2", rule=COUNTING, on_numbers=dividing(operator.floordiv))
 def floor_divide(a: Node, b: Node) -> Node:
     """`a // b`, rounded down as in Python."""
@@ -125,6 +132,7 @@ def floor_divide(a: Node, b: Node) -> Node:
 floor_divide.defvjp(flat)
 
 
+@known_as("a % b", onnx_nearest="Mod if result.dtype.is_integer")
 @op(
     "elementwise",
     "i32([-7, 7]) % 2",
@@ -143,6 +151,7 @@ def remainder(a: Node, b: Node) -> Node:
 remainder.defvjp(lambda dy, y, a, b: (dy, -dy * floor_divide(a, b)))
 
 
+@known_as("fmod", onnx_nearest="Mod(a, b, fmod=1)", torch="fmod(a, number(b))")
 @op(
     "elementwise",
     "fmod(i32([-7, 7]), 2)",
@@ -158,6 +167,12 @@ def fmod(a: Node, b: Node) -> Node:
 fmod.defvjp(lambda dy, y, a, b: (dy, -dy * div(a, b, "trunc")))
 
 
+@known_as(
+    "div(number(a), number(b), rounding_mode=rounding)",
+    onnx_nearest="Div if result.dtype.is_integer and rounding; Div",
+    numpy="a / b; a // b if rounding == 'floor'",
+    jax="a / b; a // b if rounding == 'floor'; lax.div if rounding and result.dtype.is_integer",
+)
 @op("elementwise", 'div(i32([-7, 7]), 2, rounding="trunc")', on_numbers=numbers.div)
 def div(a: Operand, b: Operand, rounding: Literal["floor", "trunc"] | None = None) -> Node:
     """Division, rounded down ("floor"), toward zero ("trunc") or, by default, not at all."""
@@ -191,6 +206,7 @@ def _overshoots(rest: Node, b: Node) -> Node:
     return rest.ne(0) & ((rest < 0) ^ (b < 0))
 
 
+@known_as("a ** b", onnx="Pow")
 @op("elementwise", "f32([2, -2]) ** 3", "pow", on_numbers=numbers.power, never_zero=True)
 def power(a: Operand, b: Operand) -> Node:
     """`a ** b`: C's `pow` for floats. A negative power of an integer tensor is an error."""
@@ -230,24 +246,28 @@ def _is_odd(x: Operand) -> Node:
     return (x.convert(dtypes.u8) & 1).ne(0)
 
 
+@known_as("a & b", onnx="BitwiseAnd; And")
 @op("elementwise", "u8([12]) & 10", rule=BITWISE, on_numbers=on_integers(operator.and_))
 def bitwise_and(a: Node, b: Node) -> Node:
     """`a & b`."""
     return a & b
 
 
+@known_as("a | b", onnx="BitwiseOr; Or")
 @op("elementwise", "u8([12]) | 10", rule=BITWISE, on_numbers=on_integers(operator.or_))
 def bitwise_or(a: Node, b: Node) -> Node:
     """`a | b`."""
     return a | b
 
 
+@known_as("a ^ b", onnx="BitwiseXor; Xor")
 @op("elementwise", "u8([12]) ^ 10", rule=BITWISE, on_numbers=on_integers(operator.xor))
 def bitwise_xor(a: Node, b: Node) -> Node:
     """`a ^ b`."""
     return a ^ b
 
 
+@known_as("~x", onnx="BitwiseNot; Not", mindspore="~x if x.dtype.kind == 'bool'; invert")
 @op(
     "elementwise",
     "~u8([1, 255])",
@@ -269,6 +289,7 @@ def _scaled(dtype: DType, a: Operand, b: Operand) -> Node:
     return as_node(a, f64) * apply("exp2", minimum(as_node(b, f64), 128))
 
 
+@known_as("a << b", onnx_nearest="BitShift(a, b, direction='LEFT')", mindspore="bitwise_left_shift")
 @op(
     "elementwise",
     "i8([1]) << [1, 7, 8]",
@@ -281,6 +302,9 @@ def left_shift(a: Node, b: Node) -> Node:
     return select(_within_width(b), a << (b & (a.dtype.bits - 1)), 0)
 
 
+@known_as(
+    "a >> b", onnx_nearest="BitShift(a, b, direction='RIGHT')", mindspore="bitwise_right_shift"
+)
 @op("elementwise", "i8([-8]) >> [1, 8]", rule=SHIFTING, on_numbers=numbers.right_shift)
 def right_shift(a: Node, b: Node) -> Node:
     """`a >> b`. A shift by the width or more gives 0, or -1 for a negative value."""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from tensorsh.core.dim import differ
 import operator
 from collections.abc import Sequence
 
 from tensorsh.compiler import views
+from tensorsh.core.dim import differ
 from tensorsh.core.errors import TensorshError
 from tensorsh.kernels.node import Node, Shape
 

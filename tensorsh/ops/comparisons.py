@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tensorsh.core import dim
 import math
 import operator
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from tensorsh.compiler.casts import cast, widen
 from tensorsh.compiler.constants import Number, WeakScalars, store
 from tensorsh.compiler.promotion import Operand, as_node, enter, result_dtype
 from tensorsh.compiler.rules import PROMOTED
+from tensorsh.core import dim
 from tensorsh.core.dtypes import DType, bool_, f64, i64, u8, u64
 from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import known_as, op

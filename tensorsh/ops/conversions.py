@@ -9,10 +9,15 @@ from tensorsh.compiler.promotion import Operand, as_node
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType, bool_, f64
 from tensorsh.core.errors import TensorshError
-from tensorsh.ir.op import op
+from tensorsh.ir.op import known_as, op
 from tensorsh.kernels.node import Node
 
 
+@known_as(
+    "x.astype(dtype)",
+    onnx_nearest="Cast(x, to=dtype) if not saturate or dtype.is_float and dtype.bits == 8",
+    torch="x.to(dtype)",
+)
 @op(
     "cast",
     "cast(f32([465, -1000]), f8e4m3, saturate=True)",
@@ -33,6 +38,11 @@ def cast(x: Operand, dtype: DType, saturate: bool = False) -> Node:
 cast.defvjp(lambda dy, y, *arguments, **options: dy)
 
 
+@known_as(
+    onnx_nearest="Cast(x, to=dtype) if dtype",
+    numpy="asarray(x, dtype)",
+    torch="as_tensor(x, dtype=dtype)",
+)
 @op("cast", "array([1, 2.5])", "asarray", "tensor")
 def array(x: Operand, dtype: DType | None = None) -> Node:
     """A tensor of these values, by default i64 or f64."""
@@ -42,6 +52,7 @@ def array(x: Operand, dtype: DType | None = None) -> Node:
 array.defvjp(lambda dy, y, x, dtype: dy)
 
 
+@known_as("x.view(dtype)", mindspore="")
 @op("cast", "bitcast(bf16([1, -2]), u16)", bound_to_dtype=True)
 def bitcast(x: Operand, dtype: DType) -> Node:
     """The same bits as another dtype of the same size. Integer numbers are taken as the bits."""

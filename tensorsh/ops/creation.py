@@ -9,14 +9,16 @@ from tensorsh.compiler import views
 from tensorsh.compiler.casts import cast
 from tensorsh.compiler.constants import Number, WeakScalars, as_float, number
 from tensorsh.compiler.promotion import Operand, as_node
+from tensorsh.core import dim
 from tensorsh.core.dtypes import DType, f64, i64, u64
 from tensorsh.core.errors import TensorshError
-from tensorsh.ir.op import op
+from tensorsh.ir.op import known_as, op
 from tensorsh.kernels.maths.double_double import DoubleDouble
 from tensorsh.kernels.node import Node, Shape, apply, select
 from tensorsh.ops.axes import check_broadcasts_to, check_sizes
 
 
+@known_as(numpy="full(shape, fill_value, dtype)")
 @op("creation", "full((2, 3), 0.1, bf16)")
 def full(shape: Shape, fill_value: Operand, dtype: DType | None = None) -> Node:
     """A tensor filled with one value."""
@@ -39,6 +41,7 @@ def ones(shape: Shape, dtype: DType | None = None) -> Node:
     return full.function(shape, WeakScalars([1]), dtype or f64)
 
 
+@known_as("full_like(x, number(fill_value), dtype=dtype)")
 @op("creation", "full_like(f16([1, 2]), 0.1)")
 def full_like(x: Node, fill_value: Operand, dtype: DType | None = None) -> Node:
     """One value in the shape and dtype of `x`."""
@@ -48,6 +51,7 @@ def full_like(x: Node, fill_value: Operand, dtype: DType | None = None) -> Node:
 full_like.defvjp(lambda dy, y, x, fill_value, dtype: (None, dy))
 
 
+@known_as("zeros_like(x, dtype=dtype)")
 @op("creation", "zeros_like(u8([1, 2]))")
 def zeros_like(x: Node, dtype: DType | None = None) -> Node:
     """Zeros in the shape and dtype of `x`."""
@@ -57,6 +61,7 @@ def zeros_like(x: Node, dtype: DType | None = None) -> Node:
 zeros_like.defvjp(lambda dy, y, x, dtype: None)
 
 
+@known_as("ones_like(x, dtype=dtype)")
 @op("creation", "ones_like(bf16([5, 6]))")
 def ones_like(x: Node, dtype: DType | None = None) -> Node:
     """Ones in the shape and dtype of `x`."""
@@ -76,9 +81,17 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: DType | None = None) ->
 def diagonal_offsets(shape: Shape, k: int) -> tuple[Node, Node]:
     """Which diagonal each element of a matrix is on, and `k` in a form to compare that with."""
     distance = views.positions(shape, [1]) - views.positions(shape, [0])
-    return distance, number(max(-shape[0], min(shape[1], k)), i64)
+    return distance, number(dim.maximum(-shape[0], dim.minimum(shape[1], k)), i64)
 
 
+def _whole(*bounds: Number | None) -> bool:
+    return all(dim.kind_of(x) is not float for x in bounds)
+
+
+@known_as(
+    onnx="Cast(Range(0, start, step), to=dtype or i64) if stop is None and _whole(start, step); "
+    "Cast(Range(start, stop, step), to=dtype or i64) if _whole(start, stop, step)"
+)
 @op("creation", "arange(0, 1, 0.25, f16)")
 def arange(
     start: Number, stop: Number | None = None, step: Number = 1, dtype: DType | None = None
@@ -88,18 +101,18 @@ def arange(
         start, stop = 0, start
     if step == 0:
         raise TensorshError("the step of `arange` is zero")
-    if any(isinstance(x, float) for x in (start, stop, step)):
+    if not _whole(start, stop, step):
         first, stride = as_float(start), as_float(step)
         steps = (as_float(stop) - first) / stride
-        if not math.isfinite(steps):
+        if isinstance(steps, float) and not math.isfinite(steps):
             raise TensorshError("the bounds of `arange` must be finite")
-        count = max(0, math.ceil(steps))
+        count = dim.maximum(0, math.ceil(steps))
         stride = first + stride - first  # NumPy steps by the difference of the first two values.
         if count and dtype and dtype.is_integer:
             _check_ends(int(first), int(first + (count - 1) * stride), dtype)
         places = views.positions((count,)).convert(f64)
         return cast(places * number(stride, f64) + number(first, f64), dtype or f64)
-    count = max(0, -int((start - stop) // step))
+    count = dim.maximum(0, -((start - stop) // step))
     wide = dtype if dtype is u64 else i64
     if count:
         _check_ends(start, start + (count - 1) * step, dtype if dtype and dtype.is_integer else i64)
@@ -121,8 +134,8 @@ def linspace(
     places, dtype = views.positions(check_sizes((num,))).convert(f64), dtype or f64
     if not (math.isfinite(as_float(start)) and math.isfinite(as_float(stop))):
         raise TensorshError("the bounds of `linspace` must be finite")
-    first, last, gaps = Fraction(start), Fraction(stop), max(1, num - endpoint)
-    if num and dtype.is_integer:
+    first, last, gaps = Fraction(start), Fraction(stop), dim.maximum(1, num - endpoint)
+    if dtype.is_integer and num:
         _check_ends(math.floor(first), math.floor(first + (last - first) * (num - 1) / gaps), dtype)
     # A weighted mean of the ends, in 100 bits, is exact wherever the true value is a float.
     # The scale keeps the products from overflowing or underflowing.

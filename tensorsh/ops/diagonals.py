@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensorsh.compiler import views
+from tensorsh.core import dim
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
@@ -19,7 +20,7 @@ def diagonal(x: Node, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:
     """The diagonal of two axes, as the last axis. A positive `offset` is above the main one."""
     rows, columns = check_axes((axis1, axis2), x.shape)
     top, left = max(0, -offset), max(0, offset)
-    length = max(0, min(x.shape[rows] - top, x.shape[columns] - left))
+    length = dim.maximum(0, dim.minimum(x.shape[rows] - top, x.shape[columns] - left))
     square = views.along(x, rows, slice(top, top + length))
     return views.diagonal(views.along(square, columns, slice(left, left + length)), rows, columns)
 

@@ -10,7 +10,7 @@ from tensorsh.compiler.promotion import Operand
 from tensorsh.compiler.rules import COUNTING, FLOATING, PRECISE, PROMOTED
 from tensorsh.core.dtypes import bool_
 from tensorsh.ir.ambient import ops
-from tensorsh.ir.op import Op, op
+from tensorsh.ir.op import Op, known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, apply, maximum, select
 from tensorsh.ops import error_function
@@ -28,11 +28,14 @@ def _library(
 
     function.__name__, function.__doc__ = name, help
     aliases = [alias] if alias else []
-    return op(
+    record = op(
         "elementwise", f"{name}(f16({values}))", *aliases, rule=PRECISE, never_zero=never_zero
     )(function)
+    onnx = "" if name in ("exp2", "expm1", "log2", "log10", "log1p") else name.title()
+    return known_as(name, onnx=onnx, numpy=alias or name)(record)
 
 
+@known_as("sqrt", onnx="Sqrt")
 @op("elementwise", "sqrt(f16([4, 2, -1]))", rule=FLOATING)
 def sqrt(x: Node) -> Node:
     """The square root, correctly rounded."""
@@ -83,6 +86,7 @@ acosh.defvjp(lambda dy, y, x: dy * rsqrt(x - 1) * rsqrt(x + 1))
 atanh.defvjp(lambda dy, y, x: dy / ((1 - x) * (1 + x)))
 
 
+@known_as("abs", onnx="Abs")
 @op("elementwise", "abs(i8([-3, -128]))", "absolute", rule=PROMOTED, on_numbers=operator.abs)
 def abs_(x: Node) -> Node:
     """The magnitude. The lowest integer wraps to itself."""
@@ -92,6 +96,7 @@ def abs_(x: Node) -> Node:
 abs_.defvjp(lambda dy, y, x: dy * ops.where(x != x, 0, sign(x)))
 
 
+@known_as("sign", onnx="Sign")
 @op(
     "elementwise",
     "sign(f32([-2, 0, 3, nan]))",
@@ -109,6 +114,7 @@ def sign(x: Node) -> Node:
 sign.defvjp(flat)
 
 
+@known_as("square")
 @op(
     "elementwise",
     "square(f16([3, 256]))",
@@ -124,6 +130,7 @@ def square(x: Node) -> Node:
 square.defvjp(lambda dy, y, x: 2 * (dy * x))
 
 
+@known_as("reciprocal", onnx="Reciprocal")
 @op("elementwise", "reciprocal(f32([4, -0.0]))", rule=FLOATING, never_zero=True)
 def reciprocal(x: Node) -> Node:
     """`1 / x`, always a float."""
@@ -133,6 +140,7 @@ def reciprocal(x: Node) -> Node:
 reciprocal.defvjp(lambda dy, y, x: -dy * y * y)
 
 
+@known_as("rsqrt", numpy="", jax="lax.rsqrt")
 @op("elementwise", "rsqrt(bf16([4, 2, 0]))", rule=PRECISE)
 def rsqrt(x: Node) -> Node:
     """`1 / sqrt(x)`."""
@@ -142,6 +150,7 @@ def rsqrt(x: Node) -> Node:
 rsqrt.defvjp(lambda dy, y, x: -0.5 * dy * y * y * y)
 
 
+@known_as("atan2", numpy="arctan2")
 @op("elementwise", "atan2(f16([1, 0]), -1)", "arctan2", rule=PRECISE)
 def atan2(y: Node, x: Node) -> Node:
     """The angle of the point (x, y), from -pi to pi."""
@@ -155,6 +164,7 @@ def _(dy: Tensor, angle: Tensor, y: Any, x: Any) -> tuple[Tensor, Tensor]:
     return dy * (x / radius / radius), -dy * (y / radius / radius)
 
 
+@known_as("hypot")
 @op("elementwise", "hypot(f16([3, 300]), [4, 400])", rule=PRECISE)
 def hypot(a: Node, b: Node) -> Node:
     """`sqrt(a*a + b*b)` without overflow on the way."""
@@ -164,6 +174,7 @@ def hypot(a: Node, b: Node) -> Node:
 hypot.defvjp(lambda dy, y, a, b: (dy * (a / y), dy * (b / y)))
 
 
+@known_as("logaddexp")
 @op("elementwise", "logaddexp(f16([0, 1000]), [0, 1000])", rule=PRECISE)
 def logaddexp(a: Node, b: Node) -> Node:
     """`log(exp(a) + exp(b))` without overflow on the way."""
@@ -173,6 +184,7 @@ def logaddexp(a: Node, b: Node) -> Node:
 logaddexp.defvjp(lambda dy, y, a, b: (dy * ops.sigmoid(a - b), dy * ops.sigmoid(b - a)))
 
 
+@known_as("erf", onnx="Erf", numpy="", jax="special.erf")
 @op("elementwise", "erf(f32([0, 1, -3]))")
 def erf(x: Operand) -> Node:
     """The error function."""
@@ -182,6 +194,7 @@ def erf(x: Operand) -> Node:
 erf.defvjp(lambda dy, y, x: dy * (2 / math.sqrt(math.pi) * exp(-x * x)))
 
 
+@known_as("erfc", numpy="", jax="special.erfc")
 @op("elementwise", "erfc(f32([0, 1, 9]))")
 def erfc(x: Operand) -> Node:
     """`1 - erf(x)`, accurate in its tail."""

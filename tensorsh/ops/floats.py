@@ -11,7 +11,7 @@ from tensorsh.compiler.promotion import Operand, as_node, enter
 from tensorsh.compiler.rules import FLOATING, PREDICATE, PROMOTED
 from tensorsh.core.dtypes import DType, bool_, f64, u64
 from tensorsh.ir.ambient import ops
-from tensorsh.ir.op import op
+from tensorsh.ir.op import known_as, op
 from tensorsh.kernels import node
 from tensorsh.kernels.maths.double_double import DoubleDouble
 from tensorsh.kernels.node import Node, apply, literal, select
@@ -22,6 +22,7 @@ from tensorsh.ops.numbers import on_integers
 _WHOLE = on_integers(lambda x: x)
 
 
+@known_as("floor", onnx="Floor")
 @op("elementwise", "floor(f32([1.5, -1.5]))", rule=PROMOTED, on_numbers=_WHOLE)
 def floor(x: Node) -> Node:
     """Round down."""
@@ -31,6 +32,7 @@ def floor(x: Node) -> Node:
 floor.defvjp(flat)
 
 
+@known_as("ceil", onnx="Ceil")
 @op("elementwise", "ceil(f32([1.5, -0.5]))", rule=PROMOTED, on_numbers=_WHOLE)
 def ceil(x: Node) -> Node:
     """Round up."""
@@ -40,6 +42,7 @@ def ceil(x: Node) -> Node:
 ceil.defvjp(flat)
 
 
+@known_as("trunc")
 @op("elementwise", "trunc(f32([1.5, -1.5]))", "fix", rule=PROMOTED, on_numbers=_WHOLE)
 def trunc(x: Node) -> Node:
     """Round toward zero."""
@@ -49,6 +52,7 @@ def trunc(x: Node) -> Node:
 trunc.defvjp(flat)
 
 
+@known_as("round(x); round(x, decimals=decimals)", onnx="Round")
 @op(
     "elementwise",
     "round(f32([0.5, 1.5, 2.5]))",
@@ -91,18 +95,21 @@ def _round_integer(x: Node, digits: int) -> Node:
     return select(x < 0, -rounded, rounded).convert(x.dtype)
 
 
+@known_as("isnan", onnx="IsNaN")
 @op("elementwise", "isnan(bf16([1, nan]))", rule=PREDICATE, on_numbers=lambda x: x != x)
 def isnan(x: Node) -> Node:
     """Whether it is NaN."""
     return x.ne(x)
 
 
+@known_as("isinf", onnx="IsInf")
 @op("elementwise", "isinf(f16([1, 1e5]))", rule=PREDICATE, on_numbers=on_integers(lambda x: False))
 def isinf(x: Node) -> Node:
     """Whether it is inf or -inf."""
     return abs(x).eq(math.inf)
 
 
+@known_as("isfinite")
 @op(
     "elementwise",
     "isfinite(f32([1, inf, nan]))",
@@ -114,12 +121,14 @@ def isfinite(x: Node) -> Node:
     return abs(x) < math.inf
 
 
+@known_as("signbit")
 @op("elementwise", "signbit(f32([0.0, -0.0]))", rule=PREDICATE)
 def signbit(x: Node) -> Node:
     """Whether the sign bit is set."""
     return x.bits >= x.dtype.sign_mask
 
 
+@known_as("copysign", torch="copysign(a, number(b))")
 @op("elementwise", "copysign(f32([1, 2]), -0.0)", rule=FLOATING)
 def copysign(a: Node, b: Node) -> Node:
     """The magnitude of `a` with the sign of `b`."""
@@ -129,6 +138,7 @@ def copysign(a: Node, b: Node) -> Node:
 copysign.defvjp(lambda dy, y, a, b: (dy * (ops.sign(a) * ops.sign(y)), None))
 
 
+@known_as("nextafter")
 @op("elementwise", "nextafter(bf16([1, 0]), inf)", bound_to_dtype=True)
 def nextafter(a: Operand, b: Operand) -> Node:
     """The next value of the dtype after `a`, in the direction of `b`."""
@@ -152,6 +162,7 @@ def _within_limits(
     return nan_to_num.function(x, nan, high, low)
 
 
+@known_as("nan_to_num(x, nan=nan, posinf=posinf, neginf=neginf)")
 @op("elementwise", "nan_to_num(f16([nan, inf, -inf]))", bound_to_dtype=True, widened=_within_limits)
 def nan_to_num(
     x: Operand, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None

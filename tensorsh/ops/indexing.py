@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from tensorsh.core.dim import Dim
-from tensorsh.core import dim
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -11,6 +9,8 @@ from typing import Any, NamedTuple
 from tensorsh.compiler import views
 from tensorsh.compiler.constants import number
 from tensorsh.compiler.guards import checked
+from tensorsh.core import dim
+from tensorsh.core.dim import Dim
 from tensorsh.core.dtypes import i64
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
@@ -43,8 +43,12 @@ def _(dy: Tensor, y: Tensor, x: Tensor, key: Key) -> Tensor:
     return gathered(dy, x, lambda places: index(places, key))
 
 
-@known_as("put", onnx="ScatterElements(x, key[0], values) if x.ndim == values.ndim == len(key) == 1"
-" and getattr(key[0], 'shape', ()) == values.shape", jax="x.at[key].set(values)")
+@known_as(
+    "put",
+    onnx="ScatterElements(x, key[0], values) if x.ndim == values.ndim == len(key) == 1"
+    " and getattr(key[0], 'shape', ()) == values.shape",
+    jax="x.at[key].set(values)",
+)
 @op("update", "x = zeros(3); x[1:] = 5; x", listed=False)
 def index_put(x: Node, key: Any, values: Node) -> Node:
     """`x` with `values`, of its dtype, at `key`. Of repeated indices, the last wins."""
@@ -96,7 +100,9 @@ def _selection(key: Key, shape: Shape) -> _Selection:
         if isinstance(part, int | Dim):
             found.ranges.append(dim.position(shape[axis], part))
             continue
-        found.ranges.append(dim.positions(shape[axis], part if isinstance(part, slice) else slice(None)))
+        found.ranges.append(
+            dim.positions(shape[axis], part if isinstance(part, slice) else slice(None))
+        )
         if isinstance(part, Node):
             found.arrays[len(found.shape)] = within_bounds(part, shape[axis], axis)
             found.indexed.append(axis)

@@ -12,7 +12,7 @@ from tensorsh.compiler.promotion import Operand, float_dtype
 from tensorsh.compiler.rules import COUNTING, PRECISE
 from tensorsh.core.dtypes import f64
 from tensorsh.ir.ambient import ops
-from tensorsh.ir.op import op
+from tensorsh.ir.op import known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, apply, literal, maximum, minimum, select
 from tensorsh.ops import error_function
@@ -37,6 +37,7 @@ def _gated(x: Operand, gate: Callable[[Node], Node]) -> Node:
     return PRECISE.around(product)(x)
 
 
+@known_as(onnx="Relu", jax="nn.relu", torch="F.relu", mindspore="relu")
 @op(
     "elementwise",
     "relu(f32([-1, 2, nan]))",
@@ -51,6 +52,12 @@ def relu(x: Node) -> Node:
 relu.defvjp(lambda dy, y, x: ops.where(x <= 0, 0, dy))
 
 
+@known_as(
+    onnx="LeakyRelu(x, alpha=negative_slope)",
+    jax="nn.leaky_relu(x, negative_slope)",
+    torch="F.leaky_relu(x, negative_slope)",
+    mindspore="leaky_relu(x, negative_slope)",
+)
 @op("elementwise", "leaky_relu(f32([-1, 2]))", rule=PRECISE)
 def leaky_relu(x: Node, negative_slope: float = 0.01) -> Node:
     """`x` above zero, and `negative_slope * x` below."""
@@ -61,6 +68,12 @@ def leaky_relu(x: Node, negative_slope: float = 0.01) -> Node:
 leaky_relu.defvjp(lambda dy, y, x, slope: ops.where(x > 0, dy, dy * slope))
 
 
+@known_as(
+    onnx="Elu(x, alpha=alpha)",
+    jax="nn.elu(x, alpha)",
+    torch="F.elu(x, alpha)",
+    mindspore="elu(x, alpha)",
+)
 @op("elementwise", "elu(f16([-inf, -1, 2]))", rule=PRECISE)
 def elu(x: Node, alpha: float = 1.0) -> Node:
     """`x` above zero, and `alpha * expm1(x)` below."""
@@ -70,6 +83,7 @@ def elu(x: Node, alpha: float = 1.0) -> Node:
 elu.defvjp(lambda dy, y, x, alpha: ops.where(x > 0, dy, dy * alpha * ops.exp(ops.clip(x, None, 0))))
 
 
+@known_as(onnx="Sigmoid", jax="nn.sigmoid", torch="F.sigmoid", mindspore="sigmoid")
 @op("elementwise", "sigmoid(f16([-12, 0, 12]))", rule=PRECISE)
 def sigmoid(x: Node) -> Node:
     """`1 / (1 + exp(-x))`."""
@@ -80,6 +94,7 @@ def sigmoid(x: Node) -> Node:
 sigmoid.defvjp(lambda dy, y, x: dy * (y * sigmoid(-x)))
 
 
+@known_as(onnx="Mul(x, Sigmoid(x))", jax="nn.silu", torch="F.silu", mindspore="silu")
 @op("elementwise", "silu(f32([-inf, -1, 1]))", "swish")
 def silu(x: Operand) -> Node:
     """`x * sigmoid(x)`."""
@@ -92,6 +107,7 @@ def _(dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
     return dy * (sigmoid(x) * (1 + x * sigmoid(-x)))
 
 
+@known_as(onnx="Softplus", jax="nn.softplus", torch="F.softplus", mindspore="softplus")
 @op("elementwise", "softplus(f16([-12, 0, 100]))", rule=PRECISE)
 def softplus(x: Node) -> Node:
     """`log(1 + exp(x))`."""
@@ -101,6 +117,7 @@ def softplus(x: Node) -> Node:
 softplus.defvjp(lambda dy, y, x: dy * sigmoid(x))
 
 
+@known_as(onnx="Mish", jax="nn.mish", torch="F.mish", mindspore="mish")
 @op("elementwise", "mish(f16([-12, -1, 0, 1, 60]))", rule=PRECISE)
 def mish(x: Node) -> Node:
     """`x * tanh(softplus(x))`."""
@@ -116,6 +133,12 @@ def _(dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
     return dy * (ops.tanh(soft) + x * sigmoid(x) * (4 * sigmoid(2 * soft) * sigmoid(-2 * soft)))
 
 
+@known_as(
+    onnx="Gelu(x, approximate=approximate)",
+    jax="nn.gelu(x, approximate == 'tanh')",
+    torch="F.gelu(x, approximate=approximate)",
+    mindspore="gelu(x, approximate)",
+)
 @op("elementwise", "gelu(f32([-6, -1, 1]))")
 def gelu(x: Operand, approximate: Literal["none", "tanh"] = "none") -> Node:
     """`x` times the normal distribution function of `x`, or the usual tanh approximation of it."""

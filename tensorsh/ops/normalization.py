@@ -14,7 +14,7 @@ from tensorsh.compiler.sums import exact_sum, inner_sum
 from tensorsh.core.dtypes import DType, f64
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
-from tensorsh.ir.op import op
+from tensorsh.ir.op import known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import maths
 from tensorsh.kernels.node import Node, apply, maximum, minimum, select
@@ -28,6 +28,12 @@ def _portable(function: str, dtype: DType, x: Node) -> Node:
     return maths.portable(function, x) if dtype is f64 else apply(function, x)
 
 
+@known_as(
+    onnx="Softmax(x, axis=axis) if type(axis) is int",
+    jax="nn.softmax(x, axis)",
+    torch="F.softmax(x, axis) if type(axis) is int",
+    mindspore="softmax(x, axis)",
+)
 @op("reduction", "softmax(bf16([1, 2, -inf]))", rule=FLOATING)
 def softmax(x: Node, axis: Axes = -1) -> Node:
     """Exponentials that add up to 1 along an axis. A row with +inf, or only -inf, is NaN."""
@@ -46,6 +52,12 @@ def _log_of_total(shifted: Node, axes: tuple[int, ...], dtype: DType) -> Node:
     return _portable("log1p", dtype, rest + (views.reduce("sum", top.convert(f64), axes) - 1))
 
 
+@known_as(
+    onnx="LogSoftmax(x, axis=axis) if type(axis) is int",
+    jax="nn.log_softmax(x, axis)",
+    torch="F.log_softmax(x, axis) if type(axis) is int",
+    mindspore="log_softmax(x, axis)",
+)
 @op("reduction", "log_softmax(f32([20, 0]))")
 def log_softmax(x: Node, axis: Axes = -1) -> Node:
     """`log(softmax(x))`, which keeps the top class's small value."""
@@ -58,6 +70,12 @@ def log_softmax(x: Node, axis: Axes = -1) -> Node:
 log_softmax.defvjp(lambda dy, y, x, axis: dy - softmax(x, axis) * ops.sum(dy, axis, keepdims=True))
 
 
+@known_as(
+    "logsumexp(x, axes, keepdims)",
+    onnx="ReduceLogSumExp(x, axes, keepdims=keepdims) if axes",
+    numpy="",
+    jax="nn.logsumexp(x, axis, keepdims=keepdims)",
+)
 @op("reduction", "logsumexp(f16([1000, 1000]))")
 def logsumexp(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """`log(sum(exp(x)))` without overflow on the way."""
@@ -74,6 +92,12 @@ logsumexp.defvjp(
 )
 
 
+@known_as(
+    onnx="RMSNormalization(x, weight or Expand(1, x.shape[-1:]), epsilon=eps)"
+    " if _per_column(x, weight)",
+    torch="F.rms_norm(x, x.shape[-1:], weight, eps)",
+    mindspore="rms_norm(x, weight, eps)[0] if weight",
+)
 @op("reduction", "rmsnorm(f16([300, -400]))", "rms_norm")
 def rmsnorm(x: Operand, weight: Operand | None = None, eps: float = 1e-6) -> Node:
     """`x / sqrt(mean(x*x) + eps) * weight` over the last axis."""
@@ -88,6 +112,19 @@ def _(dy: Tensor, y: Tensor, x: Tensor, weight: Any, eps: float) -> tuple[Tensor
     return dx / ops.hypot(rms, math.sqrt(eps)), dy * unit
 
 
+def _per_column(x: Operand, *parts: Operand | None) -> bool:
+    """ONNX's norms keep their statistics in f32, and take only a weight for each column."""
+    fits = all(part is None or part.shape == x.shape[-1:] for part in parts)
+    return fits and x.shape[-1] > 0 and float_dtype(x, *filter(None, parts)) is not f64
+
+
+@known_as(
+    onnx="LayerNormalization(x, weight or Expand(1, x.shape[-1:]), bias, epsilon=eps)"
+    " if _per_column(x, weight, bias)",
+    torch="F.layer_norm(x, x.shape[-1:], weight, bias, eps)",
+    mindspore="LayerNorm(-1, -1, eps)(x, weight, bias)[0] if weight and bias; "
+    "layer_norm(x, x.shape[-1:], weight, bias, eps)",
+)
 @op("reduction", "layernorm(f16([1000, 1001, 1002]))", "layer_norm")
 def layernorm(
     x: Operand, weight: Operand | None = None, bias: Operand | None = None, eps: float = 1e-5

@@ -14,7 +14,7 @@ from tensorsh.core import dtypes
 from tensorsh.core.dtypes import bool_, f64, i64, u8
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
-from tensorsh.ir.op import op
+from tensorsh.ir.op import known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, apply, select
 from tensorsh.ops.axes import Axes, check_axes, check_axis, flat_unless
@@ -42,6 +42,14 @@ def _along_last(kind: str, keys: Node, axis: int) -> Node:
     return views.move_axis(result, keys.ndim - 1, axis)
 
 
+@known_as(
+    "sort(x, axis, descending)[0] if axis is not None; sort(x.flatten(), 0, descending)[0]"
+    " if axis is None",
+    onnx="TopK(x, [count], axis=axis, largest=descending)[0] if axis is not None; "
+    "TopK(Reshape(x, [-1]), [count], largest=descending)[0]",
+    numpy="sort(x, axis)",
+    jax="sort(x, axis, descending=descending)",
+)
 @op("opaque", "sort(bf16([3, nan, -1]))")
 def sort(x: Node, axis: int | None = -1, descending: bool = False) -> Node:
     """Sort along an axis. NaN counts as the largest value."""
@@ -58,6 +66,14 @@ def _(dy: Tensor, y: Tensor, x: Tensor, axis: int | None, descending: bool) -> T
     return ops.reshape(ops.scatter(dy, axis or 0, order, dy), x.shape)
 
 
+@known_as(
+    onnx="TopK(x, [count], axis=axis, largest=descending)[1] if axis is not None; "
+    "TopK(Reshape(x, [-1]), [count], largest=descending)[1]",
+    numpy="argsort(x, axis, stable=True)",
+    jax="argsort(x, axis, descending=descending)",
+    torch="argsort(x, dim=axis, descending=descending, stable=True) if axis is not None",
+    mindspore="argsort(x, axis, descending)",
+)
 @op("opaque", "argsort(f32([3, 1, 2, 1]))")
 def argsort(x: Node, axis: int | None = -1, descending: bool = False) -> Node:
     """The indices that sort along an axis. Equal values keep their order."""
@@ -71,6 +87,12 @@ class TopK(NamedTuple):
     indices: Node
 
 
+@known_as(
+    "topk(x, k, axis, largest)",
+    onnx="TopK(x, [k], axis=axis, largest=largest)",
+    numpy="",
+    jax="lax.top_k if axis in (-1, x.ndim - 1)",
+)
 @op("opaque", "topk(f32([1, 5, 3, 4]), 2)")
 def topk(x: Node, k: int, axis: int = -1, largest: bool = True) -> TopK:
     """The `values` and `indices` of the k largest or smallest, in order. NaN is the largest."""
@@ -86,6 +108,10 @@ topk.defvjp(
 )
 
 
+@known_as(
+    numpy="quantile(x, asarray(listed(q)), axis, method=method, keepdims=keepdims)",
+    torch="quantile(x, number(q), axis, keepdims, interpolation=method)",
+)
 @op("opaque", "quantile(f32([1, 2, 3, 4]), [0.5, 0.9])")
 def quantile(
     x: Node,
@@ -153,6 +179,10 @@ def _value_at(columns: Node, place: Node, method: str) -> Node:
     return cast(select(low.eq(high), low, between), float_dtype(columns))
 
 
+@known_as(
+    numpy="median(x, axis, keepdims=keepdims)",
+    torch="median; median(x, axes[0], keepdims).values if len(axes) == 1",
+)
 @op("opaque", "median(f16([4, 1, 3, 2]))")
 def median(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """The middle value, or the mean of the middle two."""

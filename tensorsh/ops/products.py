@@ -13,10 +13,11 @@ from tensorsh.compiler.casts import cast
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.compiler.promotion import Operand, as_node, compute_dtype, result_dtype
 from tensorsh.core.arithmetic import EXACT, Arithmetic
+from tensorsh.core.dim import differ
 from tensorsh.core.dtypes import DType, f32, f64, i32
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
-from tensorsh.ir.op import op
+from tensorsh.ir.op import known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, Shape, broadcast_shapes
 from tensorsh.ops import einsum_notation
@@ -26,6 +27,10 @@ from tensorsh.ops.axes import drop_axes
 from tensorsh.ops.contraction import Term, contract
 
 
+@known_as(
+    "a @ b",
+    onnx="MatMul if b.shape[1:] or not a.shape[1:]; Squeeze(MatMul(a, Unsqueeze(b, [1])), [-1])",
+)
 @op("opaque", "ones((1, 1000), bf16) @ ones((1000, 2), bf16)")
 def matmul(
     a: Operand,
@@ -42,7 +47,7 @@ def matmul(
         raise TensorshError(mismatch, "`@` needs tensors with axes; scale with `*`")
     terms, others = a.shape[-1], b.shape[-2:][0]
     if terms != others:
-        fits_transposed = len(b.shape) > 1 and b.shape[-1] == terms
+        fits_transposed = len(b.shape) > 1 and not differ(b.shape[-1], terms)
         hint = "did you mean `a @ b.mT`?" if fits_transposed else None
         raise TensorshError(f"{mismatch}: the inner sizes {terms} and {others} differ", hint)
     try:
@@ -91,6 +96,9 @@ def _mT(x: Tensor) -> Tensor:
     return ops.swapaxes(x, -1, -2)
 
 
+@known_as(
+    "dot", onnx="MatMul if a.shape and len(b.shape) == 2 or len(a.shape) == len(b.shape) == 1"
+)
 @op("opaque", "dot(f32([1, 2]), f32([3, 4]))")
 def dot(a: Operand, b: Operand, *, arithmetic: Arithmetic | None = None) -> Node:
     """The sum of products over the last axis of `a` and the last but one of `b`."""
@@ -113,6 +121,7 @@ def _(dy: Tensor, y: Tensor, a: Any, b: Any, **options: Any) -> Any:
     return _of_einsum(dy, y, subscripts, a, b, **options)[1:]
 
 
+@known_as("outer")
 @op("opaque", "outer(i32([1, 2]), i32([1, 10]))")
 def outer(a: Operand, b: Operand) -> Node:
     """The product of each element of `a` with each element of `b`."""
@@ -126,6 +135,9 @@ def _(dy: Tensor, y: Tensor, a: Any, b: Any) -> tuple[Tensor, Tensor]:
     return ops.reshape(dy @ ops.flatten(b), a.shape), ops.reshape(ops.flatten(a) @ dy, b.shape)
 
 
+@known_as(
+    "einsum(subscripts, *operands)", onnx="Einsum(*operands, equation=subscripts.replace(' ', ''))"
+)
 @op("opaque", 'einsum("ij,kj->ik", f32([[1, 2]]), f32([[3, 4], [5, 6]]))')
 def einsum(subscripts: str, *operands: Operand, arithmetic: Arithmetic | None = None) -> Node:
     """Sums of products in Einstein's notation, accumulating as `matmul` does."""

@@ -5,7 +5,6 @@ It is symmetric: `x` is about `values * scale`.
 
 from __future__ import annotations
 
-from tensorsh.core import dim
 import math
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from tensorsh.compiler.casts import cast, clamp
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.compiler.guards import checked
 from tensorsh.compiler.promotion import Operand
+from tensorsh.core import dim
 from tensorsh.core.dtypes import DType, bf16, f8e8m0, f32, f64, holds, i8
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.op import op

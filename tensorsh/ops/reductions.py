@@ -10,10 +10,11 @@ from tensorsh.compiler.casts import cast, widen
 from tensorsh.compiler.constants import number
 from tensorsh.compiler.promotion import compute_dtype, float_dtype
 from tensorsh.compiler.sums import exact_cumsum, exact_mean, exact_sum, inner_sum
+from tensorsh.core import dim
 from tensorsh.core.dtypes import DType, bool_, f64, i64, u8, u64
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
-from tensorsh.ir.op import composite, op
+from tensorsh.ir.op import composite, known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import maths
 from tensorsh.kernels.node import Node, Shape, apply, literal, select
@@ -49,7 +50,7 @@ def _scaled_variance(x: Node, axes: Shape, ddof: float, dtype: DType) -> tuple[N
     """The f64 variance of `x * scale`, and that scale."""
     x, scale = _rescaled(x, axes)
     deviation = deviations(x, axes, dtype)
-    count = max(0, math.prod(x.shape[axis] for axis in axes) - ddof)
+    count = dim.maximum(0, math.prod(x.shape[axis] for axis in axes) - ddof)
     return inner_sum(deviation * deviation, axes, dtype) / number(count, f64), scale
 
 
@@ -84,6 +85,11 @@ def _rescaled(x: Node, axes: Shape) -> tuple[Node, Node]:
     return x * scale, scale
 
 
+@known_as(
+    "sum(x, axis, keepdims, dtype=dtype)",
+    onnx="ReduceSum(x, axes, keepdims=keepdims) if axes",
+    numpy="sum(x, axis, dtype, keepdims=keepdims)",
+)
 @op("reduction", "sum(ones((1000, 2), bf16), axis=0)")
 def sum_(
     x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
@@ -98,6 +104,12 @@ def sum_(
 sum_.defvjp(lambda dy, y, x, axis, *rest, **options: kept(dy, x, axis))
 
 
+@known_as(
+    "prod(x, axis, keepdims, dtype=dtype)",
+    onnx="ReduceProd(x, axes, keepdims=keepdims) if axes",
+    numpy="prod(x, axis, dtype, keepdims=keepdims)",
+    torch="prod(x, dtype=dtype); prod(x, axes[0], keepdims, dtype=dtype) if len(axes) == 1",
+)
 @op("reduction", "prod(i8([100, 100]))")
 def prod(
     x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
@@ -130,6 +142,9 @@ def _products_of_the_others(rows: Tensor) -> Tensor:
     return ops.reshape(pairs[..., ::-1] * beyond[..., None], even.shape)[:, :length]
 
 
+@known_as(
+    "nansum(x, axis, keepdims, dtype=dtype)", numpy="nansum(x, axis, dtype, keepdims=keepdims)"
+)
 @op("reduction", "nansum(bf16([3, nan, 5]))")
 def nansum(
     x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
@@ -141,6 +156,11 @@ def nansum(
 nansum.defvjp(lambda dy, y, x, axis, *rest, **options: ops.where(x == x, kept(dy, x, axis), 0))
 
 
+@known_as(
+    "cumsum(x.flatten(), 0, dtype=dtype) if axis is None; cumsum(x, axis, dtype=dtype)",
+    onnx="CumSum(x, axis) if axis is not None and x.ndim",
+    numpy="cumsum(x, axis, dtype)",
+)
 @op("opaque", "cumsum(ones(3000, f16))[-1]")
 def cumsum(x: Node, axis: int | None = None, dtype: DType | None = None) -> Node:
     """The running sum: each element is the `sum` up to it."""
@@ -158,12 +178,20 @@ cumsum.defvjp(
 )
 
 
+@known_as(numpy="nancumsum(x, axis, dtype)")
 @composite("opaque", "nancumsum(f32([1, nan, 2]))")
 def nancumsum(x: Tensor, axis: int | None = None, dtype: DType | None = None) -> Any:
     """The running sum, skipping NaN."""
     return cumsum(where(isnan(x), 0, x) if x.dtype.is_float else x, axis, dtype)
 
 
+@known_as(
+    onnx="ReduceMean(x, axes, keepdims=keepdims) if axes and count; "
+    "Div(ReduceSum(x, axes, keepdims=keepdims), count) if axes",
+    numpy="mean(x, axis, dtype, keepdims=keepdims)",
+    torch="mean(x, axis, keepdims, dtype=dtype)",
+    mindspore="mean(x, axis, keepdims)",
+)
 @op("reduction", "mean(f16([60000, 60000]))")
 def mean(
     x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
@@ -180,6 +208,9 @@ def _count(x: Tensor, axis: Axes | None) -> int:
     return math.prod(x.shape[k] for k in check_axes(axis, x.shape))
 
 
+@known_as(
+    "nanmean(x, axis, keepdims, dtype=dtype)", numpy="nanmean(x, axis, dtype, keepdims=keepdims)"
+)
 @op("reduction", "nanmean(f16([3, nan, 5]))")
 def nanmean(
     x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
@@ -199,6 +230,11 @@ def _shared(dy: Tensor, x: Tensor, axis: Axes | None, among: Tensor) -> Tensor:
     return ops.where(among, kept(dy, x, axis) / sum_(among, axis, keepdims=True), 0)
 
 
+@known_as(
+    numpy="var(x, axis, dtype, ddof=ddof, keepdims=keepdims)",
+    torch="var(x, axis, correction=ddof, keepdim=keepdims)",
+    mindspore="var(x, axis, int(ddof), keepdims)",
+)
 @op("reduction", "var(f32([1, 2, 3, 4]), ddof=1)")
 def var(
     x: Node,
@@ -219,6 +255,11 @@ def _(dy: Tensor, y: Tensor, x: Tensor, axis: Any, dtype: Any, ddof: float, *res
     return 2 * kept(dy, x, axis) * (deviation / max(0, _count(x, axis) - ddof))
 
 
+@known_as(
+    numpy="std(x, axis, dtype, ddof=ddof, keepdims=keepdims)",
+    torch="std(x, axis, correction=ddof, keepdim=keepdims)",
+    mindspore="std(x, axis, int(ddof), keepdims)",
+)
 @op("reduction", "std(f16([-300, 300]))")
 def std(
     x: Node,
@@ -244,6 +285,12 @@ def _ratio(x: Tensor, size: Tensor) -> Tensor:
     return ops.where(size == 0, 0, x / ops.where(size == 0, 1, size))
 
 
+@known_as(
+    "linalg.norm(x, ord, axis, keepdims)",
+    onnx="ReduceL2(x, axes, keepdims=keepdims) if axes and ord is None; "
+    "ReduceL1(x, axes, keepdims=keepdims) if ord == len(axes) == 1",
+    mindspore="norm(x, ord, axis, keepdims)",
+)
 @op("reduction", "norm(f16([300, 400]))")
 def norm(
     x: Node,
@@ -317,12 +364,22 @@ def _extreme_value(kind: str, x: Node, axis: Axes | None, keepdims: bool) -> Nod
     return drop_axes(cast(extreme(kind, x, axes), x.dtype), axes, keepdims)
 
 
+@known_as(
+    "amax(x, axes, keepdims)",
+    onnx="ReduceMax(x, axes, keepdims=keepdims) if axes",
+    numpy="max(x, axis, keepdims=keepdims)",
+)
 @op("reduction", "max(f32([[1, nan], [3, 2]]), axis=1)", "amax")
 def max_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """The largest value. NaN wins, and -0 is below +0."""
     return _extreme_value("max", x, axis, keepdims)
 
 
+@known_as(
+    "amin(x, axes, keepdims)",
+    onnx="ReduceMin(x, axes, keepdims=keepdims) if axes",
+    numpy="min(x, axis, keepdims=keepdims)",
+)
 @op("reduction", "min(f32([0.0, -0.0]))", "amin")
 def min_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """The smallest value. NaN wins, and -0 is below +0."""
@@ -337,12 +394,14 @@ def _extreme_of_numbers(kind: str, x: Node, axis: Axes | None, keepdims: bool) -
     return drop_axes(cast(result, x.dtype), axes, keepdims)
 
 
+@known_as(numpy="nanmax(x, axis, keepdims=keepdims)")
 @op("reduction", "nanmax(f32([1, nan, 2]))")
 def nanmax(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """The largest value, skipping NaN."""
     return _extreme_of_numbers("max", x, axis, keepdims)
 
 
+@known_as(numpy="nanmin(x, axis, keepdims=keepdims)")
 @op("reduction", "nanmin(f32([1, nan, 2]))")
 def nanmin(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """The smallest value, skipping NaN."""
@@ -365,18 +424,35 @@ def _place_of(kind: str, x: Node, axis: int | None, keepdims: bool) -> Node:
     return drop_axes(first, axes, keepdims)
 
 
+@known_as(
+    "argmax(x, axis, keepdims)",
+    onnx="ArgMax(x, axis=axis, keepdims=keepdims) if axis is not None; "
+    "ArgMax(Reshape(x, [-1]), keepdims=0)",
+    numpy="argmax(x, axis, keepdims=keepdims)",
+)
 @op("reduction", "argmax(f32([3, nan, 5]))")
 def argmax(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
     """The index of the first NaN or else of the first largest value."""
     return _place_of("max", x, axis, keepdims)
 
 
+@known_as(
+    "argmin(x, axis, keepdims)",
+    onnx="ArgMin(x, axis=axis, keepdims=keepdims) if axis is not None; "
+    "ArgMin(Reshape(x, [-1]), keepdims=0)",
+    numpy="argmin(x, axis, keepdims=keepdims)",
+)
 @op("reduction", "argmin(i32([[3, 1], [0, 5]]), axis=1)")
 def argmin(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
     """The index of the first NaN or else of the first smallest value."""
     return _place_of("min", x, axis, keepdims)
 
 
+@known_as(
+    "any(x, axis, keepdims)",
+    numpy="any(x, axis, keepdims=keepdims)",
+    torch="any(x, axes, keepdims)",
+)
 @op("reduction", "any(f32([0, -1]) < 0)")
 def any_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """Whether any value is non-zero."""
@@ -384,6 +460,11 @@ def any_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     return drop_axes(views.reduce("max", cast(x, bool_).convert(u8), axes).ne(0), axes, keepdims)
 
 
+@known_as(
+    "all(x, axis, keepdims)",
+    numpy="all(x, axis, keepdims=keepdims)",
+    torch="all(x, axes, keepdims)",
+)
 @op("reduction", "all(isfinite(f16([1, 1e5])))")
 def all_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """Whether every value is non-zero."""
@@ -391,6 +472,11 @@ def all_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     return drop_axes(views.reduce("min", cast(x, bool_).convert(u8), axes).ne(0), axes, keepdims)
 
 
+@known_as(
+    numpy="count_nonzero(x, axis, keepdims=keepdims)",
+    torch="count_nonzero(x, axis).reshape(result.shape)",
+    mindspore="count_nonzero(x, axes, keepdims)",
+)
 @op("reduction", "count_nonzero(f32([0, -0.0, nan, 2]))")
 def count_nonzero(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """How many values are not zero."""

@@ -12,6 +12,7 @@ from operator import mul
 
 from tensorsh.compiler import views
 from tensorsh.compiler.casts import clamp
+from tensorsh.core.dim import Dim
 from tensorsh.core.dtypes import f64, i64, u64
 from tensorsh.kernels.node import Node, Shape, select
 from tensorsh.kernels.program import row_shape
@@ -22,7 +23,7 @@ _FRACTION = (1 << f64.fraction_bits) - 1
 
 def product(x: Node, axes: Shape) -> Node:
     """Of f64 values, with the axes kept."""
-    if not x.size:
+    if type(x.size) is Dim or not x.size:  # No tree of fixed depth fits a dynamic length.
         return views.reduce("prod", x, axes)
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     length = math.prod(x.shape[axis] for axis in axes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any, Literal
 
 import numpy as np
@@ -11,14 +12,15 @@ from tensorsh.compiler import views
 from tensorsh.compiler.casts import cast
 from tensorsh.compiler.constants import number
 from tensorsh.compiler.promotion import Operand, as_node
+from tensorsh.core import dim
 from tensorsh.core.dtypes import i64
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
-from tensorsh.ir.op import op
+from tensorsh.ir.op import known_as, op
 from tensorsh.ir.routines import Launcher, routine
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.device import Array
-from tensorsh.kernels.node import Node, minimum, select
+from tensorsh.kernels.node import Node, Shape, minimum, select
 from tensorsh.ops.axes import check_axis, check_broadcasts_to
 from tensorsh.ops.indexing import index_put, within_bounds
 from tensorsh.ops.reductions import max_, min_, prod, sum_
@@ -28,6 +30,16 @@ Reduction = Literal["add", "multiply", "max", "min"]
 _FOLDS = {"add": sum_, "multiply": prod, "max": max_, "min": min_}
 
 
+_IN_ONNX = {None: "none", "add": "add", "multiply": "mul", "max": "max", "min": "min"}
+_IN_TORCH = {"add": "sum", "multiply": "prod", "max": "amax", "min": "amin"}
+
+
+@known_as(
+    onnx="ScatterElements(x, index, Expand(src, index.shape), axis=axis, "
+    "reduction=_IN_ONNX[reduce]) if src.shape in ((), index.shape)",
+    torch="scatter(x, axis, index.long(), number(src)); "
+    "scatter_reduce(x, axis, index.long(), src, _IN_TORCH[reduce]) if src.shape",
+)
 @op("opaque", 'scatter(zeros(3, f32), 0, [2, 0, 2], [1, 10, 100], reduce="add")')
 def scatter(x: Node, axis: int, index: Node, src: Operand, reduce: Reduction | None = None) -> Node:
     """`x` with each element of `src` sent along an axis to the place that `index` names for it.
@@ -39,14 +51,14 @@ def scatter(x: Node, axis: int, index: Node, src: Operand, reduce: Reduction | N
     if not index.size:
         return x
     limits = [index.shape[k] if k == axis else x.shape[k] for k in range(min(x.ndim, index.ndim))]
-    if index.ndim != x.ndim or any(map(int.__gt__, index.shape, limits)):
+    if index.ndim != x.ndim or any(map(operator.gt, index.shape, limits)):
         raise TensorshError(
             f"an index of shape {index.shape} does not fit shape {x.shape}",
             f"it needs as many axes, and none but axis {axis} may be longer",
         )
-    if values.ndim and (values.ndim != x.ndim or any(map(int.__gt__, index.shape, values.shape))):
+    if values.ndim and (values.ndim != x.ndim or any(map(operator.gt, index.shape, values.shape))):
         raise TensorshError(f"`src` of shape {values.shape} is too small for shape {index.shape}")
-    values = views.sliced(values, [range(n) for n in index.shape]) if values.ndim else values
+    values = views.sliced(values, list(map(dim.positions, index.shape))) if values.ndim else values
     places = number(0, i64)
     for k, size in enumerate(x.shape):
         along = within_bounds(index, size, k) if k == axis else views.positions(index.shape, [k])
@@ -95,13 +107,31 @@ def _(dy: Tensor, y: Tensor, x: Tensor, axis: int, index: Tensor, src: Any, redu
     return dx, None, None, dvalues
 
 
+def _slices(x: Node, axis: int, index: Node) -> tuple[Shape, Shape]:
+    """The shape of the slices, and that in which the index broadcasts to it."""
+    before, after = x.shape[: axis % x.ndim], x.shape[axis % x.ndim + 1 :]
+    return (*before, index.size, *after), (index.size, *[1] * len(after))
+
+
+def _key(x: Node, axis: int, index: Node) -> tuple[Any, ...]:
+    return (*[slice(None)] * (axis % x.ndim), index)
+
+
+@known_as(
+    onnx="ScatterElements(x, Expand(Reshape(index, _slices(x, axis, index)[1]), "
+    "_slices(x, axis, index)[0]), Expand(source, _slices(x, axis, index)[0]), "
+    "axis=axis, reduction='add')",
+    numpy="add_at(x, _key(x, axis, index), source) if index.ndim",
+    jax="x.at[_key(x, axis, index)].add(source) if index.ndim",
+    torch="index_add(x, axis, index, broadcast_to(source, _slices(x, axis, index)[0]).to(x.dtype))",
+)
 @op("opaque", "index_add(zeros((2, 2), f32), 0, [1, 1], [[1, 2], [10, 20]])")
 def index_add(x: Node, axis: int, index: Node, source: Operand) -> Node:
     """`x` with each slice of `source` added, exactly, to the slice that `index` names for it."""
     axis = check_axis(axis, x.shape)
     if index.ndim > 1:
         raise TensorshError(f"`index` must be a vector, not of shape {index.shape}")
-    shape = (*x.shape[:axis], index.size, *x.shape[axis + 1 :])
+    shape = _slices(x, axis, index)[0]
     check_broadcasts_to(source.shape, shape)
     target = views.move_axis(x, axis, 0)
     values = views.move_axis(views.broadcast(as_node(source, x.dtype), shape), axis, 0)

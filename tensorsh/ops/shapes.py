@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from tensorsh.core.dim import Dim, DynamicSizeError
-from tensorsh.core import dim
 import math
 from itertools import accumulate
 from typing import Any, Literal
@@ -13,7 +11,8 @@ import numpy as np
 from tensorsh.compiler import views
 from tensorsh.compiler.constants import WeakScalars, constant, number
 from tensorsh.compiler.promotion import Operand, as_node, result_dtype
-from tensorsh.core import limits
+from tensorsh.core import dim, limits
+from tensorsh.core.dim import Dim, DynamicSizeError
 from tensorsh.core.dtypes import i64
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
@@ -279,7 +278,13 @@ tile.defvjp(lambda dy, y, x, reps: gathered(dy, x, lambda places: tile(places, r
 def flip(x: Node, axis: Axes | None = None) -> Node:
     """Reverse along these axes, by default all of them."""
     axes = check_axes(axis, x.shape)
-    return views.sliced(x, [dim.positions(n, slice(None, None, -1 if k in axes else 1)) for k, n in enumerate(x.shape)])
+    return views.sliced(
+        x,
+        [
+            dim.positions(n, slice(None, None, -1 if k in axes else 1))
+            for k, n in enumerate(x.shape)
+        ],
+    )
 
 
 flip.defvjp(lambda dy, y, x, axis: flip(dy, axis))
@@ -347,7 +352,9 @@ def pad(
     """Extend each axis by (before, after) elements: zeros, a constant, or its own values."""
     widths = _pairs(pad_width, x.ndim, "pad_width")
     values = _pairs(constant_values or WeakScalars([0]), x.ndim, "constant_values")
-    if any(dim.kind_of(width) is not int or not 0 <= width < 2**60 for pair in widths for width in pair):
+    if any(
+        dim.kind_of(width) is not int or not 0 <= width < 2**60 for pair in widths for width in pair
+    ):
         raise TensorshError("the widths of `pad` must be integers from 0 up")
     for axis, ((before, after), ends) in enumerate(zip(widths, values, strict=True)):
         if not before and not after:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from tensorsh.ir.lowering import lower
-from contextlib import suppress
-from tensorsh.core.dim import Dim, DynamicSizeError
-from tensorsh.core import dim
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from tensorsh.compiler.constants import WeakScalars, flatten_nest
+from tensorsh.core import dim
+from tensorsh.core.dim import Dim, DynamicSizeError
 from tensorsh.core.shown import Container
+from tensorsh.ir.lowering import lower
 from tensorsh.ir.op import AnyOp, Definition, Op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import open_device

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from tensorsh.core.dim import Dim, Size
 from typing import TYPE_CHECKING, Any
 
+from tensorsh.core.dim import Dim, Size
 from tensorsh.core.dtypes import bool_
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.tensor import Tensor

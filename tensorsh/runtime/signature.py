@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tensorsh.core.dim import Dim, Size, converted
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -22,6 +21,7 @@ from tensorsh.compiler.constants import WeakScalars, as_float, flatten_nest
 from tensorsh.compiler.promotion import Operand
 from tensorsh.core import dtypes, limits
 from tensorsh.core.arithmetic import Arithmetic
+from tensorsh.core.dim import Dim, Size, converted
 from tensorsh.core.errors import TensorshError, did_you_mean
 from tensorsh.ir.op import Definition, Op
 from tensorsh.ir.tensor import Tensor

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tensorsh.core.dim import Dim
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tensorsh.core.dim import Dim
 from tensorsh.core.dtypes import DType
 from tensorsh.core.shown import Container, Report, Shown
 from tensorsh.ir.tensor import Tensor

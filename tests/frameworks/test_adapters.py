@@ -12,7 +12,6 @@ from framework_cases import CASES, inputs
 
 import tensorsh
 from tensorsh.bridges import targets, workers
-from tensorsh.bridges.onnx_model.model import OPS
 from tensorsh.language.builtins import table as builtins
 
 frameworks = pytest.mark.frameworks

@@ -9,7 +9,7 @@ tensorsh can read its settings. It defines:
     IMPORTS      what its source begins with; a module without them is given an ONNX model
     NAMESPACE    where the functions in an op's spelling are, and DTYPE, how it names a dtype
     TAKES_NUMBERS  whether those functions take a number in the place of a tensor
-    PUT          a function that assigns to a copy, if `index_put` is spelt with that
+    HELPERS      the bodies of functions of `(x, key, values)`, for updates that need a statement
     start        import the framework for a device, and give its version
     has_dtype    whether it has the dtype of this NumPy name
     run          run a program on arrays, in a mode

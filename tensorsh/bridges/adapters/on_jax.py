@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
 from .common import Array, load
 
@@ -13,6 +12,7 @@ IMPORTS = "import jax.numpy as np\nfrom jax import lax, nn\nfrom jax.scipy impor
 DTYPE = '"{}"'
 NAMESPACE = "np"
 TAKES_NUMBERS = True
+HELPERS: dict[str, str] = {}
 
 
 def start(device: str) -> str:

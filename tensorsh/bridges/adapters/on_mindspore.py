@@ -15,7 +15,7 @@ IMPORTS = "import mindspore as ms\nfrom mindspore import ops"
 DTYPE = "ms.{}"
 NAMESPACE = "ops"
 TAKES_NUMBERS = False
-PUT = "def put(x, key, values):\n    y = x.copy()\n    y[key] = values\n    return y"
+HELPERS = {"put": "y = x.copy(); y[key] = values; return y"}
 
 
 def start(device: str) -> str:

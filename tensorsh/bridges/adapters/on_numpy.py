@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from importlib import import_module, util
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,10 @@ IMPORTS = "import numpy as np"
 DTYPE = '"{}"'
 NAMESPACE = "np"
 TAKES_NUMBERS = True
-PUT = "def put(x, key, values):\n    y = np.array(x)\n    y[key] = values\n    return y"
+HELPERS = {
+    "put": "y = np.array(x); y[key] = values; return y",
+    "add_at": "y = np.array(x); np.add.at(y, key, values); return y",
+}
 
 
 def start(device: str) -> str:

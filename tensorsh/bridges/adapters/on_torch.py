@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from .common import Array, load
@@ -14,7 +12,7 @@ IMPORTS = "import torch\nimport torch.nn.functional as F"
 DTYPE = "torch.{}"
 NAMESPACE = "torch"
 TAKES_NUMBERS = False
-PUT = "def put(x, key, values):\n    y = x.clone()\n    y[key] = values\n    return y"
+HELPERS = {"put": "y = x.clone(); y[key] = values; return y"}
 
 
 def start(device: str) -> str:

@@ -93,7 +93,9 @@ class Builder:
         if kind in _ONLY_ON_WIDE and own.bits < 32 and not self.literal:
             wide = f32 if own.is_float else i32
             data = variables[kind == "Where"]
-            values = [x and v == data and x.to(wide) or x for v, x in zip(variables, values, strict=True)]
+            values = [
+                x.to(wide) if x and v == data else x for v, x in zip(variables, values, strict=True)
+            ]
             return list(map(Value.to, self.node(kind, values, attributes), results))
         for at, x in enumerate(values):
             if x and x.dtype not in accepted(kind, at):
@@ -103,7 +105,9 @@ class Builder:
         if key not in self._known:
             self._known[key] = [Value(self, self._name(kind), dtype) for dtype in results]
             names = [x.name for x in self._known[key]]
-            plain = {k: element_type(x) if isinstance(x, DType) else x for k, x in attributes.items()}
+            plain = {
+                k: element_type(x) if isinstance(x, DType) else x for k, x in attributes.items()
+            }
             self.nodes.append(helper.make_node(kind, sources, names, names[0], **plain))
         return list(self._known[key])
 

@@ -21,6 +21,7 @@ from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, literal_value
 from tensorsh.runtime.context import Context
 
+_INDICES = ("index", "indices")  # The parameters that are no data.
 _NUMBER_DTYPES = {bool: bool_, int: i64, float: f64}
 
 
@@ -79,12 +80,13 @@ class Writer(Translator[Value]):
 
     def spell(self, spelling: Spelling, fields: dict[str, Any], count: int | None) -> list[Value]:
         result = fields["result"].dtype
-        data = [x for name, x in fields.items() if name not in ("condition", "indices", "result")]
+        data = [x for name, x in fields.items() if name not in (*_INDICES, "condition", "result")]
         operands = list(leaves(data[:1] if spelling.op.kind == "update" else data, Operand))
         choose = partial(self._operand_dtype, spelling, operands, result)
+        indices = [fields[name] for name in _INDICES if name in fields]
         calls = (x.func for x in ast.walk(spelling.tree) if isinstance(x, ast.Call))
         kinds = [x.id for x in calls if isinstance(x, ast.Name) and x.id[0].isupper()]
-        nodes = {kind: partial(self._node, choose, kind) for kind in kinds}
+        nodes = {kind: partial(self._node, choose, indices, kind) for kind in kinds}
         made = spelling.evaluate(spelling.tree, fields | nodes)
         first, *others = made if isinstance(made, list) else [made]
         # ONNX's own dtype is its answer, as is that of any framework.
@@ -100,21 +102,26 @@ class Writer(Translator[Value]):
         alike = common.is_float == result.is_float and common is not bool_
         if self.literal and alike and common in accepted(kind, kind == "Where"):
             return common
-        widens = result.is_float or (result.is_integer and not common.is_float and common is not u64)
+        widens = result.is_float or (
+            result.is_integer and not common.is_float and common is not u64
+        )
         dtype = result if widens else common
         only_moves = "tensor(string)" in formal(kind, kind == "Where").types and result is not bool_
         single = spelling.function and spelling.op.kind == "elementwise"
         stays = only_moves or (single and all(getattr(x, "dtype", None) is f16 for x in operands))
         return f32 if dtype.is_narrow and not stays and not self.literal else dtype
 
-    def _node(self, choose: Any, kind: str, *inputs: Any, **attributes: Any) -> Any:
+    def _node(
+        self, choose: Any, indices: list[Node], kind: str, *inputs: Any, **attributes: Any
+    ) -> Any:
         def operand(position: int, x: Any) -> Any:
             if kind == "Expand" and not position and isinstance(x, int):
                 x = WeakScalars([x])
             if not isinstance(x, Operand):
                 return x
             takes = accepted(kind, position)
-            dtype = bool_ if takes == {bool_} else i64 if takes <= {i32, i64} else choose(kind)
+            is_index = takes <= {i32, i64} or (x in indices and kind == "Reshape")
+            dtype = bool_ if takes == {bool_} else i64 if is_index else choose(kind)
             if self.literal and isinstance(x, Node):
                 return self.value(x).to(dtype)
             return self.value(as_node(x, dtype))
@@ -148,9 +155,8 @@ class Writer(Translator[Value]):
         if not atom.operands:
             x, axis = self._axes[atom.text]
             return x.op("Shape").op("Gather", axis)
-        if atom.function in ("broadcast", "maximum", "minimum", "floor_divide", "remainder"):
-            if atom.kind is int:
-                return self._on_integers(atom)
+        if atom.kind is int and atom.function in ("broadcast", *dim.ARITHMETIC):
+            return self._on_integers(atom)
         # Any other function goes as the op that it is, on scalars.
         wide = f64 if float in (atom.kind, *map(dim.kind_of, atom.operands)) else i64
 

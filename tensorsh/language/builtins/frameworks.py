@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from tensorsh.kernels.node import Shape
-from tensorsh.core.dtypes import DType
-from tensorsh.core.dim import symbol
 from typing import Any
 
+from tensorsh.core.dim import symbol
+from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Report
 from tensorsh.ir.tensor import Tensor
+from tensorsh.kernels.node import Shape
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.functions import host
 from tensorsh.runtime.values import Function, describe
@@ -28,7 +28,7 @@ def export(context: Context, function: Function, path: str) -> Report:
 
 def _stated_parameters(function: Any) -> dict[str, tuple[DType, Shape]]:
     """The model's inputs. A parameter with a default and no annotation is a constant."""
-    if not hasattr(function, "definition"):
+    if not hasattr(function, "stated_dtypes"):
         raise TensorshError(
             "only a function of your own, with annotated parameters, can be exported",
             f"wrap it: `f(x: f32[?]) = {function.name}(x)`",

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from tensorsh.core.dim import Dim
 import operator
 from typing import Any
 
 from tensorsh.core import limits
+from tensorsh.core.dim import Dim
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Container, Report
 from tensorsh.ir.tensor import Tensor

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from tensorsh.ir.value import NoValues
-from tensorsh.core.dim import Dim
-from tensorsh.core import dim
 from importlib import import_module
 from typing import Any
 
-from tensorsh.core import dtypes
+from tensorsh.core import dim, dtypes
+from tensorsh.core.dim import Dim
 from tensorsh.core.dtypes import DType, f8e8m0, f32, i8
 from tensorsh.core.errors import TensorshError
 from tensorsh.diagnosis.quantized import Quantized
 from tensorsh.ir.tensor import Tensor
+from tensorsh.ir.value import NoValues
 from tensorsh.kernels.node import Shape
 from tensorsh.ops.axes import Axes, check_axes, check_broadcasts_to
 from tensorsh.ops.quantization import Scheme, block_counts, dequantized, quantized
@@ -140,7 +139,9 @@ def _block(shape: Shape, axis: Axes | None, sides: Shape | None) -> Shape:
             "as in `block=32`, `axis=0, block=32` or `block=(128, 128)`",
         )
     chosen = dict(zip(axes, sides, strict=True))
-    return tuple(dim.minimum(chosen.get(k, 1), dim.maximum(size, 1)) for k, size in enumerate(shape))
+    return tuple(
+        dim.minimum(chosen.get(k, 1), dim.maximum(size, 1)) for k, size in enumerate(shape)
+    )
 
 
 def _whole(size: int) -> int:
@@ -162,7 +163,10 @@ def _laid_out(
             error.hint = "scales for blocks need `block=`; one for each row has shape (rows, 1)"
             raise
         counts = (1,) * (len(shape) - scale.ndim) + scale.shape
-        block = tuple(_whole(size) if type(n) is int and n == 1 else 1 for size, n in zip(shape, counts, strict=True))
+        block = tuple(
+            _whole(size) if type(n) is int and n == 1 else 1
+            for size, n in zip(shape, counts, strict=True)
+        )
         return context.apply("broadcast_to", scale, block_counts(shape, block)), block
     block = _block(shape, None, sides)
     if scale.shape != block_counts(shape, block):

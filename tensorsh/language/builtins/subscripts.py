@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import operator
-from tensorsh.core.dim import Dim
 from collections.abc import Iterable
 from typing import Any
 
 from tensorsh.core import limits
+from tensorsh.core.dim import Dim
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Container
 from tensorsh.ir.tensor import Tensor

@@ -38,7 +38,9 @@ def across(session: Session, argument: Span) -> Any:
             raise TensorshError(f"`--python` takes NAME=PATH, not `{value}`")
         pythons[targets.framework_named(name)] = path
     settings = targets.Settings(pythons, *options["timeout"][-1:])
-    value, graph = tracing.ForeignTracer(session.context).trace(lambda: session.value_of(expression))
+    value, graph = tracing.ForeignTracer(session.context).trace(
+        lambda: session.value_of(expression)
+    )
     if not graph.applies:
         raise TensorshError(
             f"there is nothing for a framework to compute: this is {describe(value)} already",

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from tensorsh.core import dim
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tensorsh.core import limits
+from tensorsh.core import dim, limits
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError, did_you_mean
 from tensorsh.ir.interpreter import Frame
@@ -122,6 +121,10 @@ def _shape_fault(
     for axis, (size, found) in enumerate(zip(wanted, shape, strict=True)):
         if isinstance(size, int) and dim.differ(size, found):
             return f"axis {axis} must have size {size}"
-        if isinstance(size, str) and size != "?" and dim.differ(sizes.setdefault(size, found), found):
+        if (
+            isinstance(size, str)
+            and size != "?"
+            and dim.differ(sizes.setdefault(size, found), found)
+        ):
             return f"`{size}` is already {sizes[size]}, but axis {axis} has size {found}"
     return None

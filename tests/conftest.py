@@ -4,6 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tensorsh
+from tensorsh.kernels import verifier
+
+verifier.enabled = True
 
 settings.register_profile(
     "seeded",

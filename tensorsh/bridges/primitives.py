@@ -26,14 +26,14 @@ _RENAMED = {
 
 
 def _reduction(node: Node, x: Node) -> Node | Call:
-    if not node.attr:
+    if not node.axes:
         return x
-    return (node.op, x, node.attr, *[None] * (node.op in ("sum", "prod")), True)
+    return (node.op, x, node.axes, *[None] * (node.op in ("sum", "prod")), True)
 
 
 def _exact_sum(node: Node, terms: Node, precision: Node, divisor: Node | None = None) -> Node:
     """How a sum accumulates is the target's own affair."""
-    total = views.reduce("sum", cast(terms, f64), node.attr)
+    total = views.reduce("sum", cast(terms, f64), node.axes)
     return total / divisor if divisor else total
 
 
@@ -46,15 +46,15 @@ def _matmul(node: Node, a: Node, b: Node, addend: Node | None = None) -> Node | 
 
 
 def _diagonal(node: Node, x: Node) -> Node:
-    others = [axis for axis in range(x.ndim) if axis not in node.attr]
+    others = [axis for axis in range(x.ndim) if axis not in node.axes]
     places = views.positions(node.shape[-1:])
-    picked = views.gather(views.transpose(x, [*node.attr, *others]), places, places)
+    picked = views.gather(views.transpose(x, [*node.axes, *others]), places, places)
     return views.move_axis(picked, 0, node.ndim - 1)
 
 
 def _scatter(node: Node, x: Node, values: Node, *indices: Node) -> Node | Call:
     """As one index into the flattened tensor."""
-    ranges, order = node.attr
+    ranges, order = node.window
     if x.ndim == values.ndim == len(indices) == 1 and ranges[0] == dim.positions(x.size):
         return "index_put", x, indices, values
     places, spare = number(0, i64), len(order) - len(indices)
@@ -78,14 +78,14 @@ _TABLE: dict[str, Callable[..., Node | Call]] = {
     "convert": lambda node, x: ("cast", x, node.dtype),
     "bitcast": lambda node, x: ("bitcast", x, node.dtype),
     "exact_sum": _exact_sum,
-    "exact_cumsum": lambda node, x: ("cumsum", cast(x, f64), node.attr[0]),
-    "cumsum": lambda node, x: ("cumsum", x, node.attr),
+    "exact_cumsum": lambda node, x: ("cumsum", cast(x, f64), node.scan[0]),
+    "cumsum": lambda node, x: ("cumsum", x, node.axis),
     "reshape": lambda node, x: ("reshape", x, node.shape),
-    "transpose": lambda node, x: ("transpose", x, node.attr),
-    "slice": lambda node, x: ("index", x, tuple(map(as_slice, node.attr))),
+    "transpose": lambda node, x: ("transpose", x, node.axes),
+    "slice": lambda node, x: ("index", x, tuple(map(as_slice, node.ranges))),
     "diagonal": _diagonal,
     "matmul": _matmul,
-    "concatenate": lambda node, *parts: ("concatenate", list(parts), node.attr),
+    "concatenate": lambda node, *parts: ("concatenate", list(parts), node.axis),
     "gather": lambda node, x, *indices: ("index", x, indices),
     "scatter": _scatter,
 }

@@ -21,7 +21,7 @@ from tensorsh.ir.arguments import leaves
 from tensorsh.ir.graph import Graph
 from tensorsh.ir.spelling import MARKERS, Spelling
 from tensorsh.ir.tensor import Tensor
-from tensorsh.kernels.node import Node, literal_value
+from tensorsh.kernels.node import Node
 from tensorsh.runtime.context import Context
 
 _PYTHONS_OWN = {"int", "len", "slice"}
@@ -67,13 +67,9 @@ class _Writer(Translator[str]):
 
     def leaf(self, node: Node) -> str:
         if node.op == "index":
-            stored = sum(map(np.multiply, np.indices(node.shape, sparse=True), node.attr))
+            stored = sum(map(np.multiply, np.indices(node.shape, sparse=True), node.strides))
         else:
-            stored = (
-                node.attr
-                if node.op == "constant"
-                else store([literal_value(node.attr)], node.dtype)
-            )
+            stored = node.data if node.op == "constant" else store([node.value], node.dtype)
         return self.tensor(self.runtime.upload(np.reshape(stored, node.shape), node.dtype))
 
     def spell(self, spelling: Spelling, fields: dict[str, Any], count: int | None) -> list[str]:

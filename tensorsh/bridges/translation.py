@@ -47,6 +47,7 @@ class Translator(Interpreter, Generic[V]):
     def __init__(self, context: Context) -> None:
         self.context = context
         self.runtime = plain_runtime()
+        self.captured: dict[Node, Tensor] = {}  # The inputs that no op of the graph gave.
         self.written: dict[Node, V] = {}
         self.nodes: dict[Value, Node] = {}
         self.derived: dict[str, None] = {}  # The ops that went as tensorsh's formulas.
@@ -91,7 +92,8 @@ class Translator(Interpreter, Generic[V]):
 
     def node(self, x: Tensor) -> Node:
         if x.value not in self.nodes:
-            self.nodes[x.value] = Node("input", (), x.dtype, x.shape, x)
+            self.nodes[x.value] = Node("input", (), x.dtype, x.shape)
+            self.captured[self.nodes[x.value]] = x
         return self.nodes[x.value]
 
     def value(self, node: Node) -> V:
@@ -111,7 +113,7 @@ class Translator(Interpreter, Generic[V]):
 
     def primitive(self, node: Node) -> V:
         if not node.args:
-            return self.tensor(node.attr) if node.op == "input" else self.leaf(node)
+            return self.tensor(self.captured[node]) if node.op == "input" else self.leaf(node)
         call = next(dim.outcomes(partial(raised, node)))
         if isinstance(call, Node):
             return self.value(call)
@@ -141,7 +143,7 @@ class Translator(Interpreter, Generic[V]):
         if lowered.branches:
             raise _branches(op)
         outputs = rewrite(
-            lowered.outputs, lambda x: operands[x.attr] if x.op == "input" else in_f32(x)
+            lowered.outputs, lambda x: operands[x.position] if x.op == "input" else in_f32(x)
         )
         if any(x.op not in _NO_ARITHMETIC and x.dtype.is_float for x in topological(outputs)):
             self.derived[op.name] = None

@@ -116,7 +116,7 @@ def _spaces(order: list[Node], fuses_rows: Callable[[Shape, Shape], bool]) -> di
     spaces: dict[Node, Space] = {}
     for node in order:
         spaces[node] = (
-            (node.args[0].shape, node.attr) if node.op in REDUCTIONS else (node.shape, ())
+            (node.args[0].shape, node.axes) if node.op in REDUCTIONS else (node.shape, ())
         )
         for arg in node.args if node.op in ELEMENTWISE else ():
             shape, axes = spaces[arg]

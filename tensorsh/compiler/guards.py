@@ -39,7 +39,7 @@ def separate_guards(outputs: Sequence[Node]) -> tuple[Sequence[Node], list[Guard
     def separate(node: Node) -> Node:
         if node.op != "check":
             return node
-        guards.append(Guard(node.args[1], node.args[2], *node.attr))
+        guards.append(Guard(node.args[1], node.args[2], *node.error))
         return node.args[0]
 
     if any(node.op == "check" for node in topological(outputs)):

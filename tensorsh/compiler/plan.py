@@ -14,6 +14,7 @@ from tensorsh.kernels.device import Array, Device, Options
 from tensorsh.kernels.node import Node, rewrite, topological
 from tensorsh.kernels.primitives import FUSIBLE, LEAVES, VIEWS
 from tensorsh.kernels.program import Kernel, Program, Ramp
+from tensorsh.kernels.verifier import verified
 
 
 class Task(NamedTuple):
@@ -31,9 +32,9 @@ class Plan:
     """Tasks over numbered slots. A slot is emptied after its last use."""
 
     def __init__(self, outputs: Sequence[Node], device: Device) -> None:
-        outputs = passes.eliminate_common_subexpressions(outputs)
-        outputs = passes.eliminate_common_subexpressions(passes.sink_views(outputs))
-        outputs = _store_leaves(outputs)
+        for run_pass in _PASSES:
+            outputs = run_pass(verified(outputs))
+        verified(outputs)
         self.device = device
         self.tasks: list[Task] = []
         self.inputs: list[tuple[int, int]] = []  # Slots, and the inputs that fill them.
@@ -67,7 +68,7 @@ class Plan:
                     slots[slot] = array
                 del arrays
             elif work.op == "routine":
-                slots[writes[0]] = work.attr(device, options, work, operands)
+                slots[writes[0]] = work.routine(device, options, work, operands)
             elif work.op == "exact_cumsum":
                 slots[writes[0]] = summation.cumulative_sum(device, work, operands[0], options)
             elif work.op == "matmul":
@@ -123,13 +124,13 @@ class Plan:
             slot = self._slots[node] = len(self.initial)
             self.initial.append(None)
             if node.op == "input":
-                self.inputs.append((slot, node.attr))
+                self.inputs.append((slot, node.position))
             elif node.op == "index":
-                self.initial[slot] = Ramp(node.shape, node.attr)
+                self.initial[slot] = Ramp(node.shape, node.strides)
             elif node.op == "constant" and node.shape:
-                self.uploads.append((slot, node.attr))
+                self.uploads.append((slot, node.data))
             elif node.op == "constant":
-                self.initial[slot] = np.asarray(node.attr)[()]
+                self.initial[slot] = np.asarray(node.data)[()]
         return self._slots[node]
 
 
@@ -157,3 +158,11 @@ def _store_leaves(outputs: Sequence[Node]) -> list[Node]:
         return node if node.op in FUSIBLE else node.with_args(tuple(map(in_memory, node.args)))
 
     return [in_memory(node) for node in rewrite(outputs, store_operands)]
+
+
+_PASSES = (
+    passes.eliminate_common_subexpressions,
+    passes.sink_views,
+    passes.eliminate_common_subexpressions,
+    _store_leaves,
+)

@@ -50,7 +50,7 @@ class Rule(NamedTuple):
 
 
 def _with_f32_accuracy(node: Node) -> Node:
-    if node.op not in LIBRARY or node.attr:
+    if node.op not in LIBRARY or node.accuracy:
         return node
     return Node(node.op, node.args, node.dtype, node.shape, f32)
 

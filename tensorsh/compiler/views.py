@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tensorsh.core import dim
 from tensorsh.core.dtypes import i64
 from tensorsh.kernels.node import Node, Shape, broadcast_shapes, literal
+from tensorsh.kernels.primitives import Reduction
 from tensorsh.kernels.program import identity, row_shape
 
 
@@ -81,7 +82,7 @@ def positions(shape: Shape, axes: Sequence[int] | None = None) -> Node:
     return Node("index", (), i64, sizes, strides)
 
 
-def reduce(op: str, x: Node, axes: Sequence[int] | None = None) -> Node:
+def reduce(op: Reduction, x: Node, axes: Sequence[int] | None = None) -> Node:
     """A primitive reduction over `axes` (by default all), which stay with size 1."""
     chosen = range(x.ndim) if axes is None else axes
     shape = row_shape(x.shape, chosen)

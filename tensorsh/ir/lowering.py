@@ -54,7 +54,7 @@ class Lowered:
             self.cacheable &= node.op != "constant" or node.size <= _CACHED_NUMBERS
 
     def arguments_with(self, operands: Sequence[Any]) -> list[Any]:
-        arguments: list[Any] = replaced(self._arguments, Node, lambda x: operands[x.attr])
+        arguments: list[Any] = replaced(self._arguments, Node, lambda x: operands[x.position])
         return arguments
 
     def check(self, operands: Sequence[Value], options: Options) -> None:

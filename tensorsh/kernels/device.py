@@ -114,26 +114,24 @@ class Device(ABC):
         return x.reshape(node.shape)
 
     def transpose(self, node: Node, x: Array) -> Array:
-        return x.transpose(node.attr)
+        return x.transpose(node.axes)
 
     def broadcast(self, node: Node, x: Array) -> Array:
         return self.xp.broadcast_to(x, node.shape)
 
     def slice(self, node: Node, x: Array) -> Array:
-        """attr: the range of positions to keep along each axis."""
-        return x[tuple(map(as_slice, node.attr))]
+        return x[tuple(map(as_slice, node.ranges))]
 
     def diagonal(self, node: Node, x: Array) -> Array:
-        """attr: two axes, whose diagonal becomes the last axis."""
-        return x.diagonal(0, *node.attr)
+        return x.diagonal(0, *node.axes)
 
     def concatenate(self, node: Node, *parts: Array) -> Array:
-        """attr: the axis. CuPy's own cuts the strides of many parts to 32 bits."""
+        """CuPy's own cuts the strides of many parts to 32 bits."""
         result, start = self.allocate(node.shape, node.dtype), 0
         for part in parts:
-            stop = start + part.shape[node.attr]
+            stop = start + part.shape[node.axis]
             if part.size:
-                words(result)[(*[slice(None)] * node.attr, slice(start, stop))][...] = words(part)
+                words(result)[(*[slice(None)] * node.axis, slice(start, stop))][...] = words(part)
             start = stop
         return result
 
@@ -141,11 +139,8 @@ class Device(ABC):
         return self.pick(x, indices)
 
     def scatter(self, node: Node, target: Array, values: Array, *indices: Array) -> Array:
-        """Write into `target`, which the plan owns.
-
-        attr: a range along each axis, and an order of the axes, whose first ones `indices` index.
-        """
-        ranges, order = node.attr
+        """Write into `target`, which the plan owns."""
+        ranges, order = node.window
         window = target[(*map(as_slice, ranges), ...)].transpose(order)
         self.assign(window, (*indices, ...), values)
         return target
@@ -160,8 +155,8 @@ class Device(ABC):
 
     @np.errstate(all="ignore")
     def cumsum(self, node: Node, x: Array) -> Array:
-        """attr: the axis. The operand is f64, i64 or u64."""
-        return self.xp.cumsum(x, axis=node.attr)
+        """The operand is f64, i64 or u64."""
+        return self.xp.cumsum(x, axis=node.axis)
 
     @abstractmethod
     def matmul(self, node: Node, operands: Sequence[Array], options: Options) -> Array:

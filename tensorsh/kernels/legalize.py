@@ -29,7 +29,7 @@ def legalize(
 ) -> Program:
     """An equal program in which no step has a narrow dtype.
 
-    For the dtypes in `native`, the target converts by itself through two more ops, whose attr is
+    For the dtypes in `native`, the target converts by itself through two more ops, whose format is
     the dtype: `pack` rounds an f32 to its word, and `unpack` gives a word's f32.
 
     A target whose arithmetic makes NaNs with no low bits set, as a CPU's does, can name the
@@ -71,7 +71,7 @@ def _with_tame_nans(order: list[Node], numbers: Collection[int]) -> set[Node]:
         elif node.op in EXACT and node.op != "bitcast":
             holds = all(arg in tame or not arg.dtype.is_float for arg in node.args)
         else:
-            holds = node.op == "literal" or (node.op == "input" and node.attr in numbers)
+            holds = node.op == "literal" or (node.op == "input" and node.position in numbers)
         if holds:
             tame.add(node)
     return tame

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType, bf16, f16, f32, f64
 from tensorsh.kernels import rounding
-from tensorsh.kernels.node import Node, literal_value
+from tensorsh.kernels.node import Node
+from tensorsh.kernels.primitives import Primitive
 from tensorsh.kernels.program import Program
 
 HostArray = NDArray[Any]
 
 # The primitives that `rounding` uses.
-_NUMPY: dict[str, Callable[..., Any]] = {
+_NUMPY: dict[Primitive, Callable[..., Any]] = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide},
     **{"abs": np.abs, "rint": np.rint, "maximum": np.maximum, "minimum": np.minimum},
     **{"and": np.bitwise_and, "or": np.bitwise_or, "shl": np.left_shift, "shr": np.right_shift},
@@ -94,12 +95,12 @@ def _evaluate(program: Program, x: HostArray) -> HostArray:
     flat, result = x.ravel(), np.empty(x.size, program.steps[-1].dtype.storage)
     for start in range(0, x.size, _BLOCK):
         values: list[Any] = []
-        for op, dtype, args, attr in program.steps:
-            operands = [values[arg] for arg in args]
+        for step in program.steps:
+            op, dtype, operands = step.op, step.dtype, [values[arg] for arg in step.args]
             if op == "input":
                 values.append(flat[start : start + _BLOCK])
             elif op == "literal":
-                values.append(np.array(literal_value(attr), dtype.storage))
+                values.append(np.array(step.value, dtype.storage))
             elif op in ("bitcast", "convert"):
                 method = operands[0].view if op == "bitcast" else operands[0].astype
                 values.append(method(dtype.storage))

@@ -12,11 +12,13 @@ from tensorsh.core import dtypes
 from tensorsh.core.dim import Dim, broadcast
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
+from tensorsh.kernels.attributes import Attributes
+from tensorsh.kernels.primitives import COMPARISONS, Primitive
 
 Shape = tuple[int, ...]
 
 
-class Node:
+class Node(Attributes):
     """A primitive op applied to other nodes.
 
     Operators build primitives directly, with no promotion: a Python number beside a node becomes
@@ -24,14 +26,16 @@ class Node:
     """
 
     __slots__ = ("args", "attr", "dtype", "op", "origin", "shape")
+    op: Primitive
+    attr: object
 
     def __init__(
         self,
-        op: str,
+        op: Primitive,
         args: tuple[Node, ...],
         dtype: DType,
         shape: Shape = (),
-        attr: Any = None,
+        attr: object = None,
         origin: int = -1,
     ) -> None:
         self.op = op
@@ -132,12 +136,7 @@ class Node:
 
 
 def literal(value: float, dtype: DType) -> Node:
-    # Hex tells -0.0 from 0.0 and makes NaN equal to itself, as a cache key needs.
     return Node("literal", (), dtype, (), float(value).hex() if dtype.is_float else int(value))
-
-
-def literal_value(attr: int | str) -> int | float:
-    return float.fromhex(attr) if isinstance(attr, str) else attr
 
 
 def bits_of(value: float, dtype: DType) -> int:
@@ -145,10 +144,10 @@ def bits_of(value: float, dtype: DType) -> int:
     return int.from_bytes(struct.pack(">f" if dtype is dtypes.f32 else ">d", value))
 
 
-def apply(op: str, *operands: Node | float) -> Node:
+def apply(op: Primitive, *operands: Node | float) -> Node:
     """An elementwise primitive on operands of one dtype."""
     args = _same_dtype(operands)
-    dtype = dtypes.bool_ if op in ("eq", "ne", "lt", "le") else args[0].dtype
+    dtype = dtypes.bool_ if op in COMPARISONS else args[0].dtype
     return Node(op, args, dtype, broadcast_shapes(*(arg.shape for arg in args)))
 
 

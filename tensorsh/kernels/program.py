@@ -8,15 +8,21 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from tensorsh.core.dtypes import DType
+from tensorsh.kernels.attributes import Attributes
 from tensorsh.kernels.node import Node, Shape, topological
-from tensorsh.kernels.primitives import REDUCTIONS
+from tensorsh.kernels.primitives import REDUCTIONS, Primitive
+from tensorsh.kernels.verifier import verified_program
 
 
-class Step(NamedTuple):
-    op: str
+class _StepFields(NamedTuple):
+    op: Primitive
     dtype: DType
     args: tuple[int, ...]  # Earlier steps, by position.
-    attr: Any = None  # The operand's position for `input` and `index`; a literal's value.
+    attr: object = None
+
+
+class Step(_StepFields, Attributes):
+    __slots__ = ()
 
 
 class Program(NamedTuple):
@@ -42,7 +48,7 @@ class Program(NamedTuple):
                 attr = None if node.op in REDUCTIONS else node.attr
                 step = Step(node.op, node.dtype, tuple(numbers[arg] for arg in node.args), attr)
             numbers[node] = steps.setdefault(step, len(steps))
-        return Program(tuple(steps), tuple(numbers[node] for node in outputs))
+        return verified_program(Program(tuple(steps), tuple(numbers[node] for node in outputs)))
 
     def graph(self) -> list[Node]:
         """The outputs as shapeless nodes, for a pass to rewrite and flatten again."""
@@ -109,7 +115,7 @@ def c_strides(shape: Sequence[int], itemsize: int = 1) -> Shape:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def identity(reduction: str, dtype: DType) -> int | float:
+def identity(reduction: Primitive, dtype: DType) -> int | float:
     """The value that a reduction starts from."""
     if reduction in ("sum", "prod"):
         return int(reduction == "prod")

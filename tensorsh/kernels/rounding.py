@@ -10,7 +10,7 @@ import math
 from typing import Literal
 
 from tensorsh.core import dtypes
-from tensorsh.core.dtypes import DType, f32, f64, u64
+from tensorsh.core.dtypes import DType, f32, f64
 from tensorsh.kernels.node import Node, apply, bits_of, copysign, literal, maximum, minimum, select
 
 # To the nearest, with ties to even or away from zero; toward zero, +inf or -inf; or to odd.
@@ -93,7 +93,7 @@ def odd_f32(x: Node, dtype: DType) -> Node:
     The format must leave those bits to spare in f32, among its subnormals too.
     """
     cut = (1 << (f64.fraction_bits - dtype.fraction_bits - 2)) - 1
-    return ((x.bits | ((x.bits & cut) + cut)) & (u64.max - cut)).bitcast(f64).convert(f32)
+    return ((x.bits | ((x.bits & cut) + cut)) & (2**64 - 1 - cut)).bitcast(f64).convert(f32)
 
 
 def to_words(value: Node, dtype: DType) -> Node:

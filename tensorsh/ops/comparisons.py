@@ -51,7 +51,7 @@ _MIRRORED: dict[Any, Any] = {
 
 
 def _primitive(holds: Callable[[Any, Any], Any], a: Node, b: Node) -> Node:
-    result: Node = holds(a, b) if holds in _MIRRORED else apply(holds.__name__, a, b)
+    result: Node = {operator.eq: Node.eq, operator.ne: Node.ne}.get(holds, holds)(a, b)
     return result
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from typing import Any, cast
 
 from tensorsh.compiler.promotion import Operand
 from tensorsh.compiler.rules import COUNTING, FLOATING, PRECISE, PROMOTED
@@ -13,6 +13,7 @@ from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import Op, known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, apply, maximum, select
+from tensorsh.kernels.primitives import Library
 from tensorsh.ops import error_function
 from tensorsh.ops.gradients import flat
 from tensorsh.ops.numbers import on_integers, pythons
@@ -24,7 +25,7 @@ def _library(
     """A function of the maths library, whose primitive has NumPy's name."""
 
     def function(x: Node) -> Node:
-        return apply(alias or name, x)
+        return apply(cast(Library, alias or name), x)
 
     function.__name__, function.__doc__ = name, help
     aliases = [alias] if alias else []

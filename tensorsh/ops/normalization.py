@@ -18,12 +18,13 @@ from tensorsh.ir.op import known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import maths
 from tensorsh.kernels.node import Node, apply, maximum, minimum, select
+from tensorsh.kernels.primitives import Library
 from tensorsh.ops.axes import Axes, check_axes, check_axis, drop_axes
 from tensorsh.ops.gradients import kept
 from tensorsh.ops.reductions import deviations, safe_scale
 
 
-def _portable(function: str, dtype: DType, x: Node) -> Node:
+def _portable(function: Library, dtype: DType, x: Node) -> Node:
     """A function from our own maths library, which f64 results use only if they ask."""
     return maths.portable(function, x) if dtype is f64 else apply(function, x)
 

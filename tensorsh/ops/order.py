@@ -36,7 +36,7 @@ def _reflect_negatives(bits: Node) -> Node:
     return bits ^ ((bits >> (bits.dtype.bits - 1)) & int(bits.dtype.max))
 
 
-def _along_last(kind: str, keys: Node, axis: int) -> Node:
+def _along_last(kind: Literal["sort", "argsort"], keys: Node, axis: int) -> Node:
     rows = views.move_axis(keys, axis, keys.ndim - 1)
     result = Node(kind, (rows,), keys.dtype if kind == "sort" else i64, rows.shape)
     return views.move_axis(result, keys.ndim - 1, axis)
@@ -162,11 +162,11 @@ quantile.defvjp(_of_quantile)
 def _value_at(columns: Node, place: Node, method: str) -> Node:
     """Sorted columns at fractional places."""
 
-    def rounded(rounding: str) -> Node:
+    def rounded(rounding: Literal["floor", "ceil", "rint"]) -> Node:
         return views.gather(columns, apply(rounding, place).convert(i64))
 
     if method not in ("linear", "midpoint"):
-        return rounded({"lower": "floor", "higher": "ceil", "nearest": "rint"}[method])
+        return rounded("floor" if method == "lower" else "ceil" if method == "higher" else "rint")
     low, high = cast(rounded("floor"), f64), cast(rounded("ceil"), f64)
     part = views.reshape(place - apply("floor", place), (place.size, 1))
     if method == "midpoint":

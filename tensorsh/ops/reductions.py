@@ -18,6 +18,7 @@ from tensorsh.ir.op import composite, known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import maths
 from tensorsh.kernels.node import Node, Shape, apply, literal, select
+from tensorsh.kernels.primitives import Reduction
 from tensorsh.ops import scaled_product
 from tensorsh.ops.axes import Axes, check_axes, drop_axes, flat_unless
 from tensorsh.ops.comparisons import where
@@ -54,7 +55,7 @@ def _scaled_variance(x: Node, axes: Shape, ddof: float, dtype: DType) -> tuple[N
     return inner_sum(deviation * deviation, axes, dtype) / number(count, f64), scale
 
 
-def extreme(kind: str, x: Node, axes: Shape) -> Node:
+def extreme(kind: Reduction, x: Node, axes: Shape) -> Node:
     """The `max` or `min`, with its axes kept. A narrow float gives f32, and a bool u8."""
     if any(x.shape[axis] == 0 for axis in axes):
         raise TensorshError(f"there is no {kind}imum along an empty axis of shape {x.shape}")
@@ -354,7 +355,7 @@ def _vector_norm(magnitude: Node, order: float, axes: Shape, dtype: DType) -> No
     return select((unit > 0) & (unit < math.inf), unit * norm_of(magnitude / unit), unit)
 
 
-def _extreme_value(kind: str, x: Node, axis: Axes | None, keepdims: bool) -> Node:
+def _extreme_value(kind: Reduction, x: Node, axis: Axes | None, keepdims: bool) -> Node:
     if not x.ndim and isinstance(axis, int):
         raise TensorshError(
             f"the second argument of `{kind}` is an axis, and a scalar has none",
@@ -386,7 +387,7 @@ def min_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     return _extreme_value("min", x, axis, keepdims)
 
 
-def _extreme_of_numbers(kind: str, x: Node, axis: Axes | None, keepdims: bool) -> Node:
+def _extreme_of_numbers(kind: Reduction, x: Node, axis: Axes | None, keepdims: bool) -> Node:
     axes, wide = check_axes(axis, x.shape), _ordered(x)
     result = extreme(kind, _without_nan(wide, -math.inf if kind == "max" else math.inf), axes)
     if x.dtype.is_float:
@@ -417,7 +418,7 @@ for _extreme in (max_, min_, nanmax, nanmin):
     _extreme.defvjp(_to_the_extremes)
 
 
-def _place_of(kind: str, x: Node, axis: int | None, keepdims: bool) -> Node:
+def _place_of(kind: Reduction, x: Node, axis: int | None, keepdims: bool) -> Node:
     axes, wide = check_axes(axis, x.shape), _ordered(x)
     found = wide.eq(extreme(kind, wide, axes)) | wide.ne(wide)
     first = views.reduce("min", select(found, views.positions(x.shape, axes), i64.max), axes)

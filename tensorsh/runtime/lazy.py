@@ -144,7 +144,7 @@ def _primitives(graph: Graph, repeats: Sequence[int]) -> list[Node]:
             copies: dict[Node, Node] = {}
             for node in topological(apply.lowered.outputs):
                 if node.op == "input":
-                    copies[node] = nodes[apply.operands[node.attr]]
+                    copies[node] = nodes[apply.operands[node.position]]
                 else:
                     copies[node] = node.with_args(tuple(copies[arg] for arg in node.args))
                     copies[node].origin = first

@@ -75,7 +75,7 @@ def _logaddexp(a: Value, b: Value) -> Value:
 def _slice(node: Node, x: Value) -> Value:
     """A backward slice is taken forward and then reversed, as no end can say `before the first`."""
     forward, backward = [], []
-    for axis, (steps, size) in enumerate(zip(node.attr, node.args[0].shape, strict=True)):
+    for axis, (steps, size) in enumerate(zip(node.ranges, node.args[0].shape, strict=True)):
         count, first, step = dim.length(steps), steps.start, steps.step
         bounds = (first, first + count * step, step)
         if step < 0:
@@ -122,7 +122,9 @@ def positions(node: Node, scalar: Callable[..., Value]) -> Value:
     """The `index` primitive."""
     parts = [
         scalar(0).op("Range", size, 1).op("Reshape", [size, *[1] * after], allowzero=1) * stride
-        for after, (size, stride) in enumerate(zip(node.shape[::-1], node.attr[::-1], strict=True))
+        for after, (size, stride) in enumerate(
+            zip(node.shape[::-1], node.strides[::-1], strict=True)
+        )
         if repr(size) != "1"
     ]
     return reduce(Value.__add__, parts or [scalar(0)]).op("Reshape", node.shape, allowzero=1)
@@ -160,4 +162,4 @@ def _float_of(bits: Node) -> Node | None:
 
 
 def _is_literal(node: Node, value: int) -> bool:
-    return node.op == "literal" and node.attr == value
+    return node.op == "literal" and node.text == value

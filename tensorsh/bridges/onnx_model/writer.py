@@ -18,7 +18,7 @@ from tensorsh.core.dtypes import DType, bool_, f16, f32, f64, i32, i64, u64
 from tensorsh.ir.arguments import leaves, replaced
 from tensorsh.ir.spelling import Spelling
 from tensorsh.ir.tensor import Tensor
-from tensorsh.kernels.node import Node, literal_value
+from tensorsh.kernels.node import Node
 from tensorsh.runtime.context import Context
 
 _INDICES = ("index", "indices")  # The parameters that are no data.
@@ -57,12 +57,12 @@ class Writer(Translator[Value]):
         if node.op == "index":
             return primitives.positions(node, self.graph.scalar)
         if node.op == "constant":
-            return self.graph.constant(node.attr, node.dtype)
+            return self.graph.constant(node.data, node.dtype)
         if node.op == "literal":
-            return self.graph.scalar(literal_value(node.attr), node.dtype)
+            return self.graph.scalar(node.value, node.dtype)
         if not node.shape:
-            return self.graph.scalar(node.attr[0], node.dtype)
-        return self.graph.vector(node.attr, node.dtype).op("Reshape", node.shape)
+            return self.graph.scalar(node.sizes[0], node.dtype)
+        return self.graph.vector(node.sizes, node.dtype).op("Reshape", node.shape)
 
     def needs(self, node: Node) -> Sequence[Node]:
         found = primitives.without_bits(node)

@@ -15,6 +15,7 @@ from tensorsh.diagnosis.measures import scanning
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Node, Shape, literal, select
+from tensorsh.kernels.primitives import Reduction
 from tensorsh.ops.distance import Pair, is_finite, is_nan
 from tensorsh.runtime.runtime import Runtime
 
@@ -73,7 +74,8 @@ def _blocks(x: Node, matrix: tuple[int, int], block: tuple[int, int]) -> list[No
     # Going down the columns first reads memory in order, and leaves little for the second step.
     parts = [_extremes(part) for part in _cut(x, 0, block[0])]
     cells = []
-    for op, pieces in zip(("min", "max", "max"), zip(*parts, strict=True), strict=True):
+    folds: list[Reduction] = ["min", "max", "max"]
+    for op, pieces in zip(folds, zip(*parts, strict=True), strict=True):
         strips = _joined(list(pieces), 0)
         cells.append(_joined([views.reduce(op, p, (2,)) for p in _cut(strips, 1, block[1])], 1))
     return [cast(cells[0], f64), cast(cells[1], f64), cells[2]]

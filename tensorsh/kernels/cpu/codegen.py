@@ -20,7 +20,6 @@ from tensorsh.kernels.cpu.assembly import Assembly, Value, constant, element_of,
 from tensorsh.kernels.cpu.instructions import bounded, instruction, slow_path
 from tensorsh.kernels.cpu.loop_order import LANES
 from tensorsh.kernels.cpu.stages import Buffer, Call, Stage, Staging, Stream
-from tensorsh.kernels.node import literal_value
 from tensorsh.kernels.primitives import REDUCTIONS
 from tensorsh.kernels.program import identity
 
@@ -118,7 +117,7 @@ class _Tile(NamedTuple):
         (self._look_up if call.step.op == "lookup" else self._call_numpy)(call, count)
 
     def _look_up(self, call: Call, count: Value) -> None:
-        code, table = self.code, self.streams[call.step.attr].pointer
+        code, table = self.code, self.streams[call.step.position].pointer
         (keys, key), (results, entry) = (
             (self.cursor(buffer).pointer, f"i{8 * buffer.dtype.itemsize}")
             for buffer in (*call.arguments, call.result)
@@ -181,7 +180,7 @@ class _Nest:
         buffers = stage.buffers()
         for at in stage.computes:
             if self.steps[at].op == "index":
-                buffers.append(Buffer(self.steps[at].attr, False, i64, self.axes[at]))
+                buffers.append(Buffer(self.steps[at].position, False, i64, self.axes[at]))
         domain = (
             set(range(self.kernel.rank)) if stage.folds else {k for b in buffers for k in b.axes}
         )
@@ -245,17 +244,18 @@ class _Nest:
         return values
 
     def _compute(self, at: int, values: dict[int, Value], index: Value, lanes: int) -> Value:
-        code, (op, dtype, args, attr) = self.code, self.steps[at]
+        code, step = self.code, self.steps[at]
+        op, dtype, args, _ = step
         if op == "literal":
-            return constant(literal_value(attr), element_of(dtype))
+            return constant(step.value, element_of(dtype))
         if op == "index":  # A stream based at zero, whose addresses are its values.
-            address = self._address(Buffer(attr, False, i64, self.axes[at]), index, lanes)
+            address = self._address(Buffer(step.position, False, i64, self.axes[at]), index, lanes)
             return code.cast("ptrtoint", address, "i64")
         last, operands = self.steps[args[-1]], [values[arg] for arg in args]
         if op in ("maximum", "minimum") and dtype.is_float and last.op == "literal":
-            return bounded(code, op, operands[0], literal_value(last.attr))
+            return bounded(code, op, operands[0], last.value)
         if op == "slow_path":
-            return slow_path(code, attr, *operands)
+            return slow_path(code, step.program, *operands)
         return instruction(code, op, dtype, last.dtype, operands)
 
     def _stream(self, buffer: Buffer) -> Stream:

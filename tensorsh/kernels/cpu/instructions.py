@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from tensorsh.core.dtypes import DType, bool_
 from tensorsh.kernels.cpu.assembly import Assembly, Value, constant, element_of, word
-from tensorsh.kernels.node import literal_value
+from tensorsh.kernels.primitives import Primitive
 from tensorsh.kernels.program import Program
 
 # For a float, a signed integer, and an unsigned integer or a bool.
-_BINARY = {
+_BINARY: dict[Primitive, tuple[str, ...]] = {
     "add": ("fadd", "add", "add"),
     "sub": ("fsub", "sub", "sub"),
     "mul": ("fmul", "mul", "mul"),
@@ -28,7 +28,7 @@ _BINARY = {
     "lt": ("fcmp olt", "icmp slt", "icmp ult"),
     "le": ("fcmp ole", "icmp sle", "icmp ule"),
 }
-_INTRINSICS = {
+_INTRINSICS: dict[Primitive, tuple[str, ...]] = {
     "maximum": ("maximum", "smax", "umax"),
     "minimum": ("minimum", "smin", "umin"),
     "abs": ("fabs",),
@@ -41,7 +41,7 @@ _INTRINSICS = {
 
 
 def instruction(
-    code: Assembly, op: str, dtype: DType, source: DType, args: Sequence[Value]
+    code: Assembly, op: Primitive, dtype: DType, source: DType, args: Sequence[Value]
 ) -> Value:
     """`dtype` is the result's, and `source` the last operand's."""
     column = 0 if source.is_float else 1 if source.kind == "int" else 2
@@ -73,7 +73,7 @@ def instruction(
     return code.cast(_conversion(source, dtype), x, element_of(dtype))
 
 
-def bounded(code: Assembly, op: str, x: Value, bound: float) -> Value:
+def bounded(code: Assembly, op: Primitive, x: Value, bound: float) -> Value:
     """A float `maximum` or `minimum` with a literal. On x86 that is one instruction, not five."""
     assert not math.isnan(bound)
     wins_ties = bound == 0 and (math.copysign(1, bound) > 0) == (op == "maximum")
@@ -106,11 +106,12 @@ def slow_path(
 
 def _scalar_code(code: Assembly, program: Program, operands: Sequence[Value]) -> Value:
     values: list[Value] = []
-    for op, dtype, args, attr in program.steps:
+    for step in program.steps:
+        op, dtype, args, _ = step
         if op == "input":
-            values.append(operands[attr])
+            values.append(operands[step.position])
         elif op == "literal":
-            values.append(constant(literal_value(attr), element_of(dtype)))
+            values.append(constant(step.value, element_of(dtype)))
         else:
             source = program.steps[args[-1]].dtype
             values.append(instruction(code, op, dtype, source, [values[arg] for arg in args]))

@@ -13,7 +13,7 @@ from tensorsh.core.dtypes import DType
 from tensorsh.kernels import maths
 from tensorsh.kernels.cpu import blocks, threads, ufuncs
 from tensorsh.kernels.narrow import HostArray
-from tensorsh.kernels.node import Shape, literal_value
+from tensorsh.kernels.node import Shape
 from tensorsh.kernels.primitives import REDUCTIONS
 from tensorsh.kernels.program import Kernel, Program, Ramp, Step
 
@@ -31,9 +31,9 @@ class Interpreter:
         last_use = {arg: at for at, step in enumerate(program.steps) for arg in step.args}
         for at, step in enumerate(program.steps):
             if step.op == "literal":
-                self.initial[at] = np.dtype(step.dtype.storage).type(literal_value(step.attr))
+                self.initial[at] = np.dtype(step.dtype.storage).type(step.value)
             elif not step.args:
-                self.operands.append((at, step.attr))
+                self.operands.append((at, step.position))
             else:
                 function = _implementation(step, program.steps[step.args[0]].dtype)
                 spent = [
@@ -71,7 +71,7 @@ interpreter_for = lru_cache(maxsize=1024)(Interpreter)
 
 def _implementation(step: Step, source: DType) -> Callable[..., Any]:
     if step.op == "slow_path":
-        return partial(_slow_path, step.attr)
+        return partial(_slow_path, step.program)
     return ufuncs.implementation(step, source)
 
 

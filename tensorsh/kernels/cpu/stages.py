@@ -88,7 +88,7 @@ class Staging:
         kernel = self.kernel
         axes = frozenset[int]().union(*(self.axes[arg] for arg in step.args))
         if step.op in ("input", "index"):
-            axes = kernel.operands[step.attr].axes
+            axes = kernel.operands[step.position].axes
         elif step.op in REDUCTIONS:
             axes = frozenset(range(kernel.rank)) - kernel.reduced
         ends_stage = step.op in _CALLS or step.op in REDUCTIONS
@@ -113,7 +113,7 @@ class Staging:
         kernel = self.kernel
         for at, step in enumerate(self.steps):
             if step.op == "input":
-                self._saved[at] = Buffer(step.attr, False, step.dtype, self.axes[at])
+                self._saved[at] = Buffer(step.position, False, step.dtype, self.axes[at])
             elif step.op in _CALLS:
                 stage = self._stage(self._ready[at] - 1)
                 arguments = [self._scratch(arg, self.axes[at]) for arg in step.args]

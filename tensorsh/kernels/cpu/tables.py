@@ -50,7 +50,7 @@ def _filled(table: Table, numbers: tuple[tuple[np.dtype[Any], bytes], ...]) -> H
 def tabulate(
     program: Program, numbers: Collection[int], operand_count: int
 ) -> tuple[Program, list[Table]]:
-    """The program with `lookup` steps, whose attr is a table's position after the operands."""
+    """The program with `lookup` steps, whose tables follow the operands."""
     outputs = program.graph()
     order = topological(outputs)
     keys, costs = _functions(order, numbers)
@@ -77,7 +77,9 @@ def tabulate(
             )
             rebuilt[node] = Node("lookup", (index,), node.dtype, (), operand_count + len(tables))
             function = Program.of([node], [*key, *used])
-            tables.append(Table(function, tuple(x.dtype for x in key), tuple(x.attr for x in used)))
+            tables.append(
+                Table(function, tuple(x.dtype for x in key), tuple(x.position for x in used))
+            )
     return Program.of([rebuilt[node] for node in outputs]), tables
 
 
@@ -95,7 +97,7 @@ def _functions(
             continue
         # NumPy refuses the negative powers of integers that a table would have to hold.
         pure = node.op in ELEMENTWISE and not (node.op == "power" and node.dtype.is_integer)
-        if node.op == "literal" or (node.op == "input" and node.attr in numbers):
+        if node.op == "literal" or (node.op == "input" and node.position in numbers):
             keys[node] = ()
             continue
         if pure and all(arg in keys for arg in node.args):

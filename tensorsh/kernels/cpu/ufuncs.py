@@ -13,10 +13,10 @@ from tensorsh.core.dtypes import DType
 from tensorsh.kernels import narrow
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Shape
-from tensorsh.kernels.primitives import LIBRARY, REDUCTIONS
+from tensorsh.kernels.primitives import LIBRARY, REDUCTIONS, Primitive
 from tensorsh.kernels.program import Step
 
-_DIRECT: dict[str, Callable[..., Any]] = {
+_DIRECT: dict[Primitive, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,

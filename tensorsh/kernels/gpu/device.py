@@ -152,7 +152,7 @@ class GpuDevice(Device):
         before, middle = (slice(None),) * cut, x.shape[cut] // 2
         first = self.cumsum(node, x[(*before, slice(middle))])
         second = self.cumsum(node, x[(*before, slice(middle, None))])
-        if cut == node.attr:
+        if cut == node.axis:
             second = first[(*before, slice(-1, None))] + second
         return self.xp.concatenate([first, second], axis=cut)
 

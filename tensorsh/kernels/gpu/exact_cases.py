@@ -23,6 +23,7 @@ from tensorsh.kernels.maths.double_double import (
     two_product,
 )
 from tensorsh.kernels.node import Node, apply, copysign, maximum, select
+from tensorsh.kernels.primitives import Primitive
 from tensorsh.kernels.program import slow_path
 
 
@@ -81,7 +82,7 @@ def _hypot(cudas: Node, a: Node, b: Node) -> Node:
     return select(_is_positive_finite(largest), ldexp(root, -k), cudas)
 
 
-_MENDS: dict[str, Callable[..., Node]] = {
+_MENDS: dict[Primitive, Callable[..., Node]] = {
     "exp2": _exp2,
     "log2": partial(_logarithm, LOG2_E),
     "log10": partial(_logarithm, LOG10_E),

@@ -12,8 +12,8 @@ from tensorsh.core.dtypes import DType, bf16, bool_, f16, f32, u16, u32
 from tensorsh.kernels import maths
 from tensorsh.kernels.gpu import exact_cases
 from tensorsh.kernels.legalize import legalize
-from tensorsh.kernels.node import Node, literal_value, rewrite
-from tensorsh.kernels.primitives import LIBRARY
+from tensorsh.kernels.node import Node, rewrite
+from tensorsh.kernels.primitives import LIBRARY, Primitive
 from tensorsh.kernels.program import Program, Step
 
 _INFIX = {
@@ -44,7 +44,7 @@ def for_card(program: Program, architecture: int) -> Program:
 
 def _with_bf16_rounding(node: Node) -> Node:
     """A card rounds an f32 to bf16 in place, in one instruction."""
-    if node.op not in ("pack", "unpack") or node.attr is not bf16:
+    if node.op not in ("pack", "unpack") or node.format is not bf16:
         return node
     (operand,) = node.args
     if node.op == "pack":
@@ -79,7 +79,9 @@ def expression(step: Step, args: Sequence[str]) -> str:
     if op == "select":
         return "{} ? {} : {}".format(*args)
     if op == "slow_path":
-        return f"{args[0]} ? out_of_line({_lambda(step.attr)}, {', '.join(args[2:])}) : {args[1]}"
+        return (
+            f"{args[0]} ? out_of_line({_lambda(step.program)}, {', '.join(args[2:])}) : {args[1]}"
+        )
     if op in _CONVERSIONS:
         return _CONVERSIONS[op].format(*args)
     if op == "not":
@@ -93,9 +95,9 @@ def _lambda(program: Program) -> str:
     parameters, lines = {}, []
     for at, step in enumerate(program.steps):
         if step.op == "input":
-            parameters[step.attr] = f"{step.dtype} s{at}"
+            parameters[step.position] = f"{step.dtype} s{at}"
         elif step.op == "literal":
-            value = constant(literal_value(step.attr), step.dtype)
+            value = constant(step.value, step.dtype)
             lines.append(f"const {step.dtype} s{at} = {value};")
         else:
             value = expression(step, [f"s{arg}" for arg in step.args])
@@ -104,7 +106,7 @@ def _lambda(program: Program) -> str:
     return "\n".join([f"[]({head}) {{", *lines, f"return s{program.outputs[0]}; }}"])
 
 
-def arithmetic(op: str, dtype: DType, args: Sequence[str]) -> str:
+def arithmetic(op: Primitive, dtype: DType, args: Sequence[str]) -> str:
     if dtype.is_integer and op in _WRAPPING:
         args = [f"(u{max(32, dtype.bits)}){arg}" for arg in args]
     if op == "neg":

@@ -12,7 +12,6 @@ from contextlib import contextmanager
 
 from tensorsh.kernels.gpu.expressions import arithmetic, constant, expression, for_card, stored_type
 from tensorsh.kernels.gpu.layout import Access, Variant
-from tensorsh.kernels.node import literal_value
 from tensorsh.kernels.primitives import REDUCTIONS
 from tensorsh.kernels.program import Program, identity
 
@@ -27,7 +26,7 @@ def generate(program: Program, variant: Variant, architecture: int) -> str:
 class _Writer:
     def __init__(self, program: Program, variant: Variant, architecture: int) -> None:
         self.variant = variant
-        self.ramps = {step.attr for step in program.steps if step.op == "index"}
+        self.ramps = {step.position for step in program.steps if step.op == "index"}
         self.steps, self.outputs = for_card(program, architecture)
         self.columns = variant.form == "columns"
         self.lines: list[str] = []
@@ -38,7 +37,7 @@ class _Writer:
             reduces = step.op in REDUCTIONS
             self.phase.append(max((self.phase[arg] for arg in step.args), default=0) + reduces)
             if step.op in ("input", "index"):
-                self.varies.append(self._moves(variant.operands[step.attr]))
+                self.varies.append(self._moves(variant.operands[step.position]))
             else:
                 self.varies.append(not reduces and any(self.varies[arg] for arg in step.args))
         self.kept = {  # Element values that a later phase reads.
@@ -65,7 +64,9 @@ class _Writer:
 
     def _arguments(self) -> None:
         variant = self.variant
-        types = {step.attr: stored_type(step.dtype) for step in self.steps if step.op == "input"}
+        types = {
+            step.position: stored_type(step.dtype) for step in self.steps if step.op == "input"
+        }
         for position, access in enumerate(variant.operands):
             kind = types.get(position, "u8")  # An operand may turn out not to be needed.
             if position not in self.ramps:
@@ -159,7 +160,9 @@ class _Writer:
             step for at, step in enumerate(self.steps) if step.op == "input" and self.varies[at]
         ]
         self._emit("bool live[UNROLL];", f"Offset at[{len(variant.walks)}][UNROLL];")
-        self._emit(*(f"Chunk<{stored_type(x.dtype)}, LANES> x{x.attr}[UNROLL];" for x in inputs))
+        self._emit(
+            *(f"Chunk<{stored_type(x.dtype)}, LANES> x{x.position}[UNROLL];" for x in inputs)
+        )
         with self._unrolled("u", "UNROLL"):
             self._emit(f"live[u] = {start} + u * step < chunks;")
             inner = range(variant.outer, variant.rank)
@@ -167,9 +170,9 @@ class _Writer:
             for number in range(len(variant.walks)):
                 self._emit(f"at[{number}][u] = row{number} + {self._offset(number, inner)};")
             for step in inputs:
-                access = self._access(step.attr)
-                address = f"a.in{step.attr} + at[{access.walk}][u]"
-                self._emit(f"x{step.attr}[u] = load<LANES>({address}{self._spacing(access)});")
+                access = self._access(step.position)
+                address = f"a.in{step.position} + at[{access.walk}][u]"
+                self._emit(f"x{step.position}[u] = load<LANES>({address}{self._spacing(access)});")
 
     def _sweep(self, elements: list[int], reductions: list[int], stores: list[int]) -> None:
         with self._unrolled("u", "UNROLL", "if (live[u])"):
@@ -211,17 +214,17 @@ class _Writer:
     def _value(self, at: int) -> str:
         step = self.steps[at]
         if step.op == "literal":
-            return constant(literal_value(step.attr), step.dtype)
+            return constant(step.value, step.dtype)
         if step.args:
             return expression(step, [self._name(arg) for arg in step.args])
-        if self.variant.operands[step.attr] is None:
-            return f"a.in{step.attr}"
-        walk = self._access(step.attr).walk
+        if self.variant.operands[step.position] is None:
+            return f"a.in{step.position}"
+        walk = self._access(step.position).walk
         if not self.varies[at]:
-            return f"row{walk}" if step.op == "index" else f"read(a.in{step.attr} + row{walk})"
+            return f"row{walk}" if step.op == "index" else f"read(a.in{step.position} + row{walk})"
         if step.op == "index":
             return f"at[{walk}][u] + k * {self._stride(walk, self.variant.lane_axis)}"
-        return f"x{step.attr}[u].lane[k]"
+        return f"x{step.position}[u].lane[k]"
 
     def _name(self, at: int) -> str:
         lane = "[k]" * (self.columns and self._folds(at))

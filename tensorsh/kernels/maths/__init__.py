@@ -1,8 +1,8 @@
 """One maths library above every device, written in exact primitives.
 
 NumPy's functions change their last bits from one CPU to the next, and CUDA's differ again. These
-give the same bits everywhere, and fuse into the loop around them. A library step's attr says whose
-code it runs:
+give the same bits everywhere, and fuse into the loop around them. A library step's `accuracy` says
+whose code it runs:
 
 f32   `single`: good to 2e-9 in f64, so that an f32 or a narrower float is then rounded once
 f64   `double`: good to about one ULP of f64
@@ -16,11 +16,11 @@ from collections.abc import Callable
 from tensorsh.core.dtypes import f32, f64
 from tensorsh.kernels.maths import double, single
 from tensorsh.kernels.node import Node, apply, rewrite
-from tensorsh.kernels.primitives import LIBRARY
+from tensorsh.kernels.primitives import LIBRARY, Library
 from tensorsh.kernels.program import Program, Step
 
 
-def portable(op: str, *operands: Node) -> Node:
+def portable(op: Library, *operands: Node) -> Node:
     """A function of f64 to its full accuracy, with the same bits on every device."""
     node = apply(op, *operands)
     assert op in double.FUNCTIONS and node.dtype is f64
@@ -46,6 +46,6 @@ def expand(program: Program) -> Program:
 def _function(step: Node | Step) -> Callable[..., Node] | None:
     if step.op not in LIBRARY or not step.dtype.is_float:
         return None
-    if f32 in (step.dtype, step.attr):
+    if f32 in (step.dtype, step.accuracy):
         return single.FUNCTIONS.get(step.op)
-    return double.FUNCTIONS[step.op] if step.attr or step.op == "logaddexp" else None
+    return double.FUNCTIONS[step.op] if step.accuracy or step.op == "logaddexp" else None

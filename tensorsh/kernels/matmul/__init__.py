@@ -1,7 +1,7 @@
 """The `matmul` primitive, written once for every device.
 
 Its operands have rank 2 or more, and their batch axes broadcast. They come as they are stored, and
-are widened a panel at a time. Its attr is an `Arithmetic`:
+are widened a panel at a time. Its `arithmetic` is one of:
 
     exact      The exact value, rounded once to the node's dtype, which is f32 or narrower.
     native     Added up in the node's dtype, f32 or f64, in any order.
@@ -41,10 +41,10 @@ def multiply(device: Device, node: Node, operands: Sequence[Array], options: Opt
     if node.dtype.is_integer:
         side = device.tile_side // 2  # No BLAS helps here, and Ctrl-C is heard between calls.
         product = partial(_integer_product, device, side)
-    elif node.attr.name == "exact":
+    elif node.arithmetic.name == "exact":
         product = ExactProduct(runner, left, right, node.dtype)
     else:
-        assert not node.attr.is_emulated
+        assert not node.arithmetic.is_emulated
         product = NativeProduct(runner, left, right)
         if not product.converts:
             return device.blas_product(a, b, left)

@@ -6,6 +6,7 @@ import math
 
 from tensorsh.core.dtypes import DType, f32, f64, i64
 from tensorsh.kernels.node import Node, literal, select
+from tensorsh.kernels.primitives import Reduction
 
 _EXPONENT = 0x7FF << 52
 _FRACTION = (1 << 52) - 1
@@ -116,5 +117,5 @@ def _wide(x: Node) -> Node:
     return as_dtype(x, f64)
 
 
-def _along_rows(reduction: str, x: Node) -> Node:
+def _along_rows(reduction: Reduction, x: Node) -> Node:
     return Node(reduction, (x,), x.dtype)

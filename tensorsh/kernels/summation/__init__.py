@@ -47,7 +47,7 @@ def launch(
 
 def cumulative_sum(device: Device, node: Node, x: Array, options: Options) -> Array:
     """The primitive `exact_cumsum`."""
-    axis, dtype, precision = node.attr
+    axis, dtype, precision = node.scan
     space = Space(device, options, node.shape, (axis,), (x,))
     return accumulator.running_sums(space, Program.of([operand(0, dtype)]), precision)
 
@@ -76,7 +76,7 @@ def _cut_at_sums(program: Program, count: int) -> tuple[list[tuple[Program, int]
         if node.op != "exact_sum":
             return node
         term, precision, *divisor = node.args
-        sums.append((Program.of([term, *divisor]), precision.attr))
+        sums.append((Program.of([term, *divisor]), int(precision.value)))
         return operand(count + len(sums) - 1, f64)
 
     return sums, Program.of(rewrite(program.graph(), cut))

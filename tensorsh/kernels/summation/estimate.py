@@ -42,7 +42,7 @@ def applies(program: Program, length: int) -> bool:
     """Whether estimates are likely to settle the sums."""
     steps = program.steps
     return length <= _LONGEST_SPLIT_ROW or all(
-        steps[step.args[1]].attr < F64_PRECISION for step in steps if step.op == "exact_sum"
+        steps[step.args[1]].value < F64_PRECISION for step in steps if step.op == "exact_sum"
     )
 
 
@@ -58,10 +58,10 @@ def with_estimates(program: Program, count: int) -> Program:
             return node
         term, precision, *more = node.args
         divisor = more[0] if more else None
-        if precision.attr == F64_PRECISION:
+        if precision.value == F64_PRECISION:
             value, doubt = _split_sum(term, divisor, given)
         else:
-            value, doubt = _plain_sum(term, divisor, precision.attr, given)
+            value, doubt = _plain_sum(term, divisor, int(precision.value), given)
         doubts.append(doubt)
         return value
 

@@ -12,7 +12,7 @@ import numpy as np
 from tensorsh.core.dtypes import DType, i64
 from tensorsh.kernels.device import Array, Device, Options
 from tensorsh.kernels.node import Node, Shape, topological
-from tensorsh.kernels.primitives import REDUCTIONS
+from tensorsh.kernels.primitives import REDUCTIONS, Reduction
 from tensorsh.kernels.program import Kernel, Program, Ramp, Step, row_shape
 
 Block = tuple[slice, ...]
@@ -25,7 +25,7 @@ def operand(position: int, dtype: DType) -> Node:
     return Node("input", (), dtype, (), position)
 
 
-def fold(op: str, term: Node) -> Node:
+def fold(op: Reduction, term: Node) -> Node:
     """A reduction along the rows of whichever space the program runs over."""
     return Node(op, (term,), term.dtype)
 
@@ -150,9 +150,9 @@ def _schedule(
     numbered from the operands on, through each kernel's results."""
     outputs = program.graph()
     order = topological(outputs)
-    numbers = {node: node.attr for node in order if node.op in ("input", "index")}
+    numbers = {node: node.position for node in order if node.op in ("input", "index")}
     for node in numbers:
-        node.op = "index" if ramps[node.attr] else "input"
+        node.op = "index" if ramps[node.position] else "input"
     passes: list[tuple[Kernel, list[int]]] = []
 
     def add_pass(results: list[tuple[Node, bool]], space: Shape) -> range:

@@ -1,6 +1,6 @@
 """Each op of PyTorch's `op_db` that we share: ours, with PyTorch's signature."""
 
-from tensorsh.ir.ambient import ops as ts
+import tensorsh as ts
 
 
 class Differs(Exception):

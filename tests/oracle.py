@@ -1,5 +1,7 @@
 """What tests judge results with. None of it comes from tensorsh."""
 
+from fractions import Fraction
+
 import ml_dtypes
 import numpy as np
 
@@ -76,3 +78,44 @@ def ulps(got, exact):
     nearest = wide(np.asarray(exact).astype(got.dtype))
     beyond = ~np.isfinite(nearest) & ((value == nearest) | (np.isnan(value) & np.isnan(nearest)))
     return np.where(beyond, 0, np.nan_to_num(error, nan=np.inf, posinf=np.inf))
+
+
+def nearest(value, name):
+    """A `Fraction` rounded once to a dtype, as an f64, or inf if it is past the dtype's range."""
+    info, size = ml_dtypes.finfo(NUMPY[name]), abs(value)
+    exponent = size.numerator.bit_length() - size.denominator.bit_length()
+    exponent -= size < Fraction(2) ** exponent
+    spacing = Fraction(2) ** (max(exponent, info.minexp) - info.nmant)
+    size = round(size / spacing) * spacing
+    magnitude = float(size) if size <= float(info.max) else np.inf
+    return -magnitude if value < 0 else magnitude
+
+
+def hard_terms(name, shape, seed=0):
+    """Finite rows whose sums cancel, tie, or nearly tie, anywhere in the dtype's range."""
+    rng, info = np.random.default_rng(seed), ml_dtypes.finfo(NUMPY[name])
+    lowest, highest = info.minexp - info.nmant, info.maxexp - 1
+    length = shape[-1]
+
+    def values(low, high, count):
+        significands = rng.uniform(1, 2, count) * rng.choice([-1, 1], count)
+        exponents = np.clip(rng.integers(low, high + 1, count), lowest, highest)
+        largest = float(info.max)
+        return wide(rounded(np.clip(np.ldexp(significands, exponents), -largest, largest), name))
+
+    def row():
+        top = rng.choice([lowest + 3, info.minexp + 2, 0, highest, rng.integers(lowest, highest)])
+        low = top - rng.choice([0, 3, 30, 70, highest - lowest])
+        if rng.random() < 0.25:
+            return values(low, top, length)
+        # What is left after pairs cancel: a value, half of its ULP, and something to break the tie.
+        (x,) = values(top - 1, top, 1)
+        half = np.ldexp(1.0, np.frexp(x)[1] - info.nmant - 2)
+        left = [x, half * rng.choice([-1, 1]), *values(low - 80, top - info.nmant - 2, 1)]
+        left = np.array(left[: min(length, rng.choice([0, 2, 2, 3]))])
+        if rng.random() < 0.3 and abs(x) < float(info.max) / length:  # Then the mean ties.
+            left = np.concatenate([left * 2**k for k in range(20) if length >> k & 1])[:length]
+        pairs = values(low, top + rng.choice([0, 40, 400]), (length - len(left)) // 2)
+        return rng.permutation(np.r_[left, pairs, -pairs, 0][:length])
+
+    return rounded([row() for _ in range(np.prod(shape[:-1], dtype=int))], name).reshape(shape)

@@ -69,6 +69,8 @@ class Plan:
                 del arrays
             elif work.op == "routine":
                 slots[writes[0]] = work.routine(device, options, work, operands)
+            elif work.op == "gather":
+                slots[writes[0]] = device.pick(operands[0], operands[1:], options.threads)
             elif work.op == "exact_cumsum":
                 slots[writes[0]] = summation.cumulative_sum(device, work, operands[0], options)
             elif work.op == "matmul":

@@ -12,8 +12,7 @@ from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType, f8e8m0, f32, f64, i64
 from tensorsh.kernels.node import Node, literal
 from tensorsh.kernels.program import row_shape
-
-_F64_PRECISION = f64.fraction_bits + 1
+from tensorsh.kernels.summation.bits import F64_PRECISION, precision_for
 
 
 def exact_sum(x: Node, axes: Sequence[int], dtype: DType, divisor: Node | None = None) -> Node:
@@ -21,7 +20,7 @@ def exact_sum(x: Node, axes: Sequence[int], dtype: DType, divisor: Node | None =
 
     It is divided first by any `divisor`: an f64 whole number for each row, up to the row's length.
     """
-    return cast(_sum(x, axes, _precision_for(dtype), divisor), dtype)
+    return cast(_sum(x, axes, precision_for(dtype), divisor), dtype)
 
 
 def exact_mean(x: Node, axes: Sequence[int], dtype: DType) -> Node:
@@ -33,16 +32,16 @@ def inner_sum(x: Node, axes: Sequence[int], dtype: DType) -> Node:
 
     The fewer bits a sum keeps, the faster its rounding is settled.
     """
-    precision = {f64: _F64_PRECISION, f32: 32}.get(dtype, 26) if dtype.is_float else _F64_PRECISION
+    precision = {f64: F64_PRECISION, f32: 32}.get(dtype, 26) if dtype.is_float else F64_PRECISION
     return _sum(x, axes, precision, None)
 
 
 def exact_cumsum(x: Node, axis: int, dtype: DType) -> Node:
-    x = _term(x)
+    """The running sums of `x`, which is cast to the float `dtype` first."""
+    x = cast(x, dtype)
     if not x.size or x.shape[axis] == 1:
-        return cast(cast(x, f64) + 0, dtype)
-    attr = (axis, x.dtype, _precision_for(dtype))
-    return cast(Node("exact_cumsum", (x,), f64, x.shape, attr), dtype)
+        return cast(widen(x) + 0, dtype)
+    return Node("exact_cumsum", (x,), dtype, x.shape, axis)
 
 
 def _sum(x: Node, axes: Sequence[int], precision: int, divisor: Node | None) -> Node:
@@ -58,8 +57,3 @@ def _term(x: Node) -> Node:
     if x.dtype.is_float:
         return widen(x) if x.dtype is f8e8m0 else x
     return cast(x, f32 if dtypes.holds(f32, x.dtype) else f64)
-
-
-def _precision_for(dtype: DType) -> int:
-    """A value rounded to odd with two more bits than a dtype has still rounds to it correctly."""
-    return dtype.fraction_bits + 3 if dtype.is_float and dtype is not f64 else _F64_PRECISION

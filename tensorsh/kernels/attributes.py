@@ -54,11 +54,10 @@ class Attributes:
     accuracy = Attribute[DType | None](*LIBRARY)
     # Those that are reduced; all, in their new order; or the two whose diagonal becomes the last.
     axes = Attribute[Integers](*REDUCTIONS, "transpose", "diagonal")
-    axis = Attribute[int]("concatenate", "cumsum")
+    axis = Attribute[int]("concatenate", "cumsum", "exact_cumsum")
     ranges = Attribute[Ranges]("slice")  # The positions to keep along each axis.
     # A range along each axis, and an order of the axes, whose first ones the indices index.
     window = Attribute[tuple[Ranges, Integers]]("scatter")
-    scan = Attribute[tuple[int, DType, int]]("exact_cumsum")  # Axis, the terms' dtype, precision.
     arithmetic = Attribute[Arithmetic]("matmul")
     routine = Attribute[Callable[..., Any]]("routine")
     error = Attribute[tuple[str, str | None]]("check")  # Its cause and its hint.

@@ -58,6 +58,10 @@ class Device(ABC):
     def fuses_rows(self, shape: Shape, axes: Shape) -> bool:
         """Whether one kernel can reduce these axes and go on to use the result."""
 
+    def fuses_scans(self, shape: Shape, axes: Shape) -> bool:
+        """Whether a kernel over this space can have scans, and reductions beside them."""
+        return self.fuses_rows(shape, axes)
+
     @abstractmethod
     def sum_depth(self, kernel: Kernel, operands: Sequence[Any], options: Options) -> int:
         """A bound on the additions that any term of a `sum` goes through in this launch."""
@@ -102,7 +106,7 @@ class Device(ABC):
     def flatnonzero(self, mask: Array) -> Array:
         return self.xp.flatnonzero(mask).astype("int64", copy=False)
 
-    def pick(self, x: Array, indices: Sequence[Array]) -> Array:
+    def pick(self, x: Array, indices: Sequence[Array], threads: int | None = 1) -> Array:
         """Index the leading axes with i64 arrays that broadcast together and are within bounds."""
         return self.xp.asarray(x[tuple(indices)], order="C")
 
@@ -134,9 +138,6 @@ class Device(ABC):
                 words(result)[(*[slice(None)] * node.axis, slice(start, stop))][...] = words(part)
             start = stop
         return result
-
-    def gather(self, node: Node, x: Array, *indices: Array) -> Array:
-        return self.pick(x, indices)
 
     def scatter(self, node: Node, target: Array, values: Array, *indices: Array) -> Array:
         """Write into `target`, which the plan owns."""

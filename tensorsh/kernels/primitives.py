@@ -46,9 +46,9 @@ Library = Literal[Exponential, Circular, Hyperbolic, OfTwo]
 # multiply in any order.
 #
 # No device sees `exact_sum` or `exact_cumsum`: `kernels.summation` builds them from the rest. They
-# take any float and give the exact value as an f64: the nearest at a precision of 53 bits, and else
-# rounded to odd. The operands of `exact_sum` are the terms, the precision as a literal, and perhaps
-# a divisor for each row.
+# take any float. `exact_cumsum` rounds to that dtype. `exact_sum` gives an f64: the nearest at a
+# precision of 53 bits, and else rounded to odd. Its operands are the terms, the precision as a
+# literal, and perhaps a divisor for each row.
 Reduction = Literal["sum", "prod", "max", "min", "exact_sum"]
 
 # The methods of Device that have these names say what each does.
@@ -60,9 +60,12 @@ Hosted = Literal["exact_cumsum", "routine"]
 # Steps that exist only within a kernel, on its way to one device's code. Each is described where
 # it is made: in `program`, `cpu.tables`, `legalize` and `gpu.expressions`.
 InKernel = Literal["slow_path", "lookup", "pack", "unpack", "zero_halves", "round_bf16", "top_half"]
+# The running sum of f64 along a kernel's one axis, from +0. It adds in any order, so long as each
+# partial sum is of consecutive terms. Only the kernels of `kernels.summation` have it.
+Scan = Literal["scan"]
 
 # A lowering's `check` becomes a guard before any pass sees it.
-Primitive = Literal[Leaf, Exact, Library, Reduction, View, Opaque, Hosted, InKernel, "check"]
+Primitive = Literal[Leaf, Exact, Library, Reduction, View, Opaque, Hosted, InKernel, Scan, "check"]
 
 LEAVES: frozenset[Primitive] = frozenset(get_args(Leaf))
 EXACT: frozenset[Primitive] = frozenset(get_args(Exact))

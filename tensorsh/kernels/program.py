@@ -100,6 +100,8 @@ class Kernel:
     @cached_property
     def needs_whole_rows(self) -> bool:
         """Whether there is more to a row than bare reductions, whose parts can be folded later."""
+        if any(step.op == "scan" for step in self.program.steps):
+            return True
         reduces = [step.op in REDUCTIONS for step in self.program.steps]
         return any(reduces[arg] for step in self.program.steps for arg in step.args) or any(
             reduces[step] != (shape != self.shape)

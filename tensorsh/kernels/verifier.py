@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 enabled = False
 
 _IN_GRAPHS = (LEAVES | FUSIBLE | VIEWS | OPAQUE) - {"size"}
-_IN_PROGRAMS = {*LEAVES, *FUSIBLE, *get_args(primitives.InKernel)} - {"constant", "size", "copy"}
+_IN_PROGRAMS = {*LEAVES, *FUSIBLE, *get_args(primitives.InKernel), "scan"}
+_IN_PROGRAMS -= {"constant", "size", "copy"}
 _ON_INTEGERS = get_args(primitives.Division) + get_args(primitives.Shift)
 _BINARY = {
     *("add", "sub", "mul", "div", "and", "or", "xor", "maximum", "minimum"),
@@ -89,8 +90,10 @@ def _is_well_typed(node: Node | Step, operands: list[DType]) -> bool:
             widens_well = dtype is f32 or not first.is_narrow
             rounds_well = first in (f32, f64) or not dtype.is_narrow
             return operands == [first] and dtype is not bool_ and widens_well and rounds_well
-        case "exact_sum" | "exact_cumsum":
-            return first.is_float and dtype is f64 and operands[1:] in ([], [i64], [i64, f64])
+        case "exact_sum":
+            return first.is_float and dtype is f64 and operands[1:] in ([i64], [i64, f64])
+        case "exact_cumsum" | "scan":
+            return operands == [dtype] and (dtype is f64 or (dtype.is_float and op != "scan"))
         case "gather" | "scatter":
             data = 1 if op == "gather" else 2
             return operands == [dtype] * data + [i64] * (len(operands) - data)

@@ -21,6 +21,8 @@ from tensorsh.ops.axes import Axes, check_axes, check_axis, flat_unless
 from tensorsh.ops.gradients import as_rows
 from tensorsh.ops.indexing import pick
 
+_LEAST_LENGTH_PER_PICK = 32  # `topk` sorts a shorter row whole.
+
 
 # Floats are sorted as integers that are in the same order. No library's view of NaN, of -0 or of
 # subnormals comes into it then.
@@ -99,13 +101,48 @@ def topk(x: Node, k: int, axis: int = -1, largest: bool = True) -> TopK:
     axis = check_axis(axis, x.shape)
     if not 0 <= k <= x.shape[axis]:
         raise TensorshError(f"cannot take {k} values along axis {axis} of shape {x.shape}")
-    indices = views.along(argsort.function(x, axis, descending=largest), axis, slice(k))
+    last = x.ndim - 1
+    indices = views.move_axis(_first_places(views.move_axis(x, axis, last), k, largest), last, axis)
     return TopK(pick(x, indices, axis), indices)
 
 
 topk.defvjp(
     lambda dy, y, x, k, axis, largest: ops.scatter(ops.zeros_like(x), axis, y.indices, dy.values)
 )
+
+
+def _first_places(rows: Node, k: int, descending: bool) -> Node:
+    """The first `k` indices of a stable `argsort` along the last axis, without sorting it all.
+
+    Cut a row into groups of neighbours. Its best `k` values lie in the `k` groups whose own best
+    are best, or in the few values left over. So only those, and one of each group, are sorted.
+    """
+    *batch, length = rows.shape
+    last = len(batch)
+
+    def first(keys: Node) -> Node:
+        return views.along(_along_last("argsort", keys, last), last, slice(k))
+
+    def keys_of(x: Node) -> Node:
+        keys = _keys(x, merge_zeros=True)
+        return ~keys if descending else keys
+
+    known = all(isinstance(size, int) for size in (k, *rows.shape))
+    if not known or not rows.size or not 0 < k * _LEAST_LENGTH_PER_PICK <= length:
+        return first(keys_of(rows))
+    width = 1 << math.isqrt(length // k).bit_length()
+    count = length // width
+    groups = views.reshape(views.along(rows, last, slice(count * width)), (*batch, count, width))
+    bests = views.reshape(views.reduce("min", keys_of(groups), [last + 1]), (*batch, count))
+    chosen = _along_last("sort", first(bests), last)  # In the row's order, which decides ties.
+    grids = (views.positions(chosen.shape, [axis]) for axis in range(last))
+    candidates = views.reshape(views.gather(groups, *grids, chosen), (*batch, k * width))
+    if count * width < length:
+        rest = views.along(rows, last, slice(count * width, None))
+        candidates = views.concatenate([candidates, rest], last)
+        chosen = views.concatenate([chosen, views.fill(number(count, i64), (*batch, 1))], last)
+    places, side = first(keys_of(candidates)), number(width, i64)
+    return pick(chosen, apply("quot", places, side), last) * side + apply("rem", places, side)
 
 
 @known_as(

@@ -20,14 +20,16 @@ VIEWS = """
 flip({}) flip({},-1) {}.T.T {}[...,:1] {}[:1] {0}.flatten().reshape({0}.shape) {}[None][0]
 {0}.T.reshape({0}.shape) tril({}) broadcast_to({},x.shape)
 """.split()
-# Sums are of small whole numbers, so that the order of their additions cannot show.
 REDUCTIONS = """
 max({},AXIS,keepdims=True) min({},AXIS,keepdims=True) expand_dims(max({},AXIS),AXIS) max({})
-sum(whole({}),AXIS,keepdims=True) mean(whole({}),AXIS,keepdims=True) argmax({},-1,keepdims=True)
-any({},AXIS,keepdims=True)
+argmax({},-1,keepdims=True) any({},AXIS,keepdims=True) sum(finite({}),AXIS,keepdims=True)
+mean(finite({}),AXIS,keepdims=True) nansum({},AXIS,keepdims=True) nanmean({},AXIS,keepdims=True)
+cumsum(finite({}),-1) cumsum({},0) std(finite({}),AXIS,keepdims=True) softmax(finite({}),AXIS)
+norm(finite({}),axis=-1,keepdims=True) prod({},AXIS,keepdims=True) layernorm(finite({}))
 """.split()
 COMMON = ["f32", "bf16", "f16", "f8e4m3", "f8e5m2"]
-PRELUDE = "whole(v) = cast(clip(floor(f32(v)), -8, 8), v.dtype)"
+# Or else nearly every long row would add up to NaN. The largest values stay, and cancel.
+PRELUDE = "finite(v) = where(isfinite(v), v, ones_like(v))"
 
 
 @st.composite
@@ -117,11 +119,16 @@ def test_reductions_along_any_axis(session, shape, axis):
     assert_same(centred, x - x.min(axis, keepdims=True))
 
 
-@pytest.mark.parametrize("source", ["sum(x)", "sum(x, 0)", "var(x, 1)", "softmax(x.flatten())"])
-def test_results_do_not_depend_on_the_number_of_threads(mode, source):
-    x = np.random.default_rng(0).standard_normal((1500, 1000))
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+@pytest.mark.parametrize(
+    "source",
+    ["sum(x)", "mean(x, 0)", "cumsum(x, 1)", "var(x, 1)", "prod(x, 0)", "softmax(x.flatten())"],
+)
+def test_sums_depend_on_neither_the_mode_nor_the_threads(source, dtype):
+    x = rounded(np.random.default_rng(0).standard_normal((1500, 1000)), dtype)
+    x[0, 0], x[0, 1], x[1, 0], x[1, 1] = 1e30, -1e30, -1e30, 1e30
     results = []
-    for threads in (1, 2, 7):
+    for mode, threads in [("pynative", 1), ("pynative", 3), ("graph", 1), ("graph", 7)]:
         session = tensorsh.Session(mode=mode, threads=threads)
         session["x"] = x
         results.append(np.asarray(session.eval(source)))

@@ -60,6 +60,7 @@ def ptx(nvrtc, kernel, architecture=90):
         ("rows", 80, "bf16", "max(x * y)"),
         ("columns", 89, "u8", "max(x, axis=0)"),
         ("resident", 90, "bf16", "softmax(x)"),
+        ("resident", 90, "f32", "cumsum(x.reshape(-1, 4096), 1)"),
         ("resident", 100, "i16", "argmax(x, axis=1)"),
         ("resident", 120, "f64", "x[:3, :5] - min(x[:3, :5], axis=1, keepdims=True)"),
     ],

@@ -28,8 +28,7 @@ ON_INTEGERS = [
     *["({} & {})", "({} ^ {})", "(~{})", "({} << u8({}))", "({} >> u8({}))", "({} // 7)"],
     *["({} % 5)", "({} ** 3)"],
 ]
-# Only what no order of folding can change.
-REDUCTIONS = ["max({})", "min({})", "argmax({})", "sum(f32(i8({})))", "sum(i32({}))", "any({})"]
+REDUCTIONS = ["max({})", "min({})", "argmax({})", "sum({})", "sum(i32({}))", "any({})"]
 
 
 class Case:

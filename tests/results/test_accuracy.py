@@ -1,9 +1,10 @@
 """Functions of f64, of rows and of whole tensors, against NumPy, SciPy and mpmath."""
 
+import exact_sums
 import mpmath
 import numpy as np
 import pytest
-from oracle import assert_same, rounded, ulps, wide
+from oracle import assert_same, hard_terms, rounded, ulps, wide
 from scipy import special
 
 
@@ -43,14 +44,23 @@ ROWS = {
 @pytest.mark.parametrize("dtype", ["f16", "bf16", "f32"])
 @pytest.mark.parametrize("source", ROWS)
 def test_row_functions(session, source, dtype):
+    """Graph mode compiles at this size."""
     rng = np.random.default_rng(0)
-    scales, offsets = rng.choice([0.01, 1, 30], (64, 1)), rng.choice([0, -6, 1000], (64, 1))
-    x = session["x"] = rounded(rng.standard_normal((64, 500)) * scales + offsets, dtype)
+    scales, offsets = rng.choice([0.01, 1, 30], (530, 1)), rng.choice([0, -6, 1000], (530, 1))
+    x = session["x"] = rounded(rng.standard_normal((530, 500)) * scales + offsets, dtype)
     got, exact = np.asarray(session.eval(source)), ROWS[source](wide(x))
     assert got.dtype == x.dtype
     largest = np.maximum(1, np.abs(exact).max(-1, keepdims=True))
     spacing = wide(np.spacing(rounded(largest, dtype)))
     assert (np.abs(wide(got) - exact) / spacing).max() <= (8 if dtype == "f32" else 1)
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f32", "f64"])
+@pytest.mark.parametrize("function", ["sum", "mean", "cumsum"])
+def test_sums_at_a_size_that_is_compiled(session, function, dtype):
+    rows = hard_terms(dtype, (40, 100))
+    rows[abs(rows) > 1e38], rows[abs(rows) < 1e-38] = 1, 0  # Longer accumulators compile slowly.
+    exact_sums.check(session, function, rows, copies=70)
 
 
 @pytest.mark.parametrize("length", [1, 7, 1000, 2501, 150_000])

@@ -159,6 +159,7 @@ class _Nest:
         self.inner = self.kernel.rank - 1
         self.cursors: dict[Buffer, Cursor] = {}
         self.first = constant(1, "i1")  # Whether nothing has been folded into this row yet.
+        self.last: dict[int, Value] = {}  # Of each scan along the innermost loop, in every lane.
         self.in_any_order = self._only_folds_words()
 
     def _only_folds_words(self) -> bool:
@@ -166,6 +167,7 @@ class _Nest:
         stage = self.stage
         return (
             self.inner in self.kernel.reduced
+            and not stage.scans
             and not any(self.inner in buffer.axes for _, buffer in stage.stores)
             and not any(self.steps[at].op in ("index", "unpack") for at in stage.computes)
             and all(
@@ -181,8 +183,9 @@ class _Nest:
         for at in stage.computes:
             if self.steps[at].op == "index":
                 buffers.append(Buffer(self.steps[at].position, False, i64, self.axes[at]))
+        along_rows = bool(stage.folds or stage.scans)
         domain = (
-            set(range(self.kernel.rank)) if stage.folds else {k for b in buffers for k in b.axes}
+            set(range(self.kernel.rank)) if along_rows else {k for b in buffers for k in b.axes}
         )
         starts = {buffer: tile.cursor(buffer) for buffer in buffers}
         with ExitStack() as loops:
@@ -191,7 +194,7 @@ class _Nest:
                 for axis in sorted(domain - {self.inner})
             }
             self.cursors = {buffer: _moved(code, start, place) for buffer, start in starts.items()}
-            if stage.folds:
+            if along_rows:
                 reached = [
                     x for k in self.kernel.reduced for x in (tile.corner[k], place.get(k, word(0)))
                 ]
@@ -208,20 +211,24 @@ class _Nest:
         in_registers = self.inner in self.kernel.reduced
         folds = self.stage.folds if in_registers else []
         totals = [self._identity(at, LANES) for at, _ in folds]
+        scans = list(self.stage.scans) if in_registers else []
+        lasts = [constant(0, "double", LANES) for _ in scans]
         vectors_end = code.binary("and", count, -LANES)
         for start, stop, lanes in ((word(0), vectors_end, LANES), (vectors_end, count, 1)):
             known = {at: code.splat(value, lanes) for at, value in invariant.items()}
-            with code.loop(start, stop, word(lanes), totals) as index:
+            carried = totals + lasts
+            with code.loop(start, stop, word(lanes), carried) as index:
+                self.last = dict(zip(scans, carried[len(folds) :], strict=True))
                 values = self._body(known, index, lanes, varying=True)
                 for k, (at, buffer) in enumerate(self.stage.folds):
                     term = values[self.steps[at].args[0]]
                     if in_registers:
-                        totals[k] = self._fold(at, totals[k], term)
+                        carried[k] = self._fold(at, carried[k], term)
                     else:
                         self._accumulate(at, buffer, term, index)
-            totals = [
-                self._across_lanes(at, total) for (at, _), total in zip(folds, totals, strict=True)
-            ]
+                carried[len(folds) :] = self.last.values()
+            totals = [self._across_lanes(at, carried[k]) for k, (at, _) in enumerate(folds)]
+            lasts = [code.shuffle(x, [0]) if lanes > 1 else x for x in carried[len(folds) :]]
         for (at, buffer), total in zip(folds, totals, strict=True):
             self._accumulate(at, buffer, total, word(0))
 
@@ -254,6 +261,8 @@ class _Nest:
         last, operands = self.steps[args[-1]], [values[arg] for arg in args]
         if op in ("maximum", "minimum") and dtype.is_float and last.op == "literal":
             return bounded(code, op, operands[0], last.value)
+        if op == "scan":
+            return self._scan(at, operands[0], index)
         if op == "slow_path":
             return slow_path(code, step.program, *operands)
         return instruction(code, op, dtype, last.dtype, operands)
@@ -302,6 +311,26 @@ class _Nest:
             self.code.store(stored, address, f"align {alignment}, !nontemporal !0")
         else:
             self.code.store(stored, address)
+
+    def _scan(self, at: int, term: Value, index: Value) -> Value:
+        code, lanes = self.code, term.lanes
+        if at not in self.last:  # Each lane has a row of its own.
+            buffer = self.stage.scans[at]
+            before = self._load(buffer, index, lanes)
+            before = code.select(self.first, constant(0, term.element, lanes), before)
+            total = code.binary("fadd", before, term)
+            self._store(buffer, total, index)
+            return total
+        # Sklansky's scan: the upper half of each block gains the last value of the lower half. The
+        # lower half gains -0, which the compiler knows to be no addition.
+        nothing = constant(-0.0, term.element, lanes)
+        for half in (1 << k for k in range(lanes.bit_length() - 1)):
+            picks = [(lane & -half) - 1 if lane & half else lanes + lane for lane in range(lanes)]
+            term = code.binary("fadd", term, code.shuffle(term, picks, nothing))
+        before = self.last[at]
+        added = code.shuffle(term, [lanes - 1] * lanes) if lanes > 1 else term
+        self.last[at] = code.binary("fadd", before, added)
+        return code.binary("fadd", before, term)
 
     def _identity(self, at: int, lanes: int) -> Value:
         op, dtype = self.steps[at][:2]

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorsh.core.dtypes import DType, f32, f64
 from tensorsh.kernels import maths, matmul
-from tensorsh.kernels.cpu import blocks, interpreter, memory, sorting
+from tensorsh.kernels.cpu import blocks, gathering, interpreter, memory, sorting
 from tensorsh.kernels.device import Array, Device, Options
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Node, Shape, broadcast_shapes
@@ -62,6 +62,12 @@ class CpuDevice(Device):
 
     def fuses_rows(self, shape: Shape, axes: Shape) -> bool:
         return blocks.rows_fit_in_cache(shape, axes)
+
+    def fuses_scans(self, shape: Shape, axes: Shape) -> bool:
+        return True  # A scan keeps only its last value, however long the row.
+
+    def pick(self, x: Array, indices: Sequence[Array], threads: int | None = 1) -> Array:
+        return gathering.gather(x, indices, threads)
 
     def sort(self, node: Node, keys: Array) -> Array:
         return sorting.sort(keys)

@@ -39,15 +39,16 @@ class Interpreter:
                 spent = [
                     arg for arg in step.args if last_use[arg] == at and arg not in self.outputs
                 ]
-                self.code.append((at, function, step.args, step.op in REDUCTIONS, spent))
+                along_rows = step.op in REDUCTIONS or step.op == "scan"
+                self.code.append((at, function, step.args, along_rows, spent))
 
     @np.errstate(all="ignore")
     def __call__(self, operands: Sequence[Any], shape: Shape = (), axes: Shape = ()) -> list[Any]:
         values = self.initial.copy()
         for at, position in self.operands:
             values[at] = operands[position]
-        for at, function, args, reduces, spent in self.code:
-            if reduces:
+        for at, function, args, along_rows, spent in self.code:
+            if along_rows:
                 values[at] = function(np.broadcast_to(values[args[0]], shape), axes)
             else:
                 values[at] = function(*[values[arg] for arg in args])

@@ -77,7 +77,9 @@ class _Launcher:
         )
         loops = arrange(kernel.shape, kernel.axes, strides, leader)
         smallest = blocks.extents(loops.shape, loops.axes, 1, whole_rows, loops.least)
-        if math.prod(smallest) > 4 * blocks.CACHED_ELEMENTS:  # Long rows that lie across memory.
+        scans = any(step.op == "scan" for step in program.steps)
+        # Long rows that lie across memory would not fit in scratch, where a scan keeps little.
+        if math.prod(smallest) > 4 * blocks.CACHED_ELEMENTS and not scans:
             loops = arrange(kernel.shape, kernel.axes, strides, None)
         # Ctrl-C is heard between tasks, so those of a slow program are smaller.
         budget = TASK_ELEMENTS // (1 + sum(step.op in LIBRARY for step in program.steps) // 8)
@@ -104,7 +106,7 @@ class _Launcher:
         if not staging.slots and math.prod(loops.least) <= LANES:
             # One pass over consecutive memory gains nothing from tiles.
             tile = (*task[:-1], min(task[-1], _FOLDED_RUN)) if loops.axes else task
-        slot_bytes = -(-8 * math.prod(tile) // 64) * 64 + _SLOT_PADDING
+        slot_bytes = -(-8 * staging.slot_elements(tile) // 64) * 64 + _SLOT_PADDING
         self.scratch_bytes = slot_bytes * len(set(staging.slots.values())) + memory.ALIGNMENT
         self.plan = np.array(
             [slot_bytes, *tile, *(s for steps in loops.strides for s in steps)], np.int64

@@ -46,12 +46,10 @@ def _sort_rows(keys: HostArray, target: HostArray) -> None:
 
 def _order_rows(keys: HostArray, target: HostArray) -> None:
     if keys.shape[1] <= ORDERED_AT_ONCE:
-        target[...] = np.argsort(keys, kind="stable")
+        target[...] = _stable_order(keys)
         return
     row = keys[0]
-    orders = [
-        np.argsort(row[run], kind="stable") + run.start for run in _cuts(row.size, ORDERED_AT_ONCE)
-    ]
+    orders = [_stable_order(row[run]) + run.start for run in _cuts(row.size, ORDERED_AT_ONCE)]
     runs = [row[order] for order in orders]
     for place, pieces in _buckets(runs):
         merged, origins = (
@@ -59,6 +57,16 @@ def _order_rows(keys: HostArray, target: HostArray) -> None:
             for source in (runs, orders)
         )
         target[0, place] = origins[np.argsort(merged, kind="stable")]
+
+
+def _stable_order(keys: HostArray) -> HostArray:
+    if keys.itemsize != 4:  # NumPy has a radix sort for shorter keys.
+        return np.argsort(keys, kind="stable")
+    # With its place in its low bits each key is distinct, so the vectorised plain sort will do.
+    packed = keys.astype(np.int64, order="C") << 31
+    packed |= np.arange(keys.shape[-1])
+    packed.sort()
+    return packed & ((1 << 31) - 1)
 
 
 def _buckets(runs: list[HostArray]) -> Iterator[tuple[slice, list[slice]]]:

@@ -6,6 +6,7 @@ result of a reduction. Values cross from pass to pass in scratch memory, which s
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -59,10 +60,11 @@ class Stage(NamedTuple):
     computes: list[int]
     stores: list[tuple[int, Buffer]]
     folds: list[tuple[int, Buffer]]  # Reductions, and their accumulators.
+    scans: dict[int, Buffer]  # Those of `computes` that are scans, and their last values.
     calls: list[Call]
 
     def buffers(self) -> list[Buffer]:
-        written = [buffer for _, buffer in (*self.stores, *self.folds)]
+        written = [buffer for _, buffer in (*self.stores, *self.folds, *self.scans.items())]
         return list(dict.fromkeys([*self.loads.values(), *written]))
 
 
@@ -76,6 +78,7 @@ class Staging:
         self._cost: list[int] = []
         self._saved: dict[int, Buffer] = {}
         self._scratch_count = 0
+        self._row_axes = frozenset(range(kernel.rank)) - kernel.reduced
         for step in self.steps:
             self._measure(step)
         self._place_results()
@@ -84,13 +87,20 @@ class Staging:
             self._fill(stage, computed_by)
         self.slots = _share_slots(self.stages)
 
+    def slot_elements(self, tile: Sequence[int]) -> int:
+        """The most elements that any scratch buffer holds."""
+        buffers = (b for stage in self.stages for b in stage.buffers() if b.in_scratch)
+        return max((math.prod(tile[axis] for axis in b.axes) for b in buffers), default=0)
+
     def _measure(self, step: Step) -> None:
         kernel = self.kernel
         axes = frozenset[int]().union(*(self.axes[arg] for arg in step.args))
         if step.op in ("input", "index"):
             axes = kernel.operands[step.position].axes
         elif step.op in REDUCTIONS:
-            axes = frozenset(range(kernel.rank)) - kernel.reduced
+            axes = self._row_axes
+        elif step.op == "scan":
+            axes = frozenset(range(kernel.rank))
         ends_stage = step.op in _CALLS or step.op in REDUCTIONS
         self.axes.append(axes)
         self._ready.append(max((self._ready[arg] for arg in step.args), default=0) + ends_stage)
@@ -99,7 +109,7 @@ class Staging:
 
     def _stage(self, number: int) -> Stage:
         while len(self.stages) <= number:
-            self.stages.append(Stage({}, [], [], [], []))
+            self.stages.append(Stage({}, [], [], [], {}, []))
         return self.stages[number]
 
     def _scratch(self, at: int, axes: Axes | None = None) -> Buffer:
@@ -151,6 +161,9 @@ class Staging:
                 computes.add(at)
                 wanted += self.steps[at].args
         stage.computes.extend(sorted(computes))
+        for at in stage.computes:
+            if self.steps[at].op == "scan":
+                stage.scans[at] = self._scratch(at, self._row_axes)
         computed_by.update(dict.fromkeys(computes, stage))
 
 

@@ -54,6 +54,8 @@ def implementation(step: Step, source: DType) -> Callable[..., Any]:
     if op in REDUCTIONS:
         signed_zeros = dtype.is_float and op in ("max", "min")
         return partial(_float_extreme if signed_zeros else _reduce, _DIRECT[REDUCTIONS[op]], dtype)
+    if op == "scan":
+        return lambda x, axes: np.cumsum(x, *axes) + 0.0
     if op in ("maximum", "minimum") and dtype.is_float:
         return partial(_float_choice, _DIRECT[op], dtypes.unsigned(dtype).storage)
     if op == "bitcast":

@@ -22,7 +22,7 @@ from tensorsh.kernels.gpu.layout import LONGEST_RESIDENT_ROW
 from tensorsh.kernels.gpu.scope import Scope
 from tensorsh.kernels.matmul.tiling import result_shape
 from tensorsh.kernels.narrow import HostArray
-from tensorsh.kernels.node import Node, Shape
+from tensorsh.kernels.node import Node, Shape, broadcast_shapes
 from tensorsh.kernels.program import Kernel, Program, Step
 
 _DEFAULT_STREAM = 1  # As DLPack numbers it.
@@ -129,8 +129,11 @@ class GpuDevice(Device):
         with self._scope:
             return super().flatnonzero(mask)
 
-    def pick(self, x: Array, indices: Sequence[Array]) -> Array:
+    def pick(self, x: Array, indices: Sequence[Array], threads: int | None = 1) -> Array:
+        shape = broadcast_shapes(*(index.shape for index in indices)) + x.shape[len(indices) :]
         with self._scope:
+            if not math.prod(shape):
+                return self.xp.ndarray(shape, x.dtype)
             return super().pick(words(x), indices).view(x.dtype)
 
     def run(self, node: Node, operands: Sequence[Array]) -> Array:

@@ -6,7 +6,7 @@ parts, and each part into chunks; prelude.cuh has the terms. There are four form
     map       No reduction. All is one row, and each thread takes a chunk or a few.
     rows      A team sweeps a part of a row, and folds what its threads found.
     columns   The same where rows lie side by side in memory: a thread sweeps several at once.
-    resident  A team holds a whole row in registers, so it can use the row's reductions.
+    resident  A team holds a whole row in registers, so it can scan it and use its reductions.
 """
 
 from __future__ import annotations
@@ -155,7 +155,7 @@ def _split(kernel: Kernel, arrays: Sequence[Memory]) -> tuple[Form, list[_Axis],
         for k, size in enumerate(kernel.shape)
         if size > 1
     }
-    reduces = any(step.op in REDUCTIONS for step in kernel.program.steps)
+    reduces = any(step.op in REDUCTIONS or step.op == "scan" for step in kernel.program.steps)
     if not reduces and all(shape == kernel.shape for _, shape in kernel.outputs):
         return "map", [], _merged(list(axes.values())) or [_Axis(1, (1,) * len(arrays))]
     form: Form = "resident"

@@ -117,3 +117,43 @@ __device__ inline T fold_team(T value, Combine combine) {
     return fold_in_warp<WARPS>(of_warp[threadIdx.x / TEAM * WARPS + threadIdx.x % WARPS], combine);
   }
 }
+
+// The sum of the values of the earlier threads among THREADS. `total` becomes that of them all.
+template <int THREADS> __device__ inline f64 scan_in_warp(f64& total) {
+  f64 before = 0;
+#pragma unroll
+  for (int apart = 1; apart < THREADS; apart *= 2) {
+    const f64 other = __shfl_xor_sync(~0u, total, apart);
+    if (threadIdx.x & apart) before += other;
+    total += other;
+  }
+  return before;
+}
+
+// Replace the terms of a row that a team holds with their running sums.
+template <int TEAM, int UNROLL, int LANES>
+__device__ inline void scan_team(f64 (&terms)[UNROLL][LANES]) {
+  f64 carry = 0;
+#pragma unroll
+  for (int u = 0; u < UNROLL; ++u) {
+#pragma unroll
+    for (int k = 1; k < LANES; ++k) terms[u][k] += terms[u][k - 1];
+    f64 total = terms[u][LANES - 1];
+    f64 before = scan_in_warp<(TEAM < 32 ? TEAM : 32)>(total);
+    if constexpr (TEAM > 32) {
+      constexpr int WARPS = TEAM / 32;
+      __shared__ f64 of_warp[32], before_warp[32];
+      const int warp = threadIdx.x / 32, first = threadIdx.x / TEAM * WARPS;
+      if (threadIdx.x % 32 == 0) of_warp[warp] = total;
+      __syncthreads();
+      total = of_warp[first + threadIdx.x % WARPS];
+      const f64 earlier = scan_in_warp<WARPS>(total);
+      if (threadIdx.x % 32 == warp - first) before_warp[warp] = earlier;
+      __syncthreads();
+      before += before_warp[warp];
+    }
+#pragma unroll
+    for (int k = 0; k < LANES; ++k) terms[u][k] += carry + before;
+    carry += total;
+  }
+}

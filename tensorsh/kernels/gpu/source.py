@@ -1,8 +1,8 @@
 """Write a program, in one of its variants, as CUDA source.
 
-A kernel goes through phases: each ends with the reductions that the next one reads, so only a
-resident kernel has element work in more than one. A value that is the same all along a row is
-computed once, outside the loops.
+A kernel goes through phases: each ends with the reductions and scans that the next one reads, so
+only a resident kernel has element work in more than one. A value that is the same all along a row
+is computed once, outside the loops.
 """
 
 from __future__ import annotations
@@ -34,17 +34,21 @@ class _Writer:
         self.phase: list[int] = []  # The first in which each step's value is known.
         self.varies: list[bool] = []  # Whether it differs between one thread's elements.
         for step in self.steps:
-            reduces = step.op in REDUCTIONS
-            self.phase.append(max((self.phase[arg] for arg in step.args), default=0) + reduces)
+            reduces, scans = step.op in REDUCTIONS, step.op == "scan"
+            before = max((self.phase[arg] for arg in step.args), default=0)
+            self.phase.append(before + (reduces or scans))
             if step.op in ("input", "index"):
                 self.varies.append(self._moves(variant.operands[step.position]))
             else:
-                self.varies.append(not reduces and any(self.varies[arg] for arg in step.args))
-        self.kept = {  # Element values that a later phase reads.
+                self.varies.append(
+                    scans or (not reduces and any(self.varies[k] for k in step.args))
+                )
+        self.scans = {at for at, step in enumerate(self.steps) if step.op == "scan"}
+        self.kept = self.scans | {  # Element values that a later phase reads.
             arg
             for at, step in enumerate(self.steps)
             for arg in step.args
-            if self.varies[arg] and self.phase[arg] < self.phase[at] - (step.op in REDUCTIONS)
+            if self.varies[arg] and self.phase[arg] < self.phase[at] - self._ends_phase(at)
         }
 
     def text(self) -> str:
@@ -119,6 +123,7 @@ class _Writer:
     def _phase(self, phase: int) -> None:
         here = [at for at, when in enumerate(self.phase) if when == phase]
         ending = [at for at, when in enumerate(self.phase) if when == phase + 1 and self._folds(at)]
+        scans = sorted(at for at in self.scans if self.phase[at] == phase + 1)
         stores = [
             position
             for position, at in enumerate(self.outputs)
@@ -134,7 +139,8 @@ class _Writer:
             self._emit(
                 f"{dtype} v{at}[] = {{{starts}}};" if self.columns else f"{dtype} v{at} = {start};"
             )
-        elements = [at for at in here if self.varies[at]]
+        elements = [at for at in here if self.varies[at] and at not in self.scans]
+        self._emit(*(f"f64 v{at}[UNROLL][LANES] = {{}};" for at in scans))
         self._emit(
             *(f"{self.steps[at].dtype} v{at}[UNROLL][LANES];" for at in elements if at in self.kept)
         )
@@ -146,8 +152,9 @@ class _Writer:
         else:
             if not phase:
                 self._load("first")
-            if elements or ending or stores:
-                self._sweep(elements, ending, stores)
+            if elements or ending or stores or scans:
+                self._sweep(elements + scans, ending, stores)
+        self._emit(*(f"scan_team<TEAM>(v{at});" for at in scans))
         for at in () if self.columns else ending:
             dtype = self.steps[at].dtype
             combine = f"[]({dtype} x, {dtype} y) {{ return {self._combined(at, 'x', 'y')}; }}"
@@ -215,6 +222,8 @@ class _Writer:
         step = self.steps[at]
         if step.op == "literal":
             return constant(step.value, step.dtype)
+        if step.op == "scan":  # It starts as its terms.
+            return self._name(step.args[0])
         if step.args:
             return expression(step, [self._name(arg) for arg in step.args])
         if self.variant.operands[step.position] is None:
@@ -235,6 +244,9 @@ class _Writer:
 
     def _folds(self, at: int) -> bool:
         return self.steps[at].op in REDUCTIONS
+
+    def _ends_phase(self, at: int) -> bool:
+        return self._folds(at) or at in self.scans
 
     def _access(self, position: int) -> Access:
         access = self.variant.operands[position]

@@ -7,8 +7,9 @@ fixed-point accumulator that is as long as the row needs (accumulator.py).
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import lru_cache
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 from tensorsh.core.dtypes import f64
@@ -18,7 +19,10 @@ from tensorsh.kernels.program import Kernel, Program
 from tensorsh.kernels.summation import accumulator, estimate
 from tensorsh.kernels.summation.space import Space, operand
 
-_GATHERED_ELEMENTS = 1 << 16  # So many are always worth gathering, and so is this share of all:
+_Method = Callable[[Space], list[Array]]
+
+# Rows in doubt are gathered up to the larger of these limits. Past it, every row runs again.
+_GATHERED_ELEMENTS = 1 << 16
 _GATHERED_SHARE = 1 / 16
 
 
@@ -30,39 +34,53 @@ def launch(
         return device.launch(kernel, operands, options)
     space = Space(device, options, kernel.shape, kernel.axes, tuple(operands))
     whole = tuple(shape == kernel.shape for _, shape in kernel.outputs)
-    if estimate.applies(kernel.program, space.length):
-        *outputs, doubt = _run_estimates(space, kernel.program, whole)
-        rows = device.flatnonzero(doubt)
-        if not rows.size:
-            return outputs
-        if rows.size * space.length <= max(_GATHERED_ELEMENTS, kernel.size * _GATHERED_SHARE):
-            places = space.coordinates(rows)
-            exact = _run_exactly(space.gather(places), kernel.program, whole)
-            for output, values in zip(outputs, exact, strict=True):
-                space.scatter(output, places, values)
-            return outputs
-        del outputs, doubt, rows
-    return _run_exactly(space, kernel.program, whole)
+    exactly = partial(_run_exactly, kernel.program, whole)
+    if not estimate.applies(kernel.program, space.length):
+        return exactly(space)
+    return _settled(space, partial(_run_estimates, kernel.program, whole), exactly)
 
 
 def cumulative_sum(device: Device, node: Node, x: Array, options: Options) -> Array:
     """The primitive `exact_cumsum`."""
-    axis, dtype, precision = node.scan
-    space = Space(device, options, node.shape, (axis,), (x,))
-    return accumulator.running_sums(space, Program.of([operand(0, dtype)]), precision)
+    space, dtype = Space(device, options, node.shape, (node.axis,), (x,)), node.dtype
+
+    def roughly(space: Space) -> list[Array]:
+        return space.run(estimate.running_sums(dtype), (True, False))
+
+    def exactly(space: Space) -> list[Array]:
+        return [accumulator.running_sums(space.compiling(), dtype)]
+
+    if space.fuses_scans and estimate.running_sums_apply(dtype, space.length):
+        return _settled(space, roughly, exactly)[0]
+    return exactly(space)[0]
 
 
-def _run_estimates(space: Space, program: Program, whole: tuple[bool, ...]) -> list[Array]:
+def _settled(space: Space, roughly: _Method, exactly: _Method) -> list[Array]:
+    """The outputs of `roughly`, but for the rows that a further output of it puts in doubt."""
+    *outputs, doubt = roughly(space)
+    rows = space.device.flatnonzero(doubt)
+    if not rows.size:
+        return outputs
+    if rows.size * space.length > max(_GATHERED_ELEMENTS, math.prod(space.shape) * _GATHERED_SHARE):
+        del outputs, doubt, rows
+        return exactly(space)
+    places = space.coordinates(rows)
+    for output, values in zip(outputs, exactly(space.gather(places)), strict=True):
+        space.scatter(output, places, values)
+    return outputs
+
+
+def _run_estimates(program: Program, whole: tuple[bool, ...], space: Space) -> list[Array]:
     program, whole = estimate.with_estimates(program, len(space.operands)), (*whole, False)
     # The depth depends on where the arrays lie, and not on what the numbers are.
     depth = space.given(*estimate.numbers(space.length, 0)).sum_depth(program, whole)
     return space.given(*estimate.numbers(space.length, depth)).run(program, whole)
 
 
-def _run_exactly(space: Space, program: Program, whole: tuple[bool, ...]) -> list[Array]:
+def _run_exactly(program: Program, whole: tuple[bool, ...], space: Space) -> list[Array]:
     sums, rest = _cut_at_sums(program, len(space.operands))
     for terms, precision in sums:
-        space = space.given(accumulator.row_sums(space, terms, precision))
+        space = space.given(accumulator.row_sums(space.compiling(), terms, precision))
     return space.run(rest, whole)
 
 

@@ -13,17 +13,18 @@ from functools import lru_cache
 
 import numpy as np
 
-from tensorsh.core.dtypes import f64, i64
+from tensorsh.core.dtypes import DType, f64, i64, u64
 from tensorsh.kernels.device import Array
 from tensorsh.kernels.node import Node, apply, literal, maximum, minimum, select
 from tensorsh.kernels.program import Program
 from tensorsh.kernels.summation import bits
 from tensorsh.kernels.summation.bits import F64_PRECISION
-from tensorsh.kernels.summation.space import Space, fold, operand
+from tensorsh.kernels.summation.space import Space, fold, operand, scan
 
 BLOCK_RESULTS = 1 << 19  # So many are worked on at once,
 _BLOCK_DIGITS = 1 << 22  # unless they would have more digits than this.
 _PLACES_PER_PASS = 6
+_FUSED_PLACES = 10  # Enough for any f32 row of up to 2**25. More would compile slowly.
 _LOWEST_EXPONENT = -1074
 _KEPT_BITS = 62  # Of a result before it is rounded. They fit an i64 with room for a carry.
 
@@ -36,7 +37,7 @@ def row_sums(space: Space, terms: Program, precision: int) -> Array:
     places, result = _places(space, span, width), span  # The spans have served: reuse the memory.
     rounding = _rounding(places, precision, _fraction_places(width) * (len(terms.outputs) - 1))
     kept = [axis for axis in range(len(space.shape)) if axis not in space.axes]
-    for block in space.blocks(kept, min(BLOCK_RESULTS, _BLOCK_DIGITS // places)):
+    for block in space.blocks(kept, _block_results(places)):
         part = space.given(*facts).cut(block)
         totals = _digits_of(part, terms, count, places, width, summed=True)
         (values,) = part.map(rounding, [*totals, np.int64(width), *part.operands[count:]])
@@ -44,35 +45,52 @@ def row_sums(space: Space, terms: Program, precision: int) -> Array:
     return result
 
 
-def running_sums(space: Space, terms: Program, precision: int) -> Array:
-    """The sum of each prefix of each row."""
-    (axis,), device = space.axes, space.device
-    count, width = len(space.operands), _digit_width(space.length)
-    span, top, _ = space.run(_survey(terms), (False,) * 3)
+def running_sums(space: Space, dtype: DType) -> Array:
+    """The sum of each prefix of each row. The one operand and the result have `dtype`."""
+    terms, width = Program.of([operand(0, dtype)]), _digit_width(space.length)
+    span, top, special = space.run(_survey(terms), (False,) * 3)
     places = _places(space, span, width)
-    rounding = _rounding(places, precision, 0)
-    (result,) = space.run(Program.of([literal(0, f64)]), (True,))
+    if space.fuses_scans and places <= _FUSED_PLACES:
+        program = _scanned(dtype, places, bool(space.device.download(special).any()))
+        return space.given(top, np.int64(width)).run(program, (True,))[0]
+    (axis,), device = space.axes, space.device
+    rounding = _rounding(places, bits.precision_for(dtype), 0, dtype)
+    result = device.allocate(space.shape, dtype)
     # The blocks of a row follow one another, and each starts from the totals of the one before.
     others = [k for k in range(len(space.shape)) if k != axis]
-    last, before = (*(slice(None),) * axis, slice(-1, None)), []
-    most = min(BLOCK_RESULTS, _BLOCK_DIGITS // places)
-    for block in space.blocks([*others, axis], most):
+    first, last = ((*(slice(None),) * axis, end) for end in (slice(1), slice(-1, None)))
+    before: list[Array] = []
+    for block in space.blocks([*others, axis], _block_results(places)):
         part = space.given(top).cut(block)
-        columns = _digits_of(part, terms, count, places, width, summed=False)
+        columns = _digits_of(part, terms, 1, places, width, summed=False)
         columns += part.run(_specials(terms), (True,))
-        scan = Node("cumsum", (), f64, part.shape, axis)
         for at, column in enumerate(columns):
             if block[axis].start:
-                first = (*last[:-1], slice(1))
                 device.assign(column, first, part.map(_ADD, [column[first], before[at]])[0])
-            columns[at] = device.run(scan, [column])
+            columns[at] = device.run(Node("cumsum", (), f64, part.shape, axis), [column])
         before = [device.copy(column[last]) for column in columns]
-        operands = [*columns[:-1], np.int64(width), part.operands[count], columns[-1]]
+        operands = [*columns[:-1], np.int64(width), part.operands[1], columns[-1]]
         device.assign(result, block, part.map(rounding, operands)[0])
     return result
 
 
+@lru_cache(maxsize=256)
+def _scanned(dtype: DType, places: int, has_specials: bool) -> Program:
+    """`running_sums` as one kernel, of the terms, each row's top and the digits' width."""
+    top, width = operand(1, i64), operand(2, i64)
+    x, special, _ = _split_off_specials(Program.of([operand(0, dtype)]))
+    totals = [scan(digit) for digit in _cut(x, top, width, places)]
+    value = _value(totals, width, top, bits.precision_for(dtype))
+    if has_specials:
+        value = select(scan(special).eq(0), value, scan(special))
+    return Program.of([value.convert(dtype)])
+
+
 _ADD = Program.of([operand(0, f64) + operand(1, f64)])
+
+
+def _block_results(places: int) -> int:
+    return min(BLOCK_RESULTS, _BLOCK_DIGITS // places)
 
 
 def _digit_width(length: int) -> int:
@@ -121,23 +139,29 @@ def _digits_of(
     space = space._replace(operands=space.operands[: count + 1])
     for place in range(0, places, _PLACES_PER_PASS):
         now = min(places, _PLACES_PER_PASS)
-        numbers = np.int64(place * width), np.float64(2.0**width)
+        numbers = np.int64(place * width), np.int64(width)
         digits += space.given(*numbers).run(_digits(terms, count, now, summed), (not summed,) * now)
     return digits[:places]
 
 
 @lru_cache(maxsize=256)
 def _digits(terms: Program, count: int, places: int, summed: bool) -> Program:
-    """So many signed digits of each term, starting some bits below its row's top."""
-    top, skipped, radix = operand(count, i64), operand(count + 1, i64), operand(count + 2, f64)
-    x = _scaled(bits.widened(terms.graph()[0]).convert(f64), skipped - top)
+    """So many digits of each term, starting some bits below its row's top."""
+    top, skipped, width = (operand(count + at, i64) for at in range(3))
+    digits = _cut(bits.widened(terms.graph()[0]), top - skipped, width, places)
+    return Program.of([fold("sum", digit) for digit in digits] if summed else digits)
+
+
+def _cut(x: Node, top: Node, width: Node, places: int) -> list[Node]:
+    """The first signed digits of `x` below `2**top`. Those of inf and NaN are zero."""
+    x = _scaled(x.convert(f64), -top)
     x = select(abs(x) < 2.0**F64_PRECISION, x, 0)  # A larger one has no bits down here.
     whole, digits = apply("trunc", x), []
     for _ in range(places):
-        x = (x - whole) * radix
+        x = (x - whole) * bits.power_of_two(width)
         whole = apply("trunc", x)
-        digits.append(fold("sum", whole) if summed else whole)
-    return Program.of(digits)
+        digits.append(whole)
+    return digits
 
 
 def _scaled(x: Node, exponent: Node) -> Node:
@@ -147,23 +171,46 @@ def _scaled(x: Node, exponent: Node) -> Node:
 
 
 @lru_cache(maxsize=256)
-def _rounding(places: int, precision: int, fraction_places: int) -> Program:
+def _rounding(places: int, precision: int, fraction_places: int, dtype: DType = f64) -> Program:
     """From the total of each place, the digits' width, the top, the sum of what is not finite and,
     if there are `fraction_places`, a divisor: the result."""
-    totals = [operand(at, f64).convert(i64) for at in range(places)]
+    totals = [operand(at, f64) for at in range(places)]
     width, top = operand(places, i64), operand(places + 1, i64)
-    special, divisor = operand(places + 2, f64), operand(places + 3, f64)
-    negative = _carried(totals, width)[0] < 0
-    digits = _carried([select(negative, -total, total) for total in totals], width)
+    special, divisor = operand(places + 2, f64), None
     if fraction_places:
-        digits += [literal(0, i64)] * fraction_places
-        *digits, lost = _divided(digits, maximum(divisor, 1).convert(i64), width)
+        totals += [literal(0, f64)] * fraction_places
+        divisor = operand(places + 3, f64)
         special /= divisor  # The mean of nothing is NaN.
-    else:
-        lost = literal(0, i64)
+    value = _value(totals, width, top, precision, divisor)
+    return Program.of([select(special.eq(0), value, special).convert(dtype)])
+
+
+def _value(
+    totals: Sequence[Node], width: Node, top: Node, precision: int, divisor: Node | None = None
+) -> Node:
+    """The number with these totals in its places, over any divisor, rounded as `_rounded` says."""
+    if len(totals) <= 2 and not divisor:
+        return _scaled(_sum_of_two(totals, width, precision), top - width)
+    whole = [total.convert(i64) for total in totals]
+    negative = _carried(whole, width)[0] < 0
+    digits = _carried([select(negative, -total, total) for total in whole], width)
+    lost = literal(0, i64)
+    if divisor:
+        *digits, lost = _divided(digits, maximum(divisor, 1).convert(i64), width)
     significand, shift = _leading_bits(digits, lost, width)
     magnitude = _rounded(significand, top - shift, precision)
-    return Program.of([select(special.eq(0), select(negative, -magnitude, magnitude), special)])
+    return select(negative, -magnitude, magnitude)
+
+
+def _sum_of_two(totals: Sequence[Node], width: Node, precision: int) -> Node:
+    """One addition of floats is rounded correctly, so two places need no carries. Scaling the sum
+    rounds nothing more: if it becomes subnormal, it had few enough bits to be exact."""
+    low = totals[1] * bits.power_of_two(-width) if totals[1:] else literal(0, f64)
+    total, rest = bits.two_sum(totals[0] + 0, low)
+    if precision == F64_PRECISION:
+        return total
+    toward_zero = total.bits - (total * rest < 0).convert(u64)
+    return bits.to_odd((toward_zero | rest.ne(0).convert(u64)).bitcast(f64), precision)
 
 
 def _carried(totals: Sequence[Node], width: Node) -> list[Node]:

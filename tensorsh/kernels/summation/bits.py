@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorsh.core.dtypes import f32, f64, i64, u64
+from tensorsh.core.dtypes import DType, f32, f64, i64, u64
 from tensorsh.kernels.node import Node
 from tensorsh.kernels.summation.space import fold
 
@@ -39,3 +39,21 @@ def exponent_field(magnitude: Node) -> Node:
 def power_of_two(exponent: Node) -> Node:
     """The f64 for an i64 exponent in the normal range."""
     return ((exponent + f64.bias).bitcast(u64) << f64.fraction_bits).bitcast(f64)
+
+
+def two_sum(a: Node, b: Node) -> tuple[Node, Node]:
+    """The rounded sum, and exactly what it lacks."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def to_odd(x: Node, precision: int) -> Node:
+    """A normal f64 cut to `precision` bits, the last of which is set if anything is lost."""
+    dropped = (1 << (F64_PRECISION - precision)) - 1
+    return ((x.bits | ((x.bits & dropped) + dropped)) & (2**64 - 1 - dropped)).bitcast(f64)
+
+
+def precision_for(dtype: DType) -> int:
+    """A value rounded to odd with two more bits than a dtype has still rounds to it correctly."""
+    return min(dtype.fraction_bits + 3, F64_PRECISION) if dtype.is_float else F64_PRECISION

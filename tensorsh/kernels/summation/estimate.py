@@ -7,18 +7,18 @@ That cannot settle a tie, but ties come of short significands, whose f64 sum can
 from __future__ import annotations
 
 import math
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorsh.core.dtypes import f64
+from tensorsh.core.dtypes import DType, f64
 from tensorsh.kernels.node import Node, maximum, rewrite, select
 from tensorsh.kernels.program import Program
 from tensorsh.kernels.summation import bits
 from tensorsh.kernels.summation.bits import F64_PRECISION
-from tensorsh.kernels.summation.space import fold, operand
+from tensorsh.kernels.summation.space import fold, operand, scan
 
 _UNIT_ROUNDOFF = 2.0**-F64_PRECISION
 _LONGEST_SPLIT_ROW = 1 << 18  # The bound of a split sum grows with the cube of the length.
@@ -69,6 +69,28 @@ def with_estimates(program: Program, count: int) -> Program:
     return Program.of([*outputs, reduce(or_, doubts)])
 
 
+def running_sums_apply(dtype: DType, length: int) -> bool:
+    """Whether f64 is likely to hold every running sum. A longer row has smaller terms in it, as
+    well as larger sums."""
+    return dtype.fraction_bits + 2 * length.bit_length() <= F64_PRECISION
+
+
+@cache
+def running_sums(dtype: DType) -> Program:
+    """The running sums of the first operand, and for each row whether f64 may have rounded any."""
+    x = bits.widened(operand(0, dtype))
+    totals = scan(x.convert(f64))
+    # Each partial sum is the difference of two running sums. One more bit allows for their error.
+    largest = bits.largest(abs(totals))
+    exact = (largest <= _coarse_grain(x, dtype) * 2.0 ** (F64_PRECISION - 2)) & (largest < math.inf)
+    return Program.of([totals.convert(dtype), ~exact])
+
+
+def _coarse_grain(x: Node, dtype: DType) -> Node:
+    """For each row, a lower bound on the ULP of its terms. It costs less than `bits.grain`."""
+    return bits.smallest_nonzero(abs(x)) * 2.0 ** -(dtype.fraction_bits + 1)
+
+
 def _plain_sum(
     term: Node, divisor: Node | None, precision: int, given: _Numbers
 ) -> tuple[Node, Node]:
@@ -76,10 +98,7 @@ def _plain_sum(
     x = bits.widened(term)
     magnitude = x if _has_no_sign(x) else abs(x)
     total, mass = fold("sum", x.convert(f64)), fold("sum", magnitude.convert(f64))
-    if x.dtype is f64:
-        grain = bits.grain(abs(x))
-    else:  # This is cheaper, and f64 has bits to spare.
-        grain = bits.smallest_nonzero(abs(x)) * 2.0 ** -(term.dtype.fraction_bits + 1)
+    grain = bits.grain(abs(x)) if x.dtype is f64 else _coarse_grain(x, term.dtype)
     inexact = mass > grain * 2.0**f64.fraction_bits
     if divisor:
         # An inexact quotient can round onto a boundary only if f64 cannot hold boundary * divisor.
@@ -87,7 +106,7 @@ def _plain_sum(
     # A sum of narrower terms cannot overflow, so one that is not finite is right as it is.
     error = select(inexact & (mass < math.inf), mass * given.relative_error, 0)
     ends = (total - error, total + error)
-    low, high = (_to_odd(end / divisor if divisor else end, precision) for end in ends)
+    low, high = (bits.to_odd(end / divisor if divisor else end, precision) for end in ends)
     if x.dtype is f64:
         return low, (low < high) | ~(mass < _HUGE) | _is_tiny(mass) | _is_tiny(total)
     return low, low < high
@@ -104,7 +123,7 @@ def _split_sum(term: Node, divisor: Node | None, given: _Numbers) -> tuple[Node,
     binade = (largest.bits & (0x7FF << f64.fraction_bits)).bitcast(f64)
     anchor = maximum(binade, _TINY) * given.headroom
     head = (x + anchor) - anchor
-    total, rest = _two_sum(fold("sum", head), fold("sum", x - head))
+    total, rest = bits.two_sum(fold("sum", head), fold("sum", x - head))
     tail_mass = anchor * _UNIT_ROUNDOFF * given.length
     inexact = (tail_mass > bits.grain(magnitude) * 2.0**f64.fraction_bits) & largest.ne(0)
     error = select(inexact, tail_mass * given.relative_error, 0)
@@ -113,24 +132,12 @@ def _split_sum(term: Node, divisor: Node | None, given: _Numbers) -> tuple[Node,
         quotient = total / divisor
         upper = (quotient.bits >> 27 << 27).bitcast(f64)  # Both parts multiply exactly.
         remainder = (total - upper * divisor) - (quotient - upper) * divisor
-        total, (rest, lost) = quotient, _two_sum(remainder, rest)
+        total, (rest, lost) = quotient, bits.two_sum(remainder, rest)
         error += abs(lost)
     margin = select(error > 0, 2 * error + abs(rest) * (4 * _UNIT_ROUNDOFF), 0)
     ends = (rest - margin, rest + margin)
     low, high = (total + (end / divisor if divisor else end) for end in ends)
     return low, doubt | low.ne(high)
-
-
-def _two_sum(a: Node, b: Node) -> tuple[Node, Node]:
-    """The rounded sum, and exactly what it lacks."""
-    total = a + b
-    part = total - a
-    return total, (a - (total - part)) + (b - part)
-
-
-def _to_odd(x: Node, precision: int) -> Node:
-    dropped = (1 << (F64_PRECISION - precision)) - 1
-    return ((x.bits | ((x.bits & dropped) + dropped)) & (2**64 - 1 - dropped)).bitcast(f64)
 
 
 def _is_tiny(x: Node) -> Node:

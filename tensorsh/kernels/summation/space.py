@@ -30,6 +30,11 @@ def fold(op: Reduction, term: Node) -> Node:
     return Node(op, (term,), term.dtype)
 
 
+def scan(term: Node) -> Node:
+    """The running sum along the rows, for a space that `fuses_scans`."""
+    return Node("scan", (term,), term.dtype)
+
+
 class Space(NamedTuple):
     """Operands that broadcast to `shape`. A row is what a reduction over `axes` folds."""
 
@@ -46,6 +51,14 @@ class Space(NamedTuple):
     @property
     def row_shape(self) -> Shape:
         return row_shape(self.shape, self.axes)
+
+    @property
+    def fuses_scans(self) -> bool:
+        return self.device.fuses_scans(self.shape, self.axes)
+
+    def compiling(self) -> Space:
+        """The same space for long programs, which are worth compiling in either mode."""
+        return self._replace(options=self.options._replace(compile=True))
 
     def given(self, *more: Any) -> Space:
         """The same space with further operands."""
@@ -160,14 +173,14 @@ def _schedule(
         reads = [node for node in topological(nodes, numbers) if node in numbers]
         shapes = [space if is_whole else row_shape(space, axes) for _, is_whole in results]
         work = Program.of(nodes, reads)
-        folds = any(step.op in REDUCTIONS for step in work.steps)
+        folds = any(step.op in REDUCTIONS or step.op == "scan" for step in work.steps)
         first = len(ramps) + sum(len(kernel.outputs) for kernel, _ in passes)
         kernel = Kernel(work, space, axes if folds else (), shapes)
         passes.append((kernel, [numbers[node] for node in reads]))
         return range(first, first + len(nodes))
 
     wanted = list(zip(outputs, whole, strict=True))
-    if fuses and any(node.op in REDUCTIONS for node in order):
+    if any(node.op == "scan" or (fuses and node.op in REDUCTIONS) for node in order):
         return passes, list(add_pass(wanted, shape))
 
     # A pass for each generation of reductions, and a last one over what is left of the rows.

@@ -64,7 +64,7 @@ class HostCompiler:
 
     def compile(self, source):
         path = _new_path()
-        source += EPILOGUE.format(entry=ENTRY, has_barriers=int("fold_team" in source))
+        source += EPILOGUE.format(entry=ENTRY, has_barriers=int("_team<" in source))
         macros = ["-D__device__=", f"-D__CUDA_ARCH__={self.architecture}0"]
         options = [*macros, "-I", _workshop().name, "-o", path]
         done = subprocess.run(

@@ -1,0 +1,36 @@
+"""Gather from a C-ordered array on every core, into recycled memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tensorsh.core import dtypes
+from tensorsh.kernels.cpu import memory, threads
+from tensorsh.kernels.narrow import HostArray
+
+TASK_BYTES = 1 << 20
+
+
+def gather(x: HostArray, indices: Sequence[HostArray], thread_count: int | None) -> HostArray:
+    """`Device.pick`. NumPy's `take` would first copy an array that has another order."""
+    leading, trailing = x.shape[: len(indices)], x.shape[len(indices) :]
+    if not x.flags.c_contiguous or not x.size:
+        return np.asarray(x[tuple(indices)], order="C")
+    places = indices[0]
+    for size, index in zip(leading[1:], indices[1:], strict=True):
+        places = places * size + index
+    words = dtypes.named(f"u{8 * x.itemsize}")
+    result = memory.allocate((*places.shape, *trailing), words).view(x.dtype)
+    rows, targets = (array.reshape(-1, math.prod(trailing)) for array in (x, result))
+    places, count = places.reshape(-1), max(1, TASK_BYTES // rows[0].nbytes)
+
+    def work(tasks: Iterator[int]) -> None:
+        for task in tasks:
+            some = slice(task * count, (task + 1) * count)
+            rows.take(places[some], 0, targets[some], "clip")  # Other modes buffer the result.
+
+    threads.share(work, -(-len(places) // count), thread_count)
+    return result

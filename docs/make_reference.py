@@ -1,4 +1,4 @@
-"""Write docs/reference.md from the registry, running each example for its output.
+"""Write docs/reference.md from the registry, running each example, and the type stubs.
 
 python docs/make_reference.py
 """
@@ -57,4 +57,8 @@ def _link(heading):
 
 
 if __name__ == "__main__":
+    from make_stubs import stubs
+
+    for path, text in stubs().items():
+        path.write_text(text, encoding="utf-8")
     PAGE.write_text(reference(), encoding="utf-8")

@@ -1,39 +1,57 @@
-"""A shell, notebook magic and script runner for tensor ops."""
+"""Tensor ops that are right on every edge, and tools that find out why a number is wrong."""
 
-from __future__ import annotations
+# Type checkers read __init__.pyi, which docs/make_stubs.py writes.
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from importlib import import_module as _import
 
-from tensorsh.core import services
-from tensorsh.core.errors import TensorshError
+from tensorsh.core import services as _services
+from tensorsh.core.errors import AssertionFailure, TensorshError
 
-if TYPE_CHECKING:
-    from tensorsh.ir.tensor import Tensor
-    from tensorsh.language.session import Session, evaluate
-    from tensorsh.magics import load_ipython_extension
-
-__all__ = ["Session", "Tensor", "TensorshError", "evaluate", "load_ipython_extension"]
 __version__ = "0.1.0"
 
-services.MODULES.update(
+_services.MODULES.update(
     {
         "to_text": "tensorsh.render",
         "to_html": "tensorsh.render",
+        "collection_of": "tensorsh.files.given",
         "default_context": "tensorsh.language.builtins.table",
+        "augmented": "tensorsh.language.builtins.operators",
+        "enter": "tensorsh.api.calls",
+        "call_from_python": "tensorsh.api.calls",
+        "method_named": "tensorsh.api.names",
     }
 )
 
 # These need NumPy, which `tensorsh ls` and the pytest plugin should not have to wait for.
 _HOMES = {
+    "DType": "core.dtypes",
+    "Report": "core.shown",
     "Session": "language.session",
-    "evaluate": "language.session",
     "Tensor": "ir.tensor",
+    "Tensors": "runtime.interop",
+    "evaluate": "language.session",
+    "foreign": "api.extras",
     "load_ipython_extension": "magics",
+    "using": "api.extras",
 }
 
+__all__ = ["AssertionFailure", "TensorshError", *_HOMES]
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+
+def __getattr__(name):
+    if name in _HOMES:
+        found = getattr(_import(f"tensorsh.{_HOMES[name]}"), name)
+    elif name.startswith("_") or _is_module(name):  # `from tensorsh import files` asks here first.
         raise AttributeError(f"module 'tensorsh' has no attribute {name!r}")
-    return getattr(import_module(f"tensorsh.{_HOMES[name]}"), name)
+    else:
+        found = _import("tensorsh.api.names").named(name)
+    globals()[name] = found
+    return found
+
+
+def __dir__():
+    return [*__all__, "__version__", *_import("tensorsh.api.names").all_names()]
+
+
+def _is_module(name):
+    return _import("importlib.machinery").PathFinder.find_spec(name, __path__) is not None

@@ -81,7 +81,7 @@ def test_a_tensor_pickles(session):
         (np.array([None]), "no dtype object"),
         (np.ma.array([1, 2], mask=[0, 1]), "mask"),
         (np.zeros((1,) * 33), "33 axes"),
-        ({"a": 1}, "a Python dict"),
+        ({"a"}, "a Python set"),
     ],
 )
 def test_what_has_no_tensor_is_refused(session, value, message):

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import math
 from functools import cache
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from tensorsh.core.errors import TensorshError
+from tensorsh.core.services import service
+from tensorsh.core.tracebacks import entry_point
+
+if TYPE_CHECKING:
+    from tensorsh.ir.tensor import Tensor
 
 Kind = Literal["bool", "int", "uint", "float"]
 
@@ -57,6 +62,12 @@ class DType:
 
     def __repr__(self) -> str:
         return self.name
+
+    @entry_point
+    def __call__(self, x: Any, /) -> Tensor:
+        """`x` cast to this dtype."""
+        result: Tensor = service("call_from_python")(self, x)
+        return result
 
     def __reduce__(self) -> tuple[object, tuple[object, ...]]:
         return (named, (self.name,)) if self.name in BY_NAME else (_float_format, self.format)

@@ -102,6 +102,14 @@ class TensorshError(Exception):
         return text if self.report is None else f"{text}\n{self.report}"
 
 
+class AssertionFailure(TensorshError, AssertionError):
+    """A check found a difference. Test runners count it as a failure, and not as an error."""
+
+
+class UnknownKey(TensorshError, KeyError):
+    """A KeyError too, as Python code expects of a failed lookup."""
+
+
 class IncompleteInput(TensorshError):
     """The text ended in the middle of a statement, so more lines could make it valid."""
 

@@ -9,7 +9,16 @@ from functools import cache
 from importlib import import_module
 from typing import Any, Literal
 
-Service = Literal["to_text", "to_html", "default_context"]
+Service = Literal[
+    "to_text",
+    "to_html",
+    "collection_of",
+    "default_context",
+    "augmented",
+    "enter",
+    "call_from_python",
+    "method_named",
+]
 
 MODULES: dict[Service, str] = {}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tensorsh.core.errors import TensorshError
+from tensorsh.core.errors import Span, TensorshError
 from tensorsh.core.services import service
 
 
@@ -20,6 +20,10 @@ class Shown:
         html: str = service("to_html")(self)
         return html
 
+    def _as_data(self) -> Any:
+        """What stands for it in a report's `to_dict`."""
+        return repr(self)
+
 
 class Report(Shown):
     """A result made of named fields, which a script reads as `report.name`.
@@ -33,6 +37,13 @@ class Report(Shown):
 
     def fields(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as dicts, lists, numbers and strings, which `json.dumps` takes."""
+        return {name: _data(value) for name, value in self.fields().items()}
+
+    def _as_data(self) -> Any:
+        return self.to_dict()
 
     def no_verdict(self) -> TensorshError:
         hint = f"test one of its fields, such as {', '.join(list(self.fields())[:6])}"
@@ -61,8 +72,26 @@ class Container(Shown):
         """The string keys, each with a few words on its value, for completion. It reads no data."""
         return {}
 
+    def _as_data(self) -> Any:
+        return dict(self.names())
+
     def __contains__(self, key: Any) -> bool:
         raise NotImplementedError
 
     def __len__(self) -> int:
         raise NotImplementedError
+
+
+def _data(value: Any) -> Any:
+    if isinstance(value, Shown):
+        return value._as_data()
+    if isinstance(value, Span):
+        return {"place": value.place, "text": value.text}
+    if isinstance(value, Mapping) or hasattr(value, "_asdict"):
+        items = value if isinstance(value, Mapping) else value._asdict()
+        return {str(key): _data(item) for key, item in items.items()}
+    if isinstance(value, list | tuple | range):
+        return [_data(item) for item in value]
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return value if isinstance(value, int | float | str | None) else str(value)

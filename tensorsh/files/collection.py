@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensorsh.core.dtypes import DType
-from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.core.errors import TensorshError, UnknownKey, did_you_mean
 from tensorsh.core.shown import Container
 from tensorsh.files.entry import Entry, Unsupported
 from tensorsh.files.metadata import Metadata
 
 if TYPE_CHECKING:
-    from tensorsh.ir.tensor import Tensor
     from tensorsh.runtime.runtime import Runtime
 
 _NAMES_SEARCHED = 2000  # For a likely misspelling.
@@ -68,12 +67,12 @@ class Collection(Container):
                 f'as in `m["{first}"]`; `for name in m` goes through the names',
             )
         if key in self.entries:
-            return take(self.entries[key], runtime)
+            return self.entries[key].take(runtime)
         inner, metadata = self._under(key), self._metadata_under(key)
         if not inner and key in self.metadata:
             return self.metadata[key]
         if inner or metadata:
-            return Collection(f"{self.origin}[{key}]", inner, metadata)
+            return type(self)(f"{self.origin}[{key}]", inner, metadata)
         return self.matching([key])
 
     def matching(self, patterns: Sequence[str]) -> Collection:
@@ -133,10 +132,6 @@ class Collection(Container):
             hint = did_you_mean(pattern[:200], short[:_NAMES_SEARCHED])
         relation = "that matches" if any(mark in pattern for mark in "*?[") else "named"
         what = "value" if self.metadata and not self.entries else "tensor"
-        return TensorshError(
+        return UnknownKey(
             f"{self.origin} has no {what} {relation} `{pattern}`", hint or "`ls` lists the names"
         )
-
-
-def take(entry: Entry, runtime: Runtime) -> Tensor:
-    return runtime.upload(entry.read(), entry.dtype)

@@ -15,7 +15,9 @@ from tensorsh.core.errors import TensorshError
 
 if TYPE_CHECKING:
     from tensorsh.files.source import Source
+    from tensorsh.ir.tensor import Tensor
     from tensorsh.kernels.narrow import HostArray
+    from tensorsh.runtime.runtime import Runtime
 
 Shape = tuple[int, ...]
 
@@ -48,6 +50,9 @@ class Entry:
         for number, piece in enumerate(self.pieces()):
             whole[number * PIECE :][:PIECE] = piece
         return whole.reshape(self.shape)
+
+    def take(self, runtime: Runtime) -> Tensor:
+        return runtime.upload(self.read(), self.dtype)
 
     def named(self, name: str) -> Self:
         twin = copy(self)

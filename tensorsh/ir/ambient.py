@@ -3,35 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from tensorsh.core.services import service
 
 if TYPE_CHECKING:
-    from tensorsh.ir.interpreter import Interpreter
+    from tensorsh.runtime.context import Context
+
+CURRENT: ContextVar[Context | None] = ContextVar("caller", default=None)
 
 
-class Caller(Protocol):
-    """What checks a call's arguments and hands the op to an interpreter."""
-
-    def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any: ...
-
-    def apply(self, name: str, /, *arguments: Any, **keywords: Any) -> Any: ...
-
-    def index(self, x: Any, key: Any) -> Any: ...
-
-    def using(self, interpreter: Interpreter) -> AbstractContextManager[None]: ...
-
-
-CURRENT: ContextVar[Caller | None] = ContextVar("caller", default=None)
-
-
-def caller() -> Caller:
-    current: Caller = CURRENT.get() or service("default_context")()
+def caller() -> Context:
+    current: Context = CURRENT.get() or service("default_context")()
     return current
+
+
+def enter(run: Callable[..., Any], /, *arguments: Any) -> Any:
+    """`run(context, *arguments)`, where the arguments are Python's and the caller may be a user."""
+    return service("enter")(run, *arguments)
 
 
 class _ByName:

@@ -20,3 +20,8 @@ def replaced(nest: Any, kind: Any, replace: Callable[[Any], Any]) -> Any:
     if type(nest) in (tuple, list):
         return type(nest)([replaced(item, kind, replace) for item in nest])
     return replace(nest) if isinstance(nest, kind) else nest
+
+
+def like(sequence: Any, items: list[Any]) -> Any:
+    """The items in a list or a tuple, as `sequence` is. A named tuple keeps its names."""
+    return items if isinstance(sequence, list) else getattr(sequence, "_make", tuple)(items)

@@ -129,6 +129,8 @@ def lower(
     key = (function, device, arithmetic, *[_signature(argument, tensors) for argument in arguments])
     lowered = _cache.get(key)
     if lowered is None:
+        if isinstance(function, Op) and function.kind == "foreign":
+            return _called(function, tensors, device)
         inputs = (Node("input", (), t.dtype, t.shape, at) for at, t in enumerate(tensors))
         if isinstance(function, Op):
             function = partial(primitives_of, function, device, arithmetic)
@@ -169,6 +171,15 @@ def _at_every_size(build: Callable[[], Lowered]) -> Lowered:
 def _text(outputs: Sequence[Node]) -> str:
     order = {node: at for at, node in enumerate(topological(outputs))}
     return repr([(x, x.attr, [order[arg] for arg in x.args]) for x in order])
+
+
+def _called(op: AnyOp, operands: list[Tensor], device: Device) -> tuple[Lowered, list[Tensor]]:
+    """A black box has no primitives and no inference. It runs now, and its results are inputs."""
+    tensors = [*operands, *op.function(operands)]
+    inputs = [Node("input", (), x.dtype, x.shape, at) for at, x in enumerate(tensors)]
+    lowered = Lowered(lambda _: inputs[len(operands) :], [inputs[: len(operands)]], device)
+    lowered.cacheable = False
+    return lowered, tensors
 
 
 def _signature(value: Any, tensors: list[Tensor]) -> Any:

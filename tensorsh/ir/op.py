@@ -10,7 +10,9 @@ from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack
 from tensorsh.compiler.rules import Rule
 from tensorsh.ir import ambient
 
-Kind = Literal["elementwise", "cast", "reduction", "view", "opaque", "creation", "update"]
+Kind = Literal[
+    "elementwise", "cast", "reduction", "view", "opaque", "creation", "update", "foreign"
+]
 P = ParamSpec("P")
 R = TypeVar("R")
 

@@ -13,14 +13,42 @@ from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Shown
+from tensorsh.core.tracebacks import entry_point
+from tensorsh.ir.arguments import replaced
+from tensorsh.ir.methods import Methods
 from tensorsh.ir.operators import Operators
 from tensorsh.ir.value import Value
 from tensorsh.kernels import narrow
 from tensorsh.kernels.device import Array, Device
 from tensorsh.kernels.narrow import HostArray
 
+_MOST_VALUES_AS_DATA = 4096
 
-class Tensor(Operators, Shown):
+# What NumPy calls for `array + tensor` and the like, and the tensor's own method for that.
+_REFLECTED: dict[np.ufunc, str] = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.divide: "__rtruediv__",
+    np.floor_divide: "__rfloordiv__",
+    np.remainder: "__rmod__",
+    np.power: "__rpow__",
+    np.matmul: "__rmatmul__",
+    np.bitwise_and: "__rand__",
+    np.bitwise_or: "__ror__",
+    np.bitwise_xor: "__rxor__",
+    np.left_shift: "__rlshift__",
+    np.right_shift: "__rrshift__",
+    np.less: "__gt__",
+    np.less_equal: "__ge__",
+    np.greater: "__lt__",
+    np.greater_equal: "__le__",
+    np.equal: "__eq__",
+    np.not_equal: "__ne__",
+}
+
+
+class Tensor(Operators, Methods, Shown):
     """An immutable array of one dtype on one device. `np.asarray(t)` gives a read-only view."""
 
     __slots__ = ("__weakref__", "device", "dtype", "shape", "value")
@@ -75,6 +103,7 @@ class Tensor(Operators, Shown):
             return self
         return Tensor.of(device.upload(self.stored()), self.dtype, device)
 
+    @entry_point
     def item(self) -> bool | int | float:
         if self.size != 1:
             raise TensorshError(f"expected one element, found a tensor of shape {self.shape}")
@@ -84,14 +113,37 @@ class Tensor(Operators, Shown):
     def tolist(self) -> Any:
         return self.values().tolist()
 
+    @entry_point
     def __bool__(self) -> bool:
+        if self.size != 1:
+            raise TensorshError(
+                f"a condition needs one element, but this has shape {self.shape}",
+                "reduce it with `x.all()` or `x.any()`; combine elementwise with `&`, `|` and `~`",
+            )
         return bool(self.item())
 
+    @entry_point
     def __int__(self) -> int:
         return int(self.item())
 
+    @entry_point
     def __float__(self) -> float:
         return float(self.item())
+
+    def __index__(self) -> int:
+        if self.shape or not self.dtype.is_integer:
+            raise TypeError(f"a {self.dtype} tensor of shape {self.shape} is not an integer")
+        return int(self.item())
+
+    @entry_point
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def _as_data(self) -> Any:
+        if not self.shape:
+            return self.item()
+        values = {"values": self.tolist()} if self.size <= _MOST_VALUES_AS_DATA else {}
+        return {"dtype": self.dtype.name, "shape": list(self.shape), **values}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self.stored(), self.dtype)
@@ -106,6 +158,18 @@ class Tensor(Operators, Shown):
         view = self.stored().view(numpy_dtype(self.dtype))
         view.flags.writeable = False
         return np.array(view, dtype, copy=copy)
+
+    @entry_point
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """An operator with an array on its left is ours. Any other ufunc is NumPy's own."""
+        if method == "__call__" and ufunc in _REFLECTED and inputs[1] is self and not options:
+            return getattr(self, _REFLECTED[ufunc])(inputs[0])
+        return self.__array_function__(getattr(ufunc, method), (), inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        """NumPy's functions get NumPy's arrays, or `np.sum` would call our method of that name."""
+        named = {name: replaced(x, Tensor, np.asarray) for name, x in options.items()}
+        return function(*replaced(arguments, Tensor, np.asarray), **named)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self.device.export(self.array, self.dtype, **options)

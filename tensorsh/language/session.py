@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from typing import Any, Literal
 
-from tensorsh.core.errors import Source, Span, TensorshError
+from tensorsh.core.errors import Source, Span, TensorshError, UnknownKey
+from tensorsh.core.tracebacks import entry_point
 from tensorsh.ir import ambient
-from tensorsh.ir.tensor import Tensor
-from tensorsh.ir.value import Buffer, Value
 from tensorsh.kernels import open_device
-from tensorsh.kernels.cpu import threads as cpu_threads
-from tensorsh.kernels.device import Device
 from tensorsh.language import recursion
 from tensorsh.language.builtins import table
 from tensorsh.language.evaluator.scopes import UNSET, Globals, built_in
@@ -26,8 +23,9 @@ from tensorsh.render import to_text
 from tensorsh.render.layout import Display
 from tensorsh.render.terminal import display_for
 from tensorsh.runtime.context import Context
-from tensorsh.runtime.interop import from_python
+from tensorsh.runtime.interop import evaluated, from_python, to_python
 from tensorsh.runtime.lazy import changed
+from tensorsh.runtime.libraries import Loan
 from tensorsh.runtime.runtime import Runtime
 
 _CACHED_SOURCE_LENGTH = 10_000
@@ -81,10 +79,9 @@ class Session:
 
     @threads.setter
     def threads(self, count: int | None) -> None:
-        if count is not None and not (isinstance(count, int) and 1 <= count <= cpu_threads.MOST):
-            raise TensorshError(f"the number of threads must be from 1 to {cpu_threads.MOST}")
         self.context.switch(changed(self.runtime, threads=count))
 
+    @entry_point
     def eval(self, source: str, name: str = "<input>") -> Any:
         """Run source text and give the last statement's value. Only `print` shows anything."""
         value = None
@@ -92,13 +89,9 @@ class Session:
             value = None  # A variable that is about to be replaced should not be kept alive here.
             value = self._run_statement(statement, show=False)
         self.runtime.device.synchronize()
-        if type(value) is list:
-            from tensorsh.render.values import as_tensor
+        return evaluated(value)
 
-            tensor = as_tensor(value)
-            value = value if tensor is None else tensor
-        return _detached(value, {})
-
+    @entry_point
     def run(self, source: str, name: str = "<input>") -> None:
         """Run source text as a script does, showing the value of each top-level expression."""
         for statement in _parsed(source, name):
@@ -108,12 +101,14 @@ class Session:
         """The value of an expression that is a command's argument."""
         return self.evaluator.evaluate(parse_expression(span), self.variables)
 
+    @entry_point
     def __getitem__(self, name: str) -> Any:
         if name not in self:
-            raise UnknownVariable(f"there is no variable `{name}`")
+            raise UnknownKey(f"there is no variable `{name}`")
         with _Transaction(self):
-            return _detached(self.evaluator.lookup(name, self.variables), {})
+            return to_python(self.evaluator.lookup(name, self.variables))
 
+    @entry_point
     def __setitem__(self, name: str, value: Any) -> None:
         if not (isinstance(name, str) and name.isidentifier()) or name in KEYWORDS:
             raise TensorshError(f"{name!r} cannot be the name of a variable")
@@ -126,39 +121,31 @@ class Session:
     def __iter__(self) -> Iterator[str]:
         return iter(list(self.variables.values))
 
-    @contextmanager
-    def using(self, device: str | None = None, mode: str | None = None) -> Iterator[None]:
+    def using(
+        self, device: str | None = None, mode: str | None = None
+    ) -> AbstractContextManager[None]:
         """Switch the device or the mode for a while."""
-        before = self.device, self.mode
-        try:
-            self.device, self.mode = device or self.device, mode or self.mode
-            yield
-        finally:
-            self.device = before[0] if device else self.device
-            self.mode = before[1] if mode else self.mode
+        return self.context.switched(device=device, mode=mode)
 
     @contextmanager
-    def borrowing(self, values: Mapping[str, Any]) -> Iterator[None]:
+    def borrowing(self, values: dict[str, Any]) -> Iterator[None]:
         """Let names that the session lacks be read from `values`, without a copy, for a while.
 
         Whatever outlives that and shares their memory is copied at the end.
         """
         borrowed: dict[str, Any] = {}
-        lent = Buffer(private=False)
-        devices: set[Device] = set()
+        loan = Loan()
 
-        def borrow(name: str) -> Any:
+        def borrow(name: str, called: bool) -> Any:
+            if called and not callable(values.get(name)):
+                return UNSET
             if name not in borrowed and name in values:
                 try:
-                    borrowed[name] = from_python(values[name], self.runtime.device, adopt)
+                    borrowed[name] = from_python(values[name], self.runtime.device, loan)
                 except TensorshError:
                     if built_in(name) is UNSET:
                         raise
             return borrowed.get(name, UNSET)
-
-        def adopt(tensor: Tensor) -> None:
-            lent.holds(tensor.value)
-            devices.add(tensor.device)
 
         self.variables.outside = borrow
         try:
@@ -166,11 +153,7 @@ class Session:
         finally:
             self.variables.outside = None
             borrowed.clear()
-            for value in list(lent.users):
-                if isinstance(value, Value):
-                    value.data, value.buffer = value.device.compact(value.data), None
-            for device in devices:  # The owner may write to its array as soon as this returns.
-                device.synchronize()
+            loan.end()
 
     def _run_statement(self, statement: tree.Statement, show: bool) -> Any:
         transaction = _Transaction(self, statement.span)
@@ -262,10 +245,7 @@ class _Transaction:
         return False
 
 
-class UnknownVariable(TensorshError, KeyError):
-    """A KeyError too, as Python code expects of a failed lookup."""
-
-
+@entry_point
 def evaluate(source: str, /, *, device: str = "cpu", mode: str = "pynative", **values: Any) -> Any:
     """The value of source text in a fresh session, with `values` borrowed as its variables."""
     session = Session(device, mode)
@@ -273,15 +253,6 @@ def evaluate(source: str, /, *, device: str = "cpu", mode: str = "pynative", **v
         result = session.eval(source)
         session.variables.values.clear()
     return result
-
-
-def _detached(value: Any, copies: dict[int, Any]) -> Any:
-    """A value for Python code, which could otherwise change the session's lists in place."""
-    if type(value) not in (list, tuple):
-        return value
-    if id(value) not in copies:  # Rows can be shared, so that a nest is far larger than its memory.
-        copies[id(value)] = type(value)([_detached(item, copies) for item in value])
-    return copies[id(value)]
 
 
 def _parsed(source: str, name: str) -> tree.Block:

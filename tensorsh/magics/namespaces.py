@@ -8,19 +8,23 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError, did_you_mean
 from tensorsh.core.shown import Shown
+from tensorsh.language.evaluator.scopes import UNSET, built_in
 from tensorsh.language.session import Session
-from tensorsh.render.values import as_tensor
+from tensorsh.runtime.interop import evaluated
 from tensorsh.runtime.values import Function
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
+
+# Their functions do not take our tensors, so `from math import exp` does not hide the built-in.
+_LIBRARIES = {"builtins", "math", "numpy", "scipy", "torch", "jax", "jaxlib", "cupy"}
 
 
 class Namespaces:
@@ -29,12 +33,13 @@ class Namespaces:
         self._expired: dict[str, str] = {}  # The cell of each assignment that ended with its input.
 
     def readable(self, local: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """The notebook's data, and a calling function's. Modules and IPython's history are not."""
+        """The notebook's data and functions, and a calling function's. IPython's own are not."""
         own = self.shell.user_ns_hidden
         return {
             name: value
             for name, value in {**self.shell.user_ns, **(local or {})}.items()
-            if name != "_" and not (name in own and own[name] is value) and _is_data(value)
+            if name != "_" and not (name in own and own[name] is value)
+            if _is_readable(name, value)
         }
 
     @contextmanager
@@ -54,19 +59,22 @@ class Namespaces:
             self._note_expired(python.read - assigned - local.keys())
             self._expired |= dict.fromkeys(assigned, cell)
         self.shell.user_ns.update(exported)
-        self._take(self.readable().keys() & outputs)
+        self._take({name: x for name, x in self.readable().items() if name in outputs})
         for name in outputs:
             self._expired.pop(name, None)
 
-    def _take(self, names: Collection[str]) -> dict[str, Any]:
-        """Remove the session's variables of these names. Python has no function to replace one."""
+    def _take(self, python: Mapping[str, Any]) -> dict[str, Any]:
+        """Remove the session's variables that Python has too. Data does not replace a function."""
         variables = self.session.variables.values
-        shared = [name for name in variables if name in names]
-        return {n: variables.pop(n) for n in shared if not isinstance(variables[n], Function)}
+        return {
+            name: variables.pop(name)
+            for name in variables.keys() & python.keys()
+            if callable(python.get(name)) or not isinstance(variables[name], Function)
+        }
 
     def _output(self, name: str, python: Mapping[str, Any]) -> Any:
         if name in self.session:
-            return for_python(self.session[name])
+            return evaluated(self.session[name])
         if name in python:
             return python[name]
         raise TensorshError(
@@ -96,15 +104,16 @@ class _ReadLog(dict[str, Any]):
         return super().__getitem__(name)
 
 
-def for_python(value: Any) -> Any:
-    """A value as `Session.eval` gives it: a list of numbers becomes a tensor."""
-    tensor = as_tensor(value) if type(value) is list else None
-    return value if tensor is None else tensor
+def _is_readable(name: str, value: Any) -> bool:
+    if not callable(value) or isinstance(value, DType | Shown):
+        return _is_data(value)
+    library = str(getattr(value, "__module__", type(value).__module__)).partition(".")[0]
+    return library not in _LIBRARIES or built_in(name) is UNSET
 
 
 def _is_data(value: Any) -> bool:
     kind = type(value)  # Asking the value itself could run a lazy object's code.
     if issubclass(kind, list | tuple):
         return not value or issubclass(type(value[0]), list | tuple) or _is_data(value[0])
-    known = issubclass(kind, int | float | str | os.PathLike | DType | Shown | None)
+    known = issubclass(kind, int | float | str | dict | os.PathLike | DType | Shown | None)
     return known or (hasattr(kind, "dtype") and hasattr(kind, "shape"))

@@ -16,11 +16,12 @@ from IPython.core.magic import (
 
 from tensorsh.core.errors import TensorshError, did_you_mean
 from tensorsh.language.session import Session
-from tensorsh.magics.namespaces import Namespaces, for_python
+from tensorsh.magics.namespaces import Namespaces
 from tensorsh.magics.options import Options, cell_options, leading_options
 from tensorsh.magics.output import Output
 from tensorsh.magics.source import Location, running_magic
 from tensorsh.render.values import Printed
+from tensorsh.runtime.interop import evaluated
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -84,7 +85,7 @@ class TensorMagics(Magics):
             if last:
                 self.output.show(last.pop())
             raise
-        self.output.result = for_python(last.pop()) if last else None
+        self.output.result = evaluated(last.pop()) if last else None
         return self.output.result
 
     def _run(
@@ -122,5 +123,5 @@ class TensorMagics(Magics):
             return None
         return (
             f"the notebook's `{name}` is a Python {type(python[name]).__name__}; "
-            "tensorsh reads arrays, numbers, strings, paths, and lists or tuples of those"
+            "tensorsh reads arrays, numbers, strings, paths, functions, and lists or dicts of those"
         )

@@ -6,14 +6,12 @@ from collections.abc import Mapping, Sequence
 from functools import singledispatch
 from typing import Any
 
-from tensorsh.compiler.constants import WeakScalars, flatten_nest, store
 from tensorsh.core.dtypes import DType, f64
-from tensorsh.core.errors import TensorshError
-from tensorsh.core.shown import Report, Shown
+from tensorsh.core.shown import Container, Report, Shown
 from tensorsh.ir.tensor import Tensor
-from tensorsh.kernels import open_device
 from tensorsh.render import digits
 from tensorsh.render.layout import Display, Layout, Line, Piece, Rich, Stack, Table, lines_of
+from tensorsh.runtime.interop import Tensors, as_tensor
 
 _ITEMS_SHOWN = 200
 _TENSORS_ABREAST = 8
@@ -64,6 +62,18 @@ def _tensor(value: Tensor, display: Display) -> Layout:
     return Rich(text, html)
 
 
+@layout.register(Tensors)
+def _tensors(value: Tensors, display: Display) -> Layout:
+    return layout(value.container, display)
+
+
+@layout.register(Container)
+def _container(value: Any, display: Display) -> Layout:
+    from tensorsh.render.reports.listings import collection_layout
+
+    return collection_layout(value, display)
+
+
 @layout.register(Page)
 def _page(value: Page, display: Display) -> Layout:
     return Stack(value.items)
@@ -112,18 +122,6 @@ def _ends_in_comment(line: Line) -> bool:
 def _list(value: list[Any], display: Display) -> Layout:
     tensor = as_tensor(value)
     return _sequence(value, display) if tensor is None else layout(tensor, display)
-
-
-def as_tensor(value: list[Any]) -> Tensor | None:
-    """A list of numbers in its default dtype, or None for any other list."""
-    try:
-        leaves, shape = flatten_nest(value)
-        if not all(isinstance(leaf, int | float) for leaf in leaves):
-            return None
-        dtype = WeakScalars(leaves).default_dtype
-        return Tensor.of(store(leaves, dtype).reshape(shape), dtype, open_device("cpu"))
-    except TensorshError:
-        return None
 
 
 @layout.register(tuple)

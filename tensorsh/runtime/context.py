@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 from tensorsh.core.dtypes import DType
@@ -14,6 +15,7 @@ from tensorsh.ir.op import Definition
 from tensorsh.ir.tensor import Tensor
 from tensorsh.runtime import indexing
 from tensorsh.runtime.functions import builtin_of
+from tensorsh.runtime.lazy import changed
 from tensorsh.runtime.runtime import Runtime
 from tensorsh.runtime.values import Function, describe
 
@@ -29,6 +31,7 @@ class Context:
         self.random_state: Any = None  # Never changed in place, so that it can be restored.
         self.span: Span | None = None  # The expression being applied.
         self.frames: tuple[Frame, ...] = ()  # The calls and loops that it is inside.
+        self.python_root: FrameType | None = None  # While a Python function runs, its caller.
 
     @property
     def site(self) -> Site:
@@ -51,6 +54,19 @@ class Context:
         if self.interpreter is self.runtime:
             self.interpreter = runtime
         self.runtime = runtime
+
+    @contextmanager
+    def switched(self, **settings: Any) -> Iterator[None]:
+        """Change the runtime's settings for a while. One that is None stays as it is."""
+        given = {name: value for name, value in settings.items() if value is not None}
+        before = {name: getattr(self.runtime, name) for name in given}
+        if given:
+            self.switch(changed(self.runtime, **given))
+        try:
+            yield
+        finally:
+            if given:
+                self.switch(changed(self.runtime, **before))
 
     def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         """Call a function, a record or a dtype as the language would."""

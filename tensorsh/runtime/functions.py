@@ -79,7 +79,7 @@ class Builtin(Function):
     def call(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         if arguments and isinstance(arguments[0], self._collections):
             variant = context.find(f"{self.name}_collection")
-            if variant:
+            if isinstance(variant, Builtin) and not self._has_own(keywords, variant):
                 return variant.call(context, arguments, keywords)
         if self.op is None:
             run = partial(self._run, context, arguments, keywords)
@@ -94,6 +94,11 @@ class Builtin(Function):
         if op.kind == "elementwise" and all(map(_is_plain, bound)):
             return context.interpreter.apply_to_numbers(op, bound, context.site, _of_numbers)
         return context.interpreter.apply(op, bound, context.site)
+
+    def _has_own(self, keywords: Mapping[str, Any], variant: Builtin) -> bool:
+        """Whether a keyword is one that its variant for collections lacks."""
+        own = self.parameters.named.keys() - variant.parameters.named.keys()
+        return self.op is None and not own.isdisjoint(keywords)
 
     def _run(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         bound = self.parameters.bind(context, arguments, keywords)

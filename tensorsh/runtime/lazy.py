@@ -16,6 +16,8 @@ from tensorsh.ir.lowering import Lowered
 from tensorsh.ir.op import AnyOp
 from tensorsh.ir.tensor import Tensor
 from tensorsh.ir.value import Value
+from tensorsh.kernels import open_device
+from tensorsh.kernels.cpu import threads
 from tensorsh.kernels.device import Array, Device
 from tensorsh.kernels.node import Node, topological
 from tensorsh.runtime.runtime import Runtime, note_views
@@ -100,6 +102,11 @@ def changed(runtime: Runtime, mode: str | None = None, **settings: Any) -> Runti
     mode = runtime.mode if mode is None else mode
     if mode not in MODES:
         raise TensorshError(f"unknown mode `{mode}`", "the modes are pynative (or eager) and graph")
+    if isinstance(settings.get("device"), str):
+        settings["device"] = open_device(settings["device"])
+    count = settings.get("threads")
+    if count is not None and not (isinstance(count, int) and 1 <= count <= threads.MOST):
+        raise TensorshError(f"the number of threads must be from 1 to {threads.MOST}")
     kept = {name: getattr(runtime, name) for name in ("device", "threads", "arithmetic")}
     return MODES[mode](**kept | settings)
 

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from tensorsh.core.dim import Dim
 from tensorsh.core.dtypes import DType
+from tensorsh.core.services import service
 from tensorsh.core.shown import Container, Report, Shown
+from tensorsh.core.tracebacks import entry_point
 from tensorsh.ir.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -17,7 +19,7 @@ NUMBER_TYPES = (bool, int, float)
 
 
 class Function(Shown):
-    """A built-in function or one of the user's."""
+    """A built-in function, or one of the user's in the language or in Python."""
 
     name: str
 
@@ -27,6 +29,10 @@ class Function(Shown):
 
     def call(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         raise NotImplementedError
+
+    @entry_point
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return service("call_from_python")(self, *arguments, **keywords)
 
     def __repr__(self) -> str:
         return self.signature

@@ -42,7 +42,7 @@ def test_equal(session, arguments):
         ("[2**70 + 1], [2**70]", "not equal"),
         ("topk(f32([1, 2]), 1), ([2], [0])", "got 1, want 0"),
         ("f32, f16", "got f32, want f16"),
-        ('f32(1), "1"', "not a string"),
+        ('(f32(1),), ("1",)', "not a string"),
     ],
 )
 def test_not_equal(session, arguments, message):

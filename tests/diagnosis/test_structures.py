@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+import tensorsh
 from tensorsh import TensorshError
-from tensorsh.language.builtins.table import default_context
 
 
 @pytest.fixture
@@ -52,13 +52,14 @@ def test_collections_go_by_name(run, check):
 
 
 def test_dicts_go_by_name():
-    context = default_context()
-    x, y = (context.apply("array", values) for values in ([1.0, 2], [1.0, 4]))
-    report = context.apply("compare", {"b": (y,), "a": x}, {"a": x, "b": (x,)})
-    assert report.names[report.worst] == "['b'][0]"
+    x, y = np.array([1.0, 2]), np.array([1.0, 4])
+    got, want = {"b": (y,), "a": x}, {"a": x, "b": (x,)}
+    assert tensorsh.compare(got, want).damaged == ("b.0",)
+    report = tensorsh.compare(got, want, dtype=tensorsh.f16)
+    assert report.names[report.worst] == "['b.0']"
     assert report.rel_l2 == pytest.approx(2 / np.sqrt(5))
     with pytest.raises(TensorshError, match="nothing to compare"):
-        context.apply("assert_close", {}, {})
+        tensorsh.assert_close({}, {})
 
 
 @pytest.mark.parametrize("check", ["compare", "assert_close", "assert_equal"])

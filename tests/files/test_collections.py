@@ -33,7 +33,7 @@ def test_names_globs_prefixes_and_loops(session):
     assert session.eval('m["odd[0]"]').tolist() == [4, 4]
     assert session.eval('("emb" in m, "l" in m, "em" in m)') == (True, True, False)
     assert session.eval("t = 0\nfor name in m:\n    t += sum(m[name])\nt").item() == 20
-    assert session["m"].names()["emb"] == "f32[2]"
+    assert session["m"].container.names()["emb"] == "f32[2]"
 
 
 def test_wrong_keys_get_hints(checkpoint, refusal):

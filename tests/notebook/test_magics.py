@@ -100,13 +100,12 @@ def test_an_error_is_short_and_counts_lines_as_the_cell_does(run, attempt):
         ("%tensor np.exp(1)", "unknown name `np`", "no prefix"),
         ("%tensor weigths * 2", "unknown name `weigths`", "`weights`"),
         ("%tensor weights(2)", "unknown function `weights`", "cannot be called"),
-        ("%tensor helper(2)", "unknown function `helper`", "a Python function"),
-        ("%tensor config", "unknown name `config`", "a Python dict"),
+        ("%tensor config", "unknown name `config`", "a Python set"),
         ("%tensor waves", "complex128", "f32"),
     ],
 )
 def test_mistakes_get_a_cause_and_a_hint(run, attempt, source, cause, hint):
-    run("weights = np.ones(2); waves = weights * 1j; config = {}\ndef helper(x): pass")
+    run("weights = np.ones(2); waves = weights * 1j; config = set()")
     cell = attempt(source)
     assert cause in cell.error.cause and hint in cell.error.hint
     assert "Traceback" not in cell.stdout and not cell.outputs

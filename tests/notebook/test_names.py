@@ -76,7 +76,7 @@ def test_a_new_python_variable_replaces_the_session_s(run, read):
     assert read("x") == 4
 
 
-@pytest.mark.parametrize("python", ["x = {'not': 'data'}", "x = [{}]", "import os as x"])
+@pytest.mark.parametrize("python", ["x = {'not', 'data'}", "x = [object()]", "import os as x"])
 def test_python_that_assigns_no_data_leaves_the_variable(run, read, python):
     run("%tensor x = 100", python)
     assert read("x") == 100

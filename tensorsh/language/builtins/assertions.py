@@ -11,7 +11,7 @@ import numpy as np
 import tensorsh.render.reports.comparisons  # noqa: F401
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.core.dtypes import DType
-from tensorsh.core.errors import TensorshError
+from tensorsh.core.errors import AssertionFailure, TensorshError
 from tensorsh.diagnosis.comparison.comparison import compare, errors, identical
 from tensorsh.diagnosis.comparison.tolerance import Tolerance, default_tolerance, excess
 from tensorsh.diagnosis.measures import scanning
@@ -32,13 +32,24 @@ class Bounds(NamedTuple):
 
 
 def require_equal(context: Context, got: Any, want: Any) -> None:
+    if not _are_labels(got, want):
+        got, want = _loaded(context, got), _loaded(context, want)
     structures.each_pair(context, got, want, partial(_require_equal, context))
 
 
+def _loaded(context: Context, value: Any) -> Any:
+    """A string stands for what is in the file of that name."""
+    return context.apply("load", value) if isinstance(value, str) else value
+
+
+def _are_labels(got: Any, want: Any) -> bool:
+    return all(x is None or isinstance(x, str | DType) for x in (got, want))
+
+
 def _require_equal(context: Context, got: Any, want: Any) -> None:
-    if all(x is None or isinstance(x, str | DType) for x in (got, want)):
+    if _are_labels(got, want):
         if got != want:
-            raise TensorshError(f"not equal: got {got!r:.200}, want {want!r:.200}")
+            raise AssertionFailure(f"not equal: got {got!r:.200}, want {want!r:.200}")
         return
     sides = pairs.side(context, got), pairs.side(context, want)
     a, b = pairs.as_tensors(context, *sides, rounding=True)
@@ -53,9 +64,9 @@ def _require_equal(context: Context, got: Any, want: Any) -> None:
         # Integers are exact at sizes where no dtype is.
         for mine, theirs in zip(sides[0].values, sides[1].values, strict=True):
             if mine != theirs and mine == mine:
-                raise TensorshError(f"not equal: got {mine}, want {theirs}")
+                raise AssertionFailure(f"not equal: got {mine}, want {theirs}")
     elif a.dtype is not b.dtype:
-        raise TensorshError(
+        raise AssertionFailure(
             f"the values are equal but the dtypes differ: got {a.dtype}, want {b.dtype}",
             "cast one side, or use `assert_close`, which takes any two dtypes",
         )
@@ -63,10 +74,14 @@ def _require_equal(context: Context, got: Any, want: Any) -> None:
 
 def require_close(context: Context, got: Any, want: Any, bounds: Bounds, equal_nan: bool) -> None:
     _check_bounds(bounds)
+    got, want = _loaded(context, got), _loaded(context, want)
     structures.each_pair(context, got, want, partial(_require_close, context, bounds, equal_nan))
 
 
 def _require_close(context: Context, bounds: Bounds, equal_nan: bool, got: Any, want: Any) -> None:
+    if isinstance(got, str) and isinstance(want, str):  # Such as a setting among a dict's tensors.
+        _require_equal(context, got, want)
+        return
     sides = pairs.side(context, got), pairs.side(context, want)
     a, b = pairs.matched(context, *sides, rounding=False)
     typed = [side.dtype for side in sides if isinstance(side, Tensor)] or [a.dtype]
@@ -79,7 +94,7 @@ def _require_close(context: Context, bounds: Bounds, equal_nan: bool, got: Any, 
         if bounds.outliers:
             fault += f", which is {share(found.outside, a.size)} and not {bounds.outliers * 100:g}%"
     elif found.shared_nans and not equal_nan:
-        raise TensorshError(
+        raise AssertionFailure(
             f"not close: {_so_many_are(found.shared_nans, a.size)}NaN on both sides"
         )
     else:
@@ -131,6 +146,6 @@ def _pair_at(got: Tensor, want: Tensor, position: int) -> str:
 
 
 def _failure(cause: str, hint: str | None, report: object) -> TensorshError:
-    error = TensorshError(cause, hint)
+    error = AssertionFailure(cause, hint)
     error.report = report
     return error

@@ -8,7 +8,7 @@ from tensorsh.core.dtypes import DType, bf16, f8e4m3, f8e5m2, f16
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Report
 from tensorsh.diagnosis.checkpoints.workers import Workers
-from tensorsh.files.collection import Collection, take
+from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry, Shape
 from tensorsh.files.reports import (
     CollectionStatistics,
@@ -29,7 +29,6 @@ from tensorsh.runtime.functions import host
 from tensorsh.runtime.values import describe
 
 # They are registered here because the command line uses them without NumPy, which `layout` needs.
-layout.register(Collection, listings.collection_layout)
 layout.register(Listing, listings.listing_layout)
 layout.register(Statistics, listings.statistics_layout)
 layout.register(CollectionStatistics, listings.collection_statistics_layout)
@@ -60,7 +59,7 @@ def load(
         dtype, shape, format, offset, skip, _columns(columns), delimiter, decimal, empty
     )
     collection = _opened(context, path, request)
-    return take(next(iter(collection)), context.runtime) if collection.bare else collection
+    return next(iter(collection)).take(context.runtime) if collection.bare else collection
 
 
 @host('save("layer.safetensors", weight=bf16([[1, 2]]), bias=f32([0]))')

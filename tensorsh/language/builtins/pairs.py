@@ -10,7 +10,7 @@ from tensorsh.compiler import views
 from tensorsh.compiler.constants import WeakScalars, as_float
 from tensorsh.compiler.promotion import as_node
 from tensorsh.core.dtypes import DType
-from tensorsh.core.errors import TensorshError
+from tensorsh.core.errors import AssertionFailure, TensorshError
 from tensorsh.diagnosis.comparison.comparison import errors
 from tensorsh.diagnosis.measures import scanning
 from tensorsh.diagnosis.quantized import Quantized
@@ -69,7 +69,7 @@ def check_shapes(context: Context, got: Tensor, want: Tensor) -> None:
         hint = _realignment(context, got, want) or (
             "nothing is broadcast here; use `reshape` or `broadcast_to` if that is meant"
         )
-        raise TensorshError(f"the shapes differ: got {got.shape}, want {want.shape}", hint)
+        raise AssertionFailure(f"the shapes differ: got {got.shape}, want {want.shape}", hint)
 
 
 def _realignment(context: Context, got: Tensor, want: Tensor) -> str | None:

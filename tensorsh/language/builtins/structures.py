@@ -1,12 +1,12 @@
-"""Pair up the items of two tuples, lists, dicts or collections, for a check of each pair."""
+"""Pair up the items of two tuples, lists or collections, for a check of each pair."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from tensorsh.core import limits
-from tensorsh.core.errors import TensorshError
+from tensorsh.core.errors import AssertionFailure, TensorshError
 from tensorsh.core.shown import Container
 from tensorsh.language.builtins.subscripts import get_item
 from tensorsh.runtime.context import Context
@@ -19,7 +19,7 @@ _NAMES_LISTED = 5
 
 def have_items(got: Any, want: Any) -> bool:
     """Whether they are checked item by item. A nest of plain numbers is one tensor."""
-    if isinstance(got, Container | Mapping) or isinstance(want, Container | Mapping):
+    if isinstance(got, Container) or isinstance(want, Container):
         return True
     sequences = isinstance(got, tuple | list) and isinstance(want, tuple | list)
     return sequences and not _holds_only_numbers((got, want))
@@ -66,18 +66,19 @@ def _pairs(
 def _shared_keys(got: Any, want: Any, prefix: str) -> list[Any]:
     if isinstance(got, tuple | list) and isinstance(want, tuple | list):
         if len(got) != len(want):
-            raise TensorshError(f"{prefix}the lengths differ: got {len(got)}, want {len(want)}")
+            raise AssertionFailure(f"{prefix}the lengths differ: got {len(got)}, want {len(want)}")
         return list(range(len(got)))
-    if not (isinstance(got, Container | Mapping) and isinstance(want, Container | Mapping)):
-        raise TensorshError(f"{prefix}got {describe(got)}, want {describe(want)}")
-    ours, theirs = (x.names() if isinstance(x, Container) else x for x in (got, want))
+    if not (isinstance(got, Container) and isinstance(want, Container)):
+        raise AssertionFailure(f"{prefix}got {describe(got)}, want {describe(want)}")
+    ours, theirs = got.names(), want.names()
+    # A dict's number may be among a file's metadata, which has no name in `names`.
     lone = {
-        "got lacks": [key for key in theirs if key not in ours],
-        "want lacks": [key for key in ours if key not in theirs],
+        "got lacks": [key for key in theirs if key not in got],
+        "want lacks": [key for key in ours if key not in want],
     }
     if faults := [f"{words} {_some(keys)}" for words, keys in lone.items() if keys]:
-        raise TensorshError(f"{prefix}the names differ: {'; '.join(faults)}")
-    return list(theirs)
+        raise AssertionFailure(f"{prefix}the names differ: {'; '.join(faults)}")
+    return list({**theirs, **ours})
 
 
 def _some(keys: list[Any]) -> str:

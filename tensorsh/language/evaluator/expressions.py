@@ -10,7 +10,6 @@ from tensorsh.core.errors import TensorshError
 from tensorsh.ir.tensor import Tensor
 from tensorsh.language.builtins import operators, pytorch_habits
 from tensorsh.language.evaluator.formatting import check_length, formatted
-from tensorsh.language.evaluator.functions import UserFunction
 from tensorsh.language.evaluator.scopes import UNSET, Globals, Scope, built_in, unknown_name
 from tensorsh.language.syntax import tree
 from tensorsh.runtime.context import Context
@@ -50,10 +49,10 @@ class ExpressionEvaluator:
         return self._truth(self.evaluate(node, scope), node)
 
     def lookup(self, name: str, scope: Scope, called: bool = False) -> Any:
-        """The user's names, then borrowed ones, which are never functions, then the built-in."""
+        """The user's names, then borrowed ones, then the built-in. A call skips borrowed data."""
         value = scope.get(name)
-        if value is UNSET and self.variables.outside and not called:
-            value = self.variables.outside(name)
+        if value is UNSET and self.variables.outside:
+            value = self.variables.outside(name, called)
         if value is UNSET and (value := built_in(name)) is UNSET:
             raise unknown_name(name, scope, "function" if called else "name")
         if type(value) is Tensor and value.device is not self.context.runtime.device:
@@ -164,7 +163,7 @@ class ExpressionEvaluator:
         if not isinstance(callee, tree.Name | tree.Attribute):
             return self.evaluate(callee, scope)
         span, name = callee if isinstance(callee, tree.Name) else callee.name
-        if isinstance(callee, tree.Attribute) and not isinstance(scope.get(name), UserFunction):
+        if isinstance(callee, tree.Attribute) and not isinstance(scope.get(name), Function):
             function = built_in(name)
             if function is not UNSET:
                 return function

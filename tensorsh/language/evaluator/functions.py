@@ -23,7 +23,7 @@ class UserFunction(Function):
         closure: Scope,
         defaults: dict[str, Any],
         stated_dtypes: dict[str, DType],  # By parameter; the result's is under "return".
-        run: Callable[[tree.Block, Scope], Any],
+        run: Callable[[Context, tree.Block, Scope], Any],
     ) -> None:
         self.name = definition.name
         self.definition = definition
@@ -58,7 +58,7 @@ class UserFunction(Function):
         site = context.span or self.definition.span
         outer, context.frames = context.frames, (*context.frames, Frame(self.name, site))
         try:
-            result = self._run(self.definition.body, scope)
+            result = self._run(context, self.definition.body, scope)
         except TensorshError as error:
             error.calls.append(site)
             raise

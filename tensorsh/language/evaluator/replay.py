@@ -23,10 +23,10 @@ from tensorsh.language.evaluator.functions import UserFunction
 from tensorsh.language.evaluator.scopes import UNSET, Globals, Scope
 from tensorsh.language.syntax import tree
 from tensorsh.runtime.context import Context
+from tensorsh.runtime.functions import Builtin
 from tensorsh.runtime.lazy import plan_of
 from tensorsh.runtime.runtime import note_views
 from tensorsh.runtime.tracing import Tracer
-from tensorsh.runtime.values import Function
 
 _MOST_EXPRESSIONS = 256
 
@@ -145,4 +145,5 @@ def _is_light(value: Any) -> bool:
         return len(value) <= limits.RANK and all(type(item) is int for item in value)
     if isinstance(value, UserFunction):
         return value.closure.parent is None and all(map(_is_light, value.defaults.values()))
-    return value is UNSET or isinstance(value, int | float | str | DType | Function | None)
+    # A Python function is not, since it may read anything.
+    return value is UNSET or isinstance(value, int | float | str | DType | Builtin | None)

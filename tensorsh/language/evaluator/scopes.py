@@ -81,7 +81,8 @@ class Globals(Scope):
 
     def __init__(self) -> None:
         super().__init__()
-        self.outside: Callable[[str], Any] | None = None  # Gives a borrowed value, or UNSET.
+        # Gives a borrowed value or UNSET, for a name and whether it is being called.
+        self.outside: Callable[[str, bool], Any] | None = None
         self._replaced: dict[str, Any] = {}
 
     def get(self, name: str) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tensorsh.core.dtypes import DType
-from tensorsh.core.errors import TensorshError
+from tensorsh.core.errors import AssertionFailure, TensorshError
 from tensorsh.ir.interpreter import Frame
 from tensorsh.language.builtins import operators
 from tensorsh.language.evaluator.expressions import ExpressionEvaluator
@@ -67,8 +67,11 @@ class Evaluator(ExpressionEvaluator):
             return self._replayer.evaluate(node)
         return self.evaluate(node, scope)
 
-    def _run_body(self, body: tree.Block, scope: Scope) -> Any:
-        exit = self.run_block(body, scope)
+    def _run_body(self, context: Context, body: tree.Block, scope: Scope) -> Any:
+        """The ops go to the caller's context, which may be Python's or another session's."""
+        own = context is self.context
+        evaluator = self if own else Evaluator(context, self.variables, self._run_command)
+        exit = evaluator.run_block(body, scope)
         return exit.value if exit else None
 
     def _evaluate(self, node: tree.Evaluate, scope: Scope) -> None:
@@ -151,7 +154,7 @@ class Evaluator(ExpressionEvaluator):
             if message is None
             else f": {message if isinstance(message, str) else to_text(message)}"
         )
-        raise TensorshError(f"assertion failed{detail}", hint, condition.span)
+        raise AssertionFailure(f"assertion failed{detail}", hint, condition.span)
 
     def _assign(self, node: tree.Assign, scope: Scope) -> None:
         value = self.value(node.value, scope)

@@ -1,0 +1,33 @@
+"""The parts of the API that the language has commands for, or no need of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Literal
+
+from tensorsh.core.tracebacks import entry_point
+from tensorsh.ir import ambient
+from tensorsh.runtime.foreign import Foreign, Library
+
+
+def using(
+    device: str | None = None,
+    mode: Literal["pynative", "eager", "graph"] | None = None,
+    *,
+    threads: int | None = None,
+) -> AbstractContextManager[None]:
+    """Run this thread's ops on another device or in another mode, inside a `with` block.
+
+    In graph mode ops are recorded, and run fused when a value is needed or the block ends.
+    """
+    return ambient.caller().switched(device=device and str(device), mode=mode, threads=threads)
+
+
+@entry_point
+def foreign(function: Callable[..., Any], library: Library) -> Callable[..., Any]:
+    """Wrap a function of "torch", "jax", "numpy" or "cupy" arrays as a function of tensors.
+
+    It gets copies of its arguments on the current device, and counts as one opaque step.
+    """
+    return Foreign(function, library)

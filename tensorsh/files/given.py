@@ -1,0 +1,83 @@
+"""A Python dict of tensors as a collection."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from tensorsh.core.errors import TensorshError
+from tensorsh.files.buffers import pieces_of
+from tensorsh.files.collection import Collection
+from tensorsh.files.entry import PIECE, Entry
+from tensorsh.files.metadata import summary
+from tensorsh.ir.tensor import Tensor
+from tensorsh.kernels.narrow import HostArray
+from tensorsh.runtime.interop import as_tensor
+from tensorsh.runtime.values import describe
+
+if TYPE_CHECKING:
+    from tensorsh.runtime.runtime import Runtime
+
+
+class Held(Entry):
+    """It gives back the tensor itself, so that a trace can follow it through the collection."""
+
+    def __init__(self, name: str, tensor: Tensor) -> None:
+        super().__init__(name, tensor.dtype, tensor.shape)
+        self.tensor = tensor
+
+    def pieces(self) -> Iterator[HostArray]:
+        return pieces_of(self.tensor.array, PIECE, self.tensor.device.download)
+
+    def read(self) -> HostArray:
+        return self.tensor.stored()
+
+    def take(self, runtime: Runtime) -> Tensor:
+        return self.tensor
+
+
+class Given(Collection):
+    """Its numbers and strings are metadata, as in a PyTorch file, and also count as its items."""
+
+    def __len__(self) -> int:
+        return len(self.entries) + len(self.metadata)
+
+    def names(self) -> Mapping[str, str]:
+        return {**super().names(), **{key: summary(x) for key, x in self.metadata.items()}}
+
+
+def collection_of(items: Mapping[Any, Any]) -> Collection:
+    """Nested dicts, and lists of tensors, give dotted names."""
+    entries: list[Entry] = []
+    metadata: dict[str, Any] = {}
+
+    def add(name: str, value: Any) -> None:
+        if type(value) is list and value and (tensor := as_tensor(value)) is not None:
+            value = tensor
+        if isinstance(value, Tensor):
+            entries.append(Held(name, value))
+        elif isinstance(value, Collection):
+            entries.extend(entry.named(f"{name}.{entry.name}") for entry in value)
+            for key, plain in value.metadata.items():
+                add(f"{name}.{key}", plain)
+        elif _is_plain(value):
+            if name in metadata:
+                raise TensorshError(f"the dict has two values named `{name}`")
+            metadata[name] = tuple(value) if type(value) is list else value
+        elif isinstance(value, list | tuple):
+            for position, item in enumerate(value):
+                add(f"{name}.{position}", item)
+        else:
+            raise TensorshError(f"`{name}` in a dict of tensors cannot be {describe(value)}")
+
+    for key, value in items.items():
+        if not isinstance(key, str | int):
+            raise TensorshError(f"a dict's keys must be strings or integers, not {key!r:.40}")
+        add(str(key), value)
+    return Given("the dict", entries, metadata)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | str | None)

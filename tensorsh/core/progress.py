@@ -30,7 +30,7 @@ def drawn_on(new_stream: Callable[[], TextIO]) -> Iterator[None]:
 
 
 @contextmanager
-def progress(total: int, unit: str, label: str) -> Iterator[Advance]:
+def progress(total: int | None, unit: str, label: str) -> Iterator[Advance]:
     """Give `advance(n)`, which any thread may call. The unit "B" is shown as bytes.
 
     Short work shows nothing and imports nothing, and a finished bar is wiped.
@@ -48,7 +48,7 @@ def progress(total: int, unit: str, label: str) -> Iterator[Advance]:
             done += count
             if bar is not None:
                 bar.update(count)
-            elif done < total and time.monotonic() >= due:
+            elif done != total and time.monotonic() >= due:
                 bar = _bar(done, total, unit, label, new_stream() if new_stream else sys.stderr)
 
     try:
@@ -58,7 +58,7 @@ def progress(total: int, unit: str, label: str) -> Iterator[Advance]:
             bar.close()
 
 
-def _bar(done: int, total: int, unit: str, label: str, stream: TextIO) -> Any:
+def _bar(done: int, total: int | None, unit: str, label: str, stream: TextIO) -> Any:
     from tqdm import tqdm
 
     return tqdm(

@@ -258,6 +258,7 @@ def _(dy: Tensor, y: Tensor, x: Any, min: Any, max: Any) -> tuple[Tensor, Tensor
     "elementwise",
     "where(f32([1, -1]) > 0, f32([1, 2]), -inf)",
     on_numbers=lambda condition, a, b: a if condition else b,
+    selects=True,
 )
 def where(condition: Operand, a: Operand, b: Operand) -> Node:
     """`a` where the condition holds, and `b` elsewhere."""

@@ -21,6 +21,16 @@ def element(value: bool | int | float, dtype: DType, display: Display) -> Piece:
     return Piece(text, "subnormal" if 0 < abs(value) < dtype.smallest_normal else "")
 
 
+def comparable(value: bool | int | float, dtype: DType, display: Display) -> Piece:
+    """A value of the dtype, or a wider one beside it, to a few more digits than the dtype has.
+
+    The shortest text of an fp8 1.25 is 1.2, which would look nearer to 1.1875 than it is.
+    """
+    enough = max(7, math.ceil((dtype.fraction_bits + 1) * math.log10(2)) + 1)
+    most = display.digits or (enough if dtype.is_float and dtype is not f64 else None)
+    return element(value, f64, display._replace(digits=most))
+
+
 def shortest(value: float, dtype: DType, most_digits: int | None = None) -> str:
     """The fewest digits that read back to a finite value in its own dtype.
 

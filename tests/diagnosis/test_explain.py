@@ -88,26 +88,21 @@ def test_each_step_stands_beside_the_same_in_f64(session):
     grown = math.exp(-10.6875)
     soft = math.log(1 + grown)
     shadows = [grown, 1 + grown, soft, math.tanh(soft), -10.6875 * math.tanh(soft)]
-    assert [step.shadow for step in report._steps] == pytest.approx(shadows, rel=1e-9)
+    assert [step.shadow for step in report.trace] == pytest.approx(shadows, rel=1e-9)
     assert (report.steps, report.value.item(), report.culprit) == (5, 0, "1 + exp(x)")
     assert "2,047 ULP off" in repr(report)
 
 
 def test_a_harmless_loss_does_not_hide_the_one_that_matters(session):
     report = session.eval("x = f16(300)\n:explain sqrt((x + 1e-6) * x)")
-    assert (report.source, report.culprit) == ("x + 1e-6", "(x + 1e-6) * x")
+    assert (report.hazard, report.source, report.culprit) == ("inf", *["(x + 1e-6) * x"] * 2)
+    assert "overflows" in repr(report).splitlines()[0]
     assert session.eval(":explain x + 1e-6").culprit == ""
 
 
 def test_an_error_that_is_only_magnified_is_traced_too(session):
     report = session.eval(":explain 2 * sin(f32(1e6) / 3)")
     assert (report.hazard, report.culprit) == ("", "sin(f32(1e6) / 3)")
-
-
-def test_it_says_where_it_loses_track(session):
-    session.eval("def f(x):\n    y = x / 3; y[0] = 1\n    return y * 3")
-    assert "indexed assignment" in repr(session.eval(":explain f(f16([1, 2]))"))
-    assert "indexed assignment" not in repr(session.eval(":explain f16([1, 2]) / 3"))
 
 
 def test_a_long_loop_fits_a_screen(session):

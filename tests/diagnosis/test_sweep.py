@@ -132,10 +132,12 @@ def test_f64_against_itself_says_that_it_shows_nothing(session):
         ("sweep(sum, f16)", "needs one result for each"),
         ("sweep(exp, f64, exhaustive=True)", "too many values"),
         ("sweep(exp, f16, low=2, high=1)", "no f16 input from 2 to 1"),
-        ("f(x) = bitcast(f32(x), i32); sweep(f, f16)", "`bitcast` depends on a dtype narrower"),
-        ("def f(x):\n    y = f16(x); y[0] = 0\n    return y\nsweep(f, f32)", "assignment"),
+        ("f(x) = bitcast(f32(x), i32); sweep(f, f16)", "`bitcast` has no counterpart in 64 bits"),
         ("sweep(exp, f16, low=nan)", "no f16 input"),
-        ("def f(x: f16[n]):\n    return x\nsweep(f, f16)", "the reference is called on f64"),
+        (
+            "def f(x: f16[n]):\n    return x\nsweep(exp, f16, ref=f)",
+            "the reference is called on f64",
+        ),
     ],
 )
 def test_misuse(session, source, message):

@@ -2,107 +2,147 @@
 
 from __future__ import annotations
 
-import math
-from functools import reduce
+from collections.abc import Callable, Iterator
+from functools import cached_property, reduce
 from typing import Literal, NamedTuple
 
-from tensorsh.compiler import views
-from tensorsh.compiler.casts import cast
-from tensorsh.compiler.constants import WeakScalars
-from tensorsh.compiler.promotion import Operand, as_node
-from tensorsh.core.dtypes import bool_, f64, i64, u8
-from tensorsh.kernels.node import Node, literal, maximum, select
-from tensorsh.ops.distance import Pair, count, is_finite, is_nan, last_to_fit
+import numpy as np
+
+from tensorsh.compiler.constants import WeakScalars, as_float
+from tensorsh.core.dtypes import DType, f64
+from tensorsh.diagnosis.explanation.errors import Error, Sides
+from tensorsh.ir.op import AnyOp
+from tensorsh.ir.tensor import Tensor
+from tensorsh.kernels.narrow import HostArray
+from tensorsh.ops.distance import last_to_fit
 
 Kind = Literal["nan", "inf", "wrap", "saturate", "flush", "absorb", "cancel"]
 
-# Gravest first, each with the share of elements past which it is more than everyday rounding.
-SHARES: dict[Kind, float] = {
-    "nan": 0,
-    "inf": 0,
-    "wrap": 0,
-    "saturate": 0,
-    "flush": 0,
-    "absorb": 0.02,
-    "cancel": 0.1,
-}
-
-# These give zero only for a zero or an infinite operand, which shows a flush in f64 itself.
-_NEVER_ZERO = {"multiply", "divide", "square", "reciprocal", "power", "exp", "exp2"}
+# The share of elements past which these are more than everyday rounding.
+_SHARES = {"absorb": 0.02, "cancel": 0.1}
 _FEW_BITS = 3
 _MAGNIFIED_ULPS = 16
+FAR = 2.0**62  # Near the ends of 64 bits f64 cannot say what fits, but a wrap is off by more.
 
 
-class Op(NamedTuple):
-    name: str
-    elementwise: bool
+class Hazard(NamedTuple):
+    kind: Kind
+    elements: int
+    position: int  # Of the first.
+    operands: list[tuple[float, DType]]  # Of an elementwise op, at that element.
+    exact: float
 
 
-def inspect(op: Op, got: Node, exact: Node, shadow: Node, operands: list[Operand]) -> list[Node]:
-    """For each hazard, how many elements meet it and the first that does.
+class Inspection(Sides):
+    """One result of one op.
 
-    `exact` is the op in f64 on these same operands. `shadow` is its value had every earlier step
-    been in f64 too.
+    `run_exact` gives the op in f64 on these very operands. That costs as much as the shadow did,
+    so it runs only once a cheaper test has found something.
     """
-    values = [as_node(x, f64) for x in operands]
-    if got.dtype.is_float:
-        found = _of_floats(op, got, exact, shadow, values)
-    else:
-        found = _of_integers(got, exact, operands)
-    place, figures = views.positions(got.shape), []
-    for kind in SHARES:
-        mask = views.fill(found.get(kind, literal(0, bool_)), got.shape)
-        figures += [count(mask), views.reduce("min", select(mask, place, i64.max))]
-    return figures
+
+    def __init__(
+        self,
+        op: AnyOp,
+        operands: list[Tensor | WeakScalars],
+        result: Tensor,
+        got: HostArray,
+        want: HostArray,
+        run_exact: Callable[[], HostArray],
+    ) -> None:
+        super().__init__(result, got, want)
+        self.op, self.operands, self._run_exact = op, operands, run_exact
+        self.elementwise = op.kind in ("elementwise", "cast")
+        self.mask: HostArray = np.zeros(0, bool)
+
+    @cached_property
+    def exact(self) -> HostArray:
+        return self._run_exact().astype(float, copy=False)
+
+    @cached_property
+    def values(self) -> list[HostArray]:
+        """The operands. Those of an elementwise op broadcast against the result's shape."""
+        return [
+            x.values()
+            if isinstance(x, Tensor)
+            else np.reshape(list(map(as_float, x.values)), x.shape)
+            for x in self.operands
+        ]
+
+    @cached_property
+    def false_zeros(self) -> HostArray | None:
+        """Where the result is zero and its shadow is not, if anywhere."""
+        if self.got.all():
+            return None
+        zeros: HostArray = (self.got == 0) & (self.want != 0)
+        return zeros if zeros.any() else None
+
+    @np.errstate(all="ignore")
+    def gravest(self, error: Error) -> Hazard | None:
+        """Afterwards, `mask` holds its elements."""
+        for kind, mask in self._of_floats(error) if self.dtype.is_float else self._of_integers():
+            if (elements := int(np.count_nonzero(mask))) > _SHARES.get(kind, 0) * mask.size:
+                self.mask, first = mask, int(mask.argmax())
+                return Hazard(kind, elements, first, self._at(first), self.exact[first].item())
+        return None
+
+    def _at(self, position: int) -> list[tuple[float, DType]]:
+        if not self.elementwise:
+            return []
+        dtypes = [x.dtype if isinstance(x, Tensor) else f64 for x in self.operands]
+        elements = [np.broadcast_to(x, self.shape).flat[position].item() for x in self.values]
+        return list(zip(elements, dtypes, strict=True))
+
+    def _of_integers(self) -> Iterator[tuple[Kind, HostArray]]:
+        if not self.dtype.is_integer:
+            return
+        value, true, dtype = self.got.astype(float), self.exact, self.dtype
+        beyond = ~((true > dtype.min - 1.0) & (true < dtype.max + 1.0)) & (value != true)
+        if self.operands and self._starts_as_float():
+            yield "saturate", beyond
+        else:
+            yield "wrap", ~(abs(value - true) < FAR) if dtype.bits == 64 else beyond
+
+    def _starts_as_float(self) -> bool:
+        first = self.operands[0]
+        return (first.dtype if isinstance(first, Tensor) else first.default_dtype).is_float
+
+    def _of_floats(self, error: Error) -> Iterator[tuple[Kind, HostArray]]:
+        got, dtype = self.got, self.dtype
+        # What comes out of an operand's NaN or inf, or is asked for by name, is not made here.
+        if error.nonfinite:
+            if (nans := np.isnan(got)).any():
+                yield "nan", nans & ~(self._had(np.isnan) & np.isnan(self.exact))
+            yield "inf", np.isinf(got) & (np.isfinite(self.exact) | ~self._had(_is_special))
+        if error.peak > dtype.max:
+            yield "saturate", np.isfinite(got) & (abs(self.exact) > last_to_fit(dtype))
+        zeros = self.false_zeros
+        if zeros is not None and (abs(self.want[zeros]) < 2 * dtype.smallest_subnormal).any():
+            yield "flush", zeros & (self.exact != 0) & np.isfinite(self.exact)
+        if self.op.never_zero and not got.all():  # This shows a flush in f64 itself.
+            yield "flush", (got == 0) & ~self._had(lambda x: _is_special(x) | (x == 0))
+        if self.op.signs:
+            yield from self._of_addition(self.op.signs)
+
+    def _of_addition(self, signs: tuple[int, int]) -> Iterator[tuple[Kind, HostArray]]:
+        a, b = (x if sign > 0 else -x for x, sign in zip(self.values, signs, strict=True))
+        got, dtype = self.got.reshape(self.shape), self.dtype
+        kept_one = ((got == a) & (b != 0)) | ((got == b) & (a != 0))
+        yield "absorb", np.ravel(kept_one & (got != 0) & np.isfinite(got))
+        # Where bits cancel, either addend is as large as the other.
+        magnitude, addend = abs(got), abs(max(a, b, key=np.size))
+        shrunk = np.ravel(magnitude < addend * 2.0**-_FEW_BITS)
+        if np.count_nonzero(shrunk) > _SHARES["cancel"] * shrunk.size:
+            half_lost = (magnitude < addend * 2.0 ** -((dtype.fraction_bits + 1) / 2)) & (got != 0)
+            spacing = np.maximum(abs(self.want), dtype.smallest_normal) * dtype.eps
+            magnified = abs(self.got - self.want) > _MAGNIFIED_ULPS * spacing
+            yield "cancel", shrunk & (magnified | np.ravel(half_lost))
+
+    def _had(self, test: Callable[[HostArray], HostArray]) -> HostArray:
+        """Where an operand that the element depends on passes a test."""
+        found = [test(x) if self.elementwise else test(x).any() for x in self.values]
+        return np.broadcast_to(reduce(np.logical_or, found, not found), self.shape).ravel()
 
 
-def _of_integers(got: Node, exact: Node, operands: list[Operand]) -> dict[Kind, Node]:
-    if got.dtype is bool_:
-        return {}
-    value, true = cast(got, f64), cast(exact, f64)
-    beyond = ~((true > got.dtype.min - 1.0) & (true < got.dtype.max + 1.0)) & value.ne(true)
-    source = operands[0] if operands else got
-    from_float = (
-        source.default_dtype if isinstance(source, WeakScalars) else source.dtype
-    ).is_float
-    if from_float:
-        return {"saturate": beyond}
-    # Near the ends of 64 bits f64 is too coarse to say what fits, but a wrap is off by far more.
-    return {"wrap": ~(abs(value - true) < 2.0**62) if got.dtype.bits == 64 else beyond}
-
-
-def _of_floats(
-    op: Op, got: Node, exact: Node, shadow: Node, values: list[Node]
-) -> dict[Kind, Node]:
-    value, true = cast(got, f64), cast(exact, f64)
-
-    def anywhere(conditions: list[Node]) -> Node:
-        if not op.elementwise:
-            conditions = [_any(condition) for condition in conditions]
-        return reduce(Node.__or__, conditions, literal(not values, bool_))
-
-    # What comes out of an operand's NaN or inf, or is asked for by name, is not made here.
-    had_nan = anywhere([is_nan(x) for x in values])
-    had_special = anywhere([~is_finite(x) for x in values])
-    lost = true.ne(0)
-    if op.name in _NEVER_ZERO:
-        lost = lost | ~(had_special | anywhere([x.eq(0) for x in values]))
-    found: dict[Kind, Node] = {
-        "nan": is_nan(value) & ~(had_nan & is_nan(true)),
-        "inf": abs(value).eq(math.inf) & (is_finite(true) | ~had_special),
-        "saturate": is_finite(value) & (abs(true) > last_to_fit(got.dtype)),
-        "flush": value.eq(0) & lost & is_finite(true),
-    }
-    if op.name in ("add", "subtract"):
-        a, b = values[0], values[1] if op.name == "add" else -values[1]
-        kept_one = (value.eq(a) & b.ne(0)) | (value.eq(b) & a.ne(0))
-        found["absorb"] = is_finite(value) & value.ne(0) & kept_one
-        larger, drift = maximum(abs(a), abs(b)), Pair(got, shadow).finite_ulps(got.dtype)
-        half_lost = abs(value) < larger * 2.0 ** -((got.dtype.fraction_bits + 1) / 2)
-        magnified = (abs(value) < larger * 2.0**-_FEW_BITS) & (drift > _MAGNIFIED_ULPS)
-        found["cancel"] = magnified | (half_lost & value.ne(0))
-    return found
-
-
-def _any(condition: Node) -> Node:
-    return views.reshape(views.reduce("max", condition.convert(u8)), ()).ne(0)
+def _is_special(x: HostArray) -> HostArray:
+    special: HostArray = ~np.isfinite(x)
+    return special

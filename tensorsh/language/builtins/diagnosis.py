@@ -99,8 +99,13 @@ def sweep(
 
 
 @host("rms(x) = x / sqrt(mean(x * x)); explain(rms, f16([25984, 1]))")
-def explain(context: Context, f: Function, *arguments: Any) -> Report:
-    """The report of `:explain f(...)` as a value, for a script to assert on."""
+def explain(
+    context: Context, f: Function, *inputs: Any, depth: int | None = None, **named: Any
+) -> Report:
+    """Run `f` on the inputs, each step beside the same step in f64, and name the one at fault.
+
+    Long runs are folded by call, loop and module; `depth` says how many levels to open.
+    """
     from tensorsh.language.builtins.explaining import explained
 
-    return explained(context, lambda: context.call(f, *arguments))
+    return explained(context, lambda: context.call(f, *inputs, **named), depth)

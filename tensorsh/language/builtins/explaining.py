@@ -6,13 +6,21 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorsh.render.reports.explanations  # noqa: F401
-from tensorsh.diagnosis.explanation.steps import Explainer, Explanation
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.progress import progress
+from tensorsh.diagnosis.explanation.explainer import Explainer
+from tensorsh.diagnosis.explanation.steps import Explanation
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.lazy import changed
 
 
-def explained(context: Context, evaluate: Callable[[], Any]) -> Explanation:
+def explained(
+    context: Context, evaluate: Callable[[], Any], depth: int | None = None
+) -> Explanation:
     """Graph mode would fuse the steps away, and gives the same bits, so they run one by one."""
-    explainer = Explainer(changed(context.runtime, "pynative"), len(context.site.calls))
-    with context.using(explainer):
-        return explainer.report(evaluate())
+    if depth is not None and depth < 0:
+        raise TensorshError(f"`depth` must be 0 or more, not {depth}")
+    with progress(None, "steps", "explain") as advance:
+        explainer = Explainer(context, changed(context.runtime, "pynative"), advance)
+        with context.using(explainer):
+            return explainer.report(evaluate(), depth)

@@ -99,7 +99,7 @@ def truth(context: Context, value: Any) -> bool:
 def _numeric(context: Context, name: str, *operands: Any) -> Any:
     function = table.find(name)
     assert function is not None and function.op is not None
-    exact = function.op.on_numbers
+    exact = context.interpreter is context.runtime and function.op.on_numbers
     if exact and type(operands[0]) in NUMBER_TYPES and type(operands[-1]) in NUMBER_TYPES:
         result = exact(*operands)
         if result is not NotImplemented:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import tensorsh.render.reports.sweeps  # noqa: F401
@@ -13,7 +14,7 @@ from tensorsh.diagnosis.sweeps.domain import Domain
 from tensorsh.diagnosis.sweeps.sweep import Subject, Sweep, Tally
 from tensorsh.ir.interpreter import NOWHERE, Site
 from tensorsh.ir.op import AnyOp
-from tensorsh.ir.tensor import Tensor, tensors_of
+from tensorsh.ir.tensor import Tensor
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.lazy import changed
 from tensorsh.runtime.shadowing import Shadowing, wide
@@ -37,7 +38,7 @@ class Sweeper:
         if not (low <= high and len(domain)):
             raise TensorshError(f"the sweep has no {dtype} input from {low:g} to {high:g}")
         # Integers are checked in 64 bits, where what wraps for them does not.
-        widest = i64 if dtype is bool_ else wide(dtype)
+        widest = i64 if dtype is bool_ and self.ref else wide(dtype)
         tally = Tally(runtime, domain)
         # Both modes give the same bits, and billions of inputs call for the faster.
         fused = exhaustive and dtype.bits == 32
@@ -62,37 +63,40 @@ class Sweeper:
 
     def _want(self, x: Tensor, widest: DType) -> Tensor:
         self.context.span = self.span
-        x = self.context.apply("cast", x, widest)
-        try:
-            if self.ref:
-                return _one_each(self.context.call(self.ref, x), x, self.ref)
-            return self._own_reference(x)
-        except TensorshError as error:
-            error.hint = f"the reference is called on {widest}; give one that takes it, as `ref=`"
-            raise
+        widened = self.context.apply("cast", x, widest)
+        if self.ref:
+            with _hinted(f"the reference is called on {widest}; give one that takes it"):
+                return _one_each(self.context.call(self.ref, widened), x, self.ref)
+        # A wide input also reaches the Python code that an interpreter cannot see into.
+        with suppress(TensorshError):
+            return self._shadow(_FreeOfDtypes(self.context.runtime), widened)
+        with _hinted(f"`{self.function.name}` cannot be its own reference; give one as `ref=`"):
+            return self._shadow(Shadowing(self.context.runtime), x)
 
-    def _own_reference(self, x: Tensor) -> Tensor:
+    def _shadow(self, shadowing: Shadowing, x: Tensor) -> Tensor:
         """Casts inside the function are undone, or it would be checked against its own errors."""
-        undoing = _UndoingCasts(self.context.runtime)
-        with self.context.using(undoing):
+        self.context.span = self.span
+        with self.context.using(shadowing):
             result = self.context.call(self.function, x)
-        return undoing.shadow(_one_each(result, x, self.function))
+        return shadowing.widening.tensor(shadowing.shadow(_one_each(result, x, self.function)))
 
 
-class _UndoingCasts(Shadowing):
-    """Until something narrows a value, each is its own shadow."""
-
-    narrowed = False
+class _FreeOfDtypes(Shadowing):
+    """For a function on a widened input, where `~x` would flip more bits than `x` has."""
 
     def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
-        if not self.narrowed:
-            result = self.runtime.apply(op, arguments, site)
-            self.narrowed = any(x.dtype is not wide(x.dtype) for x in tensors_of(result))
-            if not self.narrowed:
-                return result
-        elif op.bound_to_dtype:
-            raise TensorshError(f"`{op.name}` depends on a dtype narrower than 64 bits")
+        if op.bound_to_dtype:
+            raise TensorshError(f"`{op.name}` depends on the dtype")
         return super().apply(op, arguments, site)
+
+
+@contextmanager
+def _hinted(hint: str) -> Iterator[None]:
+    try:
+        yield
+    except TensorshError as error:
+        error.hint = hint
+        raise
 
 
 def _one_each(result: Any, x: Tensor, function: Function) -> Tensor:

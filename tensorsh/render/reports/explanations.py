@@ -1,153 +1,98 @@
-"""The layout of an explanation: the steps, and then the source with the one at fault marked."""
+"""The layout of an explanation: the step at fault, what became of the result, and the steps."""
 
 from __future__ import annotations
 
 import math
 
-from tensorsh.core.dtypes import DType, f64
-from tensorsh.diagnosis.explanation.steps import Explanation, Hazard, Step
+from tensorsh.core.dtypes import DType
+from tensorsh.diagnosis.explanation.folds import folded
+from tensorsh.diagnosis.explanation.hazards import Hazard
+from tensorsh.diagnosis.explanation.steps import Cause, Explanation, Step
 from tensorsh.render import digits
-from tensorsh.render.figures import Cell, aside, figure, subscript, wrapped
-from tensorsh.render.layout import (
-    Display,
-    Layout,
-    Line,
-    Piece,
-    Stack,
-    Style,
-    Table,
-    comment,
-    lines_of,
-)
+from tensorsh.render.figures import aside, figure, subscript, wrapped
+from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, Style, comment
+from tensorsh.render.reports.steps import TAGS, StepTable
 from tensorsh.render.values import layout
 
-_MOST_ROWS = 60
-_ROWS_AT_EACH_END = 8
-_ROWS_AROUND_A_MARK = 2
-_MOST_INDENTS = 4
 _CALLS_SHOWN = 3
-_NARROWEST_SOURCE, _WIDEST_SOURCE = 16, 44
-_TAGS = {
-    "nan": "makes NaN",
-    "inf": "makes inf",
-    "wrap": "wraps",
-    "saturate": "saturates",
-    "flush": "flushes",
-    "absorb": "absorbs",
-    "cancel": "cancels",
-}
+_LEVELS_SHOWN = 8
 
 
 @layout.register(Explanation)
 def _explanation(report: Explanation, display: Display) -> Layout:
-    if not report._steps:
+    if not report.trace:
         advice = "; give a number a dtype: f32(0.1)" * isinstance(report.value, int | float)
-        note = comment(f"no steps: only ops on tensors have them{advice}")
+        note = comment(f"no steps: only ops that compute on tensors have them{advice}")
         return Stack([layout(report.value, display), note])
-    marked = {step.number: step for step in (report._first, report._culprit) if step}
-    narrowest = _table(report._steps, set(marked), _NARROWEST_SOURCE, display)
-    spare = max(0, display.width - max(line.width for line in lines_of(narrowest)))
-    width = min(_NARROWEST_SOURCE + spare, _WIDEST_SOURCE)
-    items: list[Layout] = [_table(report._steps, set(marked), width, display), Line()]
-    first, culprit = report._first, report._culprit
-    # In a loop, the first hazard and the fatal one can be the same text.
-    same = first and culprit and first.span == culprit.span
-    if first:
-        items += _finding(first, "this", display)
-    if culprit and not same:
-        lead = "the result is ruined here: this" if first else "this"
-        items += [*[Line()] * bool(first), *_finding(culprit, lead, display)]
-    return Stack([*items, *_verdict(report, display)])
+    culprit, first = report._culprit, report._first
+    items: list[Layout] = [*(_finding(culprit, "", display) if culprit else ())]
+    items += _verdict(report, display)
+    if first and not culprit:
+        items += [Line(), *_finding(Cause(first, True), "the first hazard: ", display)]
+    marked = culprit.step if culprit else first
+    table = StepTable(folded(report.trace), marked, report._depth, display)
+    return Stack([*items, Line(), table.layout()])
 
 
-def _table(steps: list[Step], marked: set[int], width: int, display: Display) -> Table:
-    tensors = any(step.shape for step in steps)
-    rows: list[list[Cell]] = []
-    listed, outermost = _listed(len(steps), marked), min(len(step.calls) for step in steps)
-    for number, following in zip(listed, [*listed[1:], len(steps)], strict=True):
-        step = steps[number]
-        style: Style = "bad" if number in marked else "warning"
-        rows.append(
-            [
-                Piece(_source(step, outermost, width), "bad" if number in marked else ""),
-                Piece(f"{step.dtype}{list(step.shape) or ''}", "dtype"),
-                *[figure(step.rel_l2), aside(subscript(step.at) * bool(step.at))] * tensors,
-                digits.element(step.value, step.dtype, display),
-                _shadow(step, display),
-                figure(step.ulp) if step.ulp >= 0.01 or not step.ulp else "<0.01",
-                Piece(_TAGS[step.hazard.kind], style) if step.hazard else "",
-            ]
-        )
-        if following > number + 1:
-            rows.append([aside(f"… {following - number - 1:,} steps")])
-    header = ("step", "dtype", *["rel L2", "worst"] * tensors, "value", "in f64", "ULP", "")
-    return Table(rows, header, "<<" + "><" * tensors + ">>><")
-
-
-def _shadow(step: Step, display: Display) -> Piece:
-    if step.dtype is f64 and step.value == step.shadow:
-        return aside("same")
-    return digits.element(step.shadow, f64, display._replace(digits=_digits(step.dtype)))
-
-
-def _listed(count: int, marked: set[int]) -> list[int]:
-    if count <= _MOST_ROWS:
-        return list(range(count))
-    near = {n + k for n in marked for k in range(-_ROWS_AROUND_A_MARK, _ROWS_AROUND_A_MARK + 1)}
-    ends = {*range(_ROWS_AT_EACH_END), *range(count - _ROWS_AT_EACH_END, count)}
-    return sorted(number for number in near | ends if 0 <= number < count)
-
-
-def _source(step: Step, outermost: int, width: int) -> str:
-    indent = "  " * min(len(step.calls) - outermost, _MOST_INDENTS)
-    text, room = " ".join(step.span.text.split()) if step.span else step.name, width - len(indent)
-    return indent + (
-        text if len(text) <= room else f"{text[: room // 2 - 1]}…{text[-(room // 2) :]}"
-    )
-
-
-def _digits(dtype: DType) -> int:
-    """A few more than the dtype has."""
-    return min(17, max(7, math.ceil((dtype.fraction_bits + 1) * math.log10(2)) + 2))
-
-
-def _finding(step: Step, lead: str, display: Display) -> list[Line]:
-    assert step.span is not None
-    (deed, details), (line, marks) = _account(step), step.span.excerpt()
-    calls = list(dict.fromkeys(reversed(step.calls[1:])))[:_CALLS_SHOWN]
+def _finding(cause: Cause, lead: str, display: Display) -> list[Line]:
+    step, span = cause.step, cause.step._site.span
+    deed, details = _account(cause)
+    subject = step.name or ("this" if span else f"`{step.op}`")
+    subject = f"the derivative of {subject}" if step.derivative else subject
+    place = f"{span.place}: " if span else ""
+    lines = wrapped(f"{place}{lead}{subject} {deed}", display.width, "heading")
+    if span:
+        line, marks = span.excerpt()
+        lines += [Line("  ", line), Line("  ", Piece(marks, "bad"))]
+    lines += wrapped(details, display.width)
+    levels = [level for level in step._levels if level.frame]
+    if any(level.index for level in levels):
+        labels = [level.label for level in levels]
+        if len(labels) > _LEVELS_SHOWN:
+            labels[_LEVELS_SHOWN // 2 : -_LEVELS_SHOWN // 2] = ["…"]
+        lines += wrapped(f"in {' > '.join(labels)}", display.width, "name")
+    calls = list(dict.fromkeys(reversed(step._site.calls[1:])))[:_CALLS_SHOWN]
     return [
-        *wrapped(f"{step.span.place}: {lead} {deed}", display.width, "heading"),
-        Line("  ", line),
-        Line("  ", Piece(marks, "bad")),
-        *wrapped(details, display.width),
-        *(Line(aside(f"called from {c.place}: {c.excerpt()[0].strip()}")) for c in calls),
+        *lines,
+        *(Line(aside(f"called from {x.place}: {x.excerpt()[0].strip()}")) for x in calls),
     ]
 
 
-def _account(step: Step) -> tuple[str, str]:
+def _account(cause: Cause) -> tuple[str, str]:
     """What the step did, and the numbers that show it."""
-    if step.hazard is None:
-        return "magnifies the rounding errors of its operands", ""
-    deed, details = _deed(step, step.hazard)
+    step = cause.step
+    if not (cause.by_hazard and step._hazard):
+        if cause.repeated:
+            return "adds to the error each time that it runs", ""
+        before, after = figure(step.inherited).text, figure(step.rel_l2).text
+        if step.rel_l2 <= step.inherited:
+            return "leaves a large error in the elements that are used", ""
+        if step.inherited:
+            return f"raises the relative error from {before} to {after}", ""
+        return f"makes a relative error of {after}", ""
+    deed, details = _deed(step, step._hazard)
     size = math.prod(step.shape)
     if size > 1:
-        deed += f" in {step.hazard.elements:,} of {size:,} elements"
+        deed += f" in {step._hazard.elements:,} of {size:,} elements"
         details = f"first at {subscript(step.at)}" + f": {details}" * bool(details)
-    return deed, details
+    return deed + ", here and in later runs" * cause.repeated, details
 
 
 def _deed(step: Step, hazard: Hazard) -> tuple[str, str]:
     dtype, kind = step.dtype, hazard.kind
-    exact, value = _number(hazard.exact, f64, _digits(dtype)), _number(step.value, dtype)
+    exact, value = _number(hazard.exact, dtype), _number(step.value, dtype)
     operands = " and ".join(_number(*operand) for operand in hazard.operands)
     if kind in ("nan", "inf"):
         if not math.isfinite(hazard.exact):
-            return _TAGS[kind], f"it is given {operands}" * bool(operands)
+            return TAGS[kind], f"it is given {operands}" * bool(operands)
         if abs(hazard.exact) <= dtype.max:
-            return _TAGS[kind], f"it overflows on the way to {exact}"
-        return f"overflows to {value}", f"{exact} is past {dtype}'s largest value, {dtype.max:g}"
+            return TAGS[kind], f"it overflows on the way to {exact}"
+        return (
+            f"overflows to {value}",
+            f"{exact} is past {dtype}'s largest value, {_number(dtype.max, dtype)}",
+        )
     if kind in ("wrap", "saturate"):
-        return _TAGS[kind], f"{exact} does not fit {dtype}, and gives {value}"
+        return TAGS[kind], f"{exact} does not fit {dtype}, and gives {value}"
     if kind == "flush":
         smallest = f"{dtype}'s smallest value, {dtype.smallest_subnormal:.3g}"
         return "flushes to zero", f"{exact if hazard.exact else 'the result'} is below {smallest}"
@@ -161,29 +106,47 @@ def _deed(step: Step, hazard: Hazard) -> tuple[str, str]:
     return "cancels", f"{operands} leave {value}, losing {min(bits, shrunk):.0f} of {bits} bits"
 
 
-def _number(value: float, dtype: DType, most_digits: int | None = None) -> str:
-    text = digits.element(value, dtype, Display(digits=most_digits)).text
+def _number(value: float, dtype: DType) -> str:
+    text = digits.comparable(value, dtype, Display()).text
     return text if text == "-0.0" else text.removesuffix(".0")
 
 
 def _verdict(report: Explanation, display: Display) -> list[Line]:
-    last = report._last
-    sound = "no step makes NaN or inf, flushes to zero, wraps, absorbs an addend or cancels"
-    lines = [] if report._first or report._culprit else wrapped(sound, display.width, "good")
-    if last is None:
-        return lines
-    value, shadow = _number(last.value, last.dtype), _number(last.shadow, f64, _digits(last.dtype))
-    if last.shape and not last.rel_l2:
-        text = "the result is the same as in f64"
-    elif last.shape and not math.isfinite(last.rel_l2):
-        text = f"the result at {subscript(last.at)} is {value}, and {shadow} in f64"
-    elif last.shape:
-        text = f"the result has a relative L2 error of {figure(last.rel_l2).text} against f64"
-    elif last.rel_l2 or last.ulp:
-        text = f"the result is {value}, and {shadow} in f64"
-        text += f": {figure(last.ulp).text} ULP off" * (0 < last.ulp < math.inf)
-    else:
-        text = f"the result is {value}, as in f64"
-    if report._first and not report._culprit:
-        text += "; little harm is done"
-    return [*lines, *wrapped(text, display.width, "bad" if report._culprit else "good")]
+    result, sentences = report._result, list[tuple[str, Style]]()
+    if result and not math.isnan(report.rel_l2):
+        text = _outcome(result, report._damaged)
+        if report._damaged and not report._culprit:
+            text += "; the error builds up over many steps, and none stands out"
+        elif report._first and not (report._damaged or report.unmeasured):
+            text += f"; {'little' if result.rel_l2 else 'no'} harm is done"
+        sentences.append((text, "bad" if report._damaged else "good"))
+    elif result and not result.shape:
+        sentences.append((f"the result is {_number(result.value, result.dtype)}", ""))
+    if report.unmeasured:
+        sentences.append((report.unmeasured, "warning"))
+    if not (report._first or report._damaged):
+        sound = "no step makes NaN or inf, flushes to zero, wraps, absorbs an addend or cancels"
+        sentences.append((sound, "good"))
+    return [line for text, style in sentences for line in wrapped(text, display.width, style)]
+
+
+def _outcome(result: Step, damaged: bool) -> str:
+    value, shadow = (_number(x, result.dtype) for x in (result.value, result.shadow))
+    wide = "in f64" if result.dtype.is_float else "in wider arithmetic"
+    if not result.rel_l2:
+        return (
+            f"the result is the same as {wide}"
+            if result.shape
+            else f"the result is {value}, as {wide}"
+        )
+    if not (result.shape or damaged) and result.ulp > 1:  # As after a cast to a finer dtype.
+        error = f"a relative error of {figure(result.rel_l2).text}"
+        return f"the result is {value}, and {shadow} {wide}: {error}, which rounding accounts for"
+    if not result.shape:
+        off = f": {figure(result.ulp).text} ULP off" * (
+            result.dtype.is_float and result.ulp < math.inf
+        )
+        return f"the result is {value}, and {shadow} {wide}{off}"
+    if math.isinf(result.rel_l2):
+        return f"the result at {subscript(result.at)} is {value}, and {shadow} {wide}"
+    return f"the result has a relative L2 error of {figure(result.rel_l2).text} against f64"

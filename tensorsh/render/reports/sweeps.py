@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorsh.core.dtypes import DType, f64
+from tensorsh.core.dtypes import DType
 from tensorsh.diagnosis.measures.scanning import pooled
 from tensorsh.diagnosis.sweeps.sweep import Sweep
 from tensorsh.render import digits
@@ -38,9 +38,10 @@ def _sweep(report: Sweep, display: Display) -> Layout:
 def _figures(report: Sweep, display: Display) -> Table:
     largest = Line(figure(report.max_ulp))
     if report.max_ulp:
-        if report.got.dtype is not f64:  # Nine digits tell any two narrower values apart.
-            display = display._replace(digits=display.digits or 9)
-        got, want = (digits.element(x.item(), x.dtype, display) for x in (report.got, report.want))
+        got, want = (
+            digits.comparable(x.item(), report.got.dtype, display)
+            for x in (report.got, report.want)
+        )
         largest = Line(
             largest, f" at {_input(report.worst, report.dtype)}: got ", got, ", want ", want
         )
@@ -85,7 +86,7 @@ def _strip(report: Sweep, display: Display) -> list[Layout]:
 def _ranges(report: Sweep) -> Table:
     rows: list[list[Cell]] = [
         [
-            *(digits.element(end, report.dtype, Display()) for end in (part.low, part.high)),
+            *(_input(end, report.dtype) for end in (part.low, part.high)),
             *(f"{number:,}" for number in (part.inputs, part.over_1ulp)),
             figure(part.max_ulp),
             _input(part.worst, report.dtype),
@@ -98,4 +99,4 @@ def _ranges(report: Sweep) -> Table:
 def _input(value: float, dtype: DType) -> str:
     """Exactly if that is short, so that the same text is the same input in f64."""
     exact = repr(value)
-    return exact if len(exact) <= _EXACT_LENGTH else digits.element(value, dtype, Display()).text
+    return exact if len(exact) <= _EXACT_LENGTH else digits.comparable(value, dtype, Display()).text

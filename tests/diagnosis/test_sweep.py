@@ -122,6 +122,36 @@ def test_a_wrap_is_found(session):
     assert (report.worst, report.over_1ulp, report.got.item()) == (-128, 1, -128)
 
 
+@pytest.mark.parametrize(
+    ("body", "dtype", "wrong"),
+    [
+        ("~x", "u8", 0),
+        ("~x", "u16", 0),
+        ("~x", "i8", 0),
+        ("~x", "bool", 0),
+        ("~x >> 4", "u8", 0),
+        ("~u8(x) // 2", "u8", 0),
+        ("~(x + 6)", "u8", 6),
+        ("x | ~x", "bool", 0),
+        ("nan_to_num(1 / x)", "f16", 2 * 255),  # Below 256 * 2**-24, the reciprocal overflows.
+    ],
+)
+def test_an_op_that_depends_on_the_dtype_keeps_its_meaning(session, body, dtype, wrong):
+    assert session.eval(f"f(x) = {body}; sweep(f, {dtype})").over_1ulp == wrong
+
+
+def test_a_stated_dtype_and_an_update_need_no_reference(session):
+    session.eval("def f(x: f16[n]):\n    y = zeros(n, f16); y[:] = 1 + x\n    return y - 1")
+    own, given = (session.eval(f"sweep(f, f16, {ref})") for ref in ("", "ref=positive"))
+    assert (own.max_ulp, own.over_1ulp) == (given.max_ulp, given.over_1ulp)
+    assert own.max_ulp > 1000
+
+
+def test_both_results_are_printed_to_the_same_digits(session):
+    report = session.eval("f(x) = x + 0.1875; sweep(f, f8e4m3, low=1, high=1)")
+    assert "at 1.0: got 1.25, want 1.1875" in repr(report)
+
+
 def test_f64_against_itself_says_that_it_shows_nothing(session):
     assert "give `ref=`" in repr(session.eval("sweep(exp, f64, low=1, high=2)"))
 

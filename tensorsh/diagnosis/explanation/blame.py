@@ -123,6 +123,13 @@ def fault(step: Step, error: Error, operands: Sequence[History]) -> Cause | None
     return min(found, key=lambda x: (x.step._masked, x.step.number), default=None)
 
 
+def zeroed(step: Step, operands: Sequence[History]) -> Step:
+    """The cause of a value's false zeros: a flush, an operand's zeros, or a division by inf."""
+    earlier = [x.zeroed for x in operands if x.zeroed]
+    earlier += [x.fault.step for x in operands if x.fault and not x.fault.step._masked]
+    return earlier[0] if earlier and step.hazard != "flush" else step
+
+
 def _led_to(step: Step, operands: Sequence[History]) -> Cause | None:
     """The earlier fault without which a step would have made no NaN or inf."""
     assert step._hazard
@@ -130,8 +137,8 @@ def _led_to(step: Step, operands: Sequence[History]) -> Cause | None:
         return None
     if math.isfinite(step._hazard.exact):
         return next((x.culprit for x in operands if x.error > _DAMAGE * _COARSEST), None)
-    zeroed = [x.zeroed for x in operands if x.zeroed]
-    causes = [Cause(x, True) for x in zeroed if x.hazard == "flush"]
+    zeros = [x.zeroed for x in operands if x.zeroed]
+    causes = [Cause(x, True) for x in zeros if x.hazard == "flush"]
     causes += [x.culprit for x in operands if x.culprit]
-    causes += [Cause(x, True) for x in (*zeroed, *(x.step for x in operands)) if x.hazard]
+    causes += [Cause(x, True) for x in (*zeros, *(x.step for x in operands)) if x.hazard]
     return causes[0] if causes else None

@@ -113,6 +113,8 @@ class Explainer(NumberShadowing):
         if history and math.isnan(history.step.rel_l2) and not damaged:
             reasons, rel_l2 = [*reasons, _NO_WIDER.format(f64)], math.nan
         reasons += [_UNREAD.format(step.source) for step in self._unread]
+        if reasons and not rel_l2:
+            rel_l2 = math.nan
         return Explanation(
             value=value,
             culprit=culprit.step.name or culprit.step.source if culprit else "",
@@ -175,11 +177,7 @@ class Explainer(NumberShadowing):
             cause = Cause(suspect.step, True) if suspect else cause
         if cause.step is step and maker is not step:
             cause = Cause(maker, maker.hazard not in ("", "absorb"))
-        zeroed = None
-        if result.dtype.is_float and inspection.false_zeros is not None:
-            zeroed = next(
-                (x.zeroed for x in operands if x.zeroed and step.hazard != "flush"), maker
-            )
+        has_false_zeros = result.dtype.is_float and inspection.false_zeros is not None
         if not error.rel_l2:
             self.shadows.pop(result.value, None)
         return History(
@@ -188,7 +186,7 @@ class Explainer(NumberShadowing):
             min(error.finite, floor),
             blame.shared(error.finite, floor, operands, cause),
             blame.fault(step, error, operands),
-            zeroed,
+            blame.zeroed(maker, operands) if has_false_zeros else None,
             suspect,
             next((x.unmeasured for x in operands if x.unmeasured), unmeasured),
         )
@@ -249,17 +247,25 @@ class Explainer(NumberShadowing):
     ) -> Suspect | None:
         """An earlier hazard that alone gives most of this error. Running the op again tells."""
         for x in leaves(list(output.arguments), Tensor):
-            history = self._histories.get(x.value)
-            suspect = history.suspect if history else None
-            if history and history.fault and grew:
-                got = _flat(x)
-                alone = np.where(np.isfinite(got), _flat(self.shadow(x)), got)
-                suspect = Suspect(history.fault.step, self._uploaded(alone, x))
-            if suspect:
-                result = output.rerun(self.widening, self._but(output.arguments, x, suspect.alone))
+            for step, alone in self._suspects(x, grew):
+                result = output.rerun(self.widening, self._but(output.arguments, x, alone))
                 if result is not None and 2 * measure(_flat(result), want).finite >= error.finite:
-                    return Suspect(suspect.step, result)
+                    return Suspect(step, result)
         return None
+
+    def _suspects(self, x: Tensor, grew: bool) -> Iterator[Suspect]:
+        """A few NaN, inf or false zeros may have done no harm so far, until the error grows."""
+        if (history := self._histories.get(x.value)) is None:
+            return
+        if history.suspect:
+            yield history.suspect
+        if grew and (history.fault or history.zeroed):
+            got, want = _flat(x), _flat(self.shadow(x))
+            if history.fault:
+                alone = np.where(np.isfinite(got), want, got)
+                yield Suspect(history.fault.step, self._uploaded(alone, x))
+            if history.zeroed and history.zeroed.hazard in ("flush", "inf"):
+                yield Suspect(history.zeroed, self._uploaded(np.where(got == 0, 0, want), x))
 
     def _but(self, arguments: Sequence[Any], operand: Tensor, other: Tensor) -> Any:
         """The shadows of the arguments, but for one."""

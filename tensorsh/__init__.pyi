@@ -1350,8 +1350,10 @@ def sweep(f: Callable[..., Any], dtype: DTypeLike, ref: Callable[..., Any] | Non
     In the language: naive(x) = x * tanh(log(1 + exp(x))); sweep(naive, f16, ref=mish)
     """
 
-def explain(f: Callable[..., Any], *arguments: Any) -> AnyReport:
-    """The report of `:explain f(...)` as a value, for a script to assert on.
+def explain(f: Callable[..., Any], *inputs: Any, depth: builtins.int | None = None, **named: Any) -> AnyReport:
+    """Run `f` on the inputs, each step beside the same step in f64, and name the one at fault.
+
+    Long runs are folded by call, loop and module; `depth` says how many levels to open.
 
     In the language: rms(x) = x / sqrt(mean(x * x)); explain(rms, f16([25984, 1]))
     """

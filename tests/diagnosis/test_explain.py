@@ -3,6 +3,9 @@ import math
 import pytest
 
 from tensorsh import TensorshError
+from tensorsh.core.arithmetic import Arithmetic
+from tensorsh.core.dtypes import bf16
+from tensorsh.runtime.lazy import changed
 
 DEFINITIONS = """
 naive(x) = x*tanh(log(1 + exp(x)))
@@ -243,6 +246,6 @@ def test_an_overflow_in_the_backward_pass_is_put_down_to_the_forward_line(sessio
 
 
 def test_an_emulated_sum_is_not_its_own_reference(session):
-    session.eval("slow = arithmetic(accumulate=bf16); x = ones(300, bf16)")
-    report = session.eval(":explain dot(x, x, arithmetic=slow)")
+    session.context.switch(changed(session.runtime, arithmetic=Arithmetic(accumulate=bf16)))
+    report = session.eval(":explain ones(300, bf16) @ ones(300, bf16)")
     assert (report.value.item(), report.trace[-1].shadow) == (256, 300)

@@ -19,7 +19,7 @@ class Frame(NamedTuple):
 
     name: str  # The function's, or the loop's target as written.
     span: Span | None  # The call, or the loop's target.
-    iteration: int | None = None  # From 0. A call has none.
+    iteration: int | None = None  # From 0, or 0 where Python runs the loop. A call has none.
     variables: tuple[tuple[str, float | str], ...] = ()  # The loop's, where they are no tensors.
 
 

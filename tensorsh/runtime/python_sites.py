@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import linecache
 import os
 import sys
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice, pairwise
+from itertools import islice, zip_longest
 from types import CodeType, FrameType
 
 from tensorsh.core.errors import Source, Span
@@ -21,10 +22,41 @@ def caller_span() -> Span | None:
 
 
 def site_within(root: FrameType, outer: Site) -> Site:
-    """`outer`, followed by the Python calls that have been made since the frame `root`."""
-    stack = [*_user_frames(root)][::-1]
-    calls = [Frame(callee.f_code.co_name, _span(caller)) for caller, callee in pairwise(stack)]
-    return Site(_span(stack[-1]), (*outer.frames, *calls)) if stack else outer
+    """`outer`, followed by the Python calls and loops that have begun since the frame `root`."""
+    stack, frames = [*_user_frames(root)][::-1], list(outer.frames)
+    for frame, callee in zip_longest(stack, stack[1:]):
+        frames += _loops(frame)
+        frames += [Frame(callee.f_code.co_name, _span(frame))] if callee else []
+    return Site(_span(stack[-1]), tuple(frames)) if stack else outer
+
+
+def _loops(frame: FrameType) -> Iterator[Frame]:
+    """Python counts no iterations, so only numbers and strings among its variables tell them."""
+    for target, names in _loops_around(frame.f_code, _span(frame)):
+        values = frame.f_locals
+        if plain := [(k, v) for k in names if type(v := values.get(k)) in (int, float, str)]:
+            yield Frame(target, None, 0, tuple(plain))
+
+
+@lru_cache(maxsize=4096)
+def _loops_around(code: CodeType, span: Span) -> list[tuple[str, list[str]]]:
+    """The target and the variables of each `for` in a function whose body holds a span."""
+    line = span.line
+    return [
+        (ast.unparse(loop.target), [x.id for x in ast.walk(loop.target) if type(x) is ast.Name])
+        for loop in _every_loop(span.source)
+        if loop.lineno > code.co_firstlineno
+        and loop.body[0].lineno <= line <= (loop.end_lineno or 0)
+    ]
+
+
+@lru_cache(maxsize=64)
+def _every_loop(source: Source) -> list[ast.For]:
+    """Outer loops come before the loops inside them."""
+    try:
+        return [node for node in ast.walk(ast.parse(source.text)) if isinstance(node, ast.For)]
+    except SyntaxError:  # A notebook's cell, or a function whose source is lost.
+        return []
 
 
 def _user_frames(root: FrameType | None) -> Iterator[FrameType]:

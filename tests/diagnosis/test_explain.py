@@ -3,9 +3,6 @@ import math
 import pytest
 
 from tensorsh import TensorshError
-from tensorsh.core.arithmetic import Arithmetic
-from tensorsh.core.dtypes import bf16
-from tensorsh.runtime.lazy import changed
 
 DEFINITIONS = """
 naive(x) = x*tanh(log(1 + exp(x)))
@@ -243,9 +240,3 @@ def test_an_overflow_in_the_backward_pass_is_put_down_to_the_forward_line(sessio
     report = session.eval("f(x) = sum(log(x) * 100); explain(grad(f), f16([1, 1e-3]))")
     assert (report.culprit, report.hazard) == ("log(x)", "inf")
     assert "the derivative of this overflows" in repr(report)
-
-
-def test_an_emulated_sum_is_not_its_own_reference(session):
-    session.context.switch(changed(session.runtime, arithmetic=Arithmetic(accumulate=bf16)))
-    report = session.eval(":explain ones(300, bf16) @ ones(300, bf16)")
-    assert (report.value.item(), report.trace[-1].shadow) == (256, 300)

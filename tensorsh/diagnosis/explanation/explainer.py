@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -19,6 +19,8 @@ from tensorsh.diagnosis.explanation.errors import Error, Sides, measure, norm
 from tensorsh.diagnosis.explanation.hazards import FAR, Inspection
 from tensorsh.diagnosis.explanation.numbers import NumberShadowing
 from tensorsh.diagnosis.explanation.steps import Cause, Explanation, Step, new_step
+from tensorsh.files.collection import Collection
+from tensorsh.files.given import Held
 from tensorsh.ir.arguments import leaves, replaced
 from tensorsh.ir.interpreter import NOWHERE, Site
 from tensorsh.ir.op import AnyOp, Definition
@@ -31,6 +33,7 @@ from tensorsh.runtime.shadowing import Widening
 
 _NO_WIDER = "nothing is wider than {0}, so the error that steps in {0} make is not measured"
 _NO_COUNTERPART = "`{}` cannot run in f64, so any error up to and in it is not measured"
+_UNUSED = "no op reads one of the inputs; what other libraries compute from it is not measured"
 _UNREAD = (
     "`{:.40}` has an error that no op takes on; "
     "any effect through a condition, an integer or Python code is not measured"
@@ -54,7 +57,9 @@ class _Output(NamedTuple):
 class Explainer(NumberShadowing):
     """The steps so far, and the history of each tensor that is still alive."""
 
-    def __init__(self, context: Context, runtime: Runtime, advance: Advance) -> None:
+    def __init__(
+        self, context: Context, runtime: Runtime, advance: Advance, inputs: Sequence[Tensor]
+    ) -> None:
         super().__init__(context, runtime)
         self.steps: list[Step] = []
         self._advance = advance
@@ -63,6 +68,7 @@ class Explainer(NumberShadowing):
         self._histories = WeakKeyDictionary[Value, History]()
         self._huge = WeakKeyDictionary[Value, Tensor]()  # In f64, integers too large for a shadow.
         self._unread: dict[Step, None] = {}  # The steps whose error no op has taken on.
+        self._unused = {x.value for x in inputs}
 
     def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
         result = self.runtime.apply(op, arguments, site)
@@ -72,6 +78,7 @@ class Explainer(NumberShadowing):
             op.kind in ("elementwise", "cast") and self.is_exact(arguments)
         )
         operands = [self._histories[x] for x in sources if x in self._histories]
+        self._unused.difference_update(sources)
         for history in operands:
             self._unread.pop(history.step, None)
         if op.selects and op.kind != "elementwise" and not operands:
@@ -113,6 +120,7 @@ class Explainer(NumberShadowing):
         if history and math.isnan(history.step.rel_l2) and not damaged:
             reasons, rel_l2 = [*reasons, _NO_WIDER.format(f64)], math.nan
         reasons += [_UNREAD.format(step.source) for step in self._unread]
+        reasons += [_UNUSED] * bool(self._unused)
         if reasons and not rel_l2:
             rel_l2 = math.nan
         return Explanation(
@@ -287,8 +295,10 @@ class Explainer(NumberShadowing):
 
     def _results(self, value: Any) -> Iterator[Tensor]:
         """The tensors in a result that some step has a part in."""
-        if isinstance(value, Report | Mapping):
-            value = tuple((value.fields() if isinstance(value, Report) else value).values())
+        if isinstance(value, Report):
+            value = list(value.fields().values())
+        elif isinstance(value, Collection):
+            value = [entry.take(self.runtime) for entry in value if isinstance(entry, Held)]
         if isinstance(value, tuple | list):
             yield from (x for item in value for x in self._results(item))
         elif (x := value if isinstance(value, Tensor) else self.twin(value)) is not None:

@@ -114,8 +114,7 @@ def _level(frame: Frame) -> Level:
     label = ", ".join(f"{name} = {value!r:.40}" for name, value in frame.variables)
     if not label:
         return Level(f"{frame.name} #{frame.iteration}", str(frame.iteration), frame)
-    first = frame.variables[0][1]
-    return Level(label, str(first if type(first) is int else frame.iteration), frame)
+    return Level(label, f"{frame.variables[0][1]!s:.8}" or "''", frame)
 
 
 @lru_cache(maxsize=256)

@@ -41,6 +41,7 @@ class Subject(NamedTuple):
     framework: str | None
     reference: str | None  # None is the function itself.
     wide: DType  # What the reference is called on.
+    in_python: bool
 
 
 class Sweep(Findings):

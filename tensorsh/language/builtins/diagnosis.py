@@ -107,5 +107,8 @@ def explain(
     Long runs are folded by call, loop and module; `depth` says how many levels to open.
     """
     from tensorsh.language.builtins.explaining import explained
+    from tensorsh.runtime.interop import PythonFunction
 
-    return explained(context, lambda: context.call(f, *inputs, **named), depth)
+    given = (*inputs, *named.values()) if isinstance(f, PythonFunction) else ()
+    watched = [x for x in given if isinstance(x, Tensor) and x.dtype.is_float]
+    return explained(context, lambda: context.call(f, *inputs, **named), depth, watched)

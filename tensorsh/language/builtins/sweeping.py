@@ -16,6 +16,7 @@ from tensorsh.ir.interpreter import NOWHERE, Site
 from tensorsh.ir.op import AnyOp
 from tensorsh.ir.tensor import Tensor
 from tensorsh.runtime.context import Context
+from tensorsh.runtime.interop import PythonFunction
 from tensorsh.runtime.lazy import changed
 from tensorsh.runtime.shadowing import Shadowing, wide
 from tensorsh.runtime.values import Function, describe
@@ -51,7 +52,10 @@ class Sweeper:
         finally:
             self.context.switch(runtime)
         reference = self.ref.name if self.ref else None
-        return tally.report(Subject(self.function.name, self.framework, reference, widest))
+        in_python = isinstance(self.function, PythonFunction)
+        return tally.report(
+            Subject(self.function.name, self.framework, reference, widest, in_python)
+        )
 
     def _got(self, x: Tensor) -> Tensor:
         self.context.span = self.span

@@ -124,7 +124,7 @@ def _verdict(report: Explanation, display: Display) -> list[Line]:
         sentences.append((f"the result is {_number(result.value, result.dtype)}", ""))
     if report.unmeasured:
         sentences.append((report.unmeasured, "warning"))
-    if not (report._first or report._damaged):
+    if not (report._first or report._damaged or report.unmeasured):
         sound = "no step makes NaN or inf, flushes to zero, wraps, absorbs an addend or cancels"
         sentences.append((sound, "good"))
     return [line for text, style in sentences for line in wrapped(text, display.width, style)]

@@ -137,6 +137,7 @@ class StepTable:
             step = fold.steps[0]
             own = step.name.rpartition("/")[2] if "/" in step.name else step.op
             source = own if step.name else " ".join(step.source.split())
+            source += f": {step.op}" * (step.derivative and not step.name)
             text = f"{text}: {source}" if text else source
         if len(text) > (room := width - len(indent)):
             text = f"{text[: room // 2 - 1]}…{text[-(room // 2) :]}"

@@ -19,7 +19,7 @@ _EXACT_LENGTH = 12
 @layout.register(Sweep)
 def _sweep(report: Sweep, display: Display) -> Layout:
     dtype, domain = report.dtype, report._domain
-    function, framework, reference, wide = report._subject
+    function, framework, reference, wide, in_python = report._subject
     subject = function + f" on {framework}" * bool(framework)
     which = f"{'all' if domain.complete else 'a sample of'} {report.inputs:,} {dtype} inputs"
     ends = " to ".join(distinct([domain.value(0), domain.value(-1)]))
@@ -28,8 +28,10 @@ def _sweep(report: Sweep, display: Display) -> Layout:
     if report.ranges:
         items += [Line(), *_strip(report, display), Line(), _ranges(report)]
         if not framework:
-            call = f"{function}({dtype}({_input(report.worst, dtype)}))"
-            items.append(comment(f"for the step at fault:  :explain {call}"))
+            x = f"{dtype}({_input(report.worst, dtype)})"
+            name = function if function.isidentifier() else "f"
+            call = f"ts.explain({name}, ts.{x})" if in_python else f":explain {name}({x})"
+            items.append(comment(f"for the step at fault:  {call}"))
     elif dtype is wide and not (reference or framework):
         items.append(Line(Piece(f"{dtype} against itself shows nothing; give `ref=`", "warning")))
     return Stack(items)

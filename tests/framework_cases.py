@@ -70,6 +70,8 @@ CASES = [
     repeat(x, 2); repeat(t, [1, 2], axis=0); tile(x, (2, 1, 2)); roll(x, 2, axis=1); roll(x, -1)
     pad(x, (1, 2)); pad(x, 1, constant_values=7); pad(x, ((0, 1), (2, 0)), "reflect"); triu(t, 1)
     x[1]; x[:, -1]; x[1:, ::2]; x[::-1]; t[..., None, 1:3]; x[k]; x[:, k]; x[k, k]; t[0, :, k]
+    index_add(x, 0, k, y); scatter(x, 1, argsort(y), y); cumprod(t, 0); nancumsum(x, 0); trace(x)
+    diagonal(t, 1, 1, 2); diag(w); matmul(x, y.T, add=1); i4(x * 9); f32(i % -j); cummax(t, 0)
     t[:, k, k]; take(x, k); take(x, k, axis=1); take_along_axis(x, argsort(y), axis=1)
     """.replace("\n", ";").split(";"),
 ]

@@ -223,5 +223,6 @@ def _notes(graph: Graph, requests: dict[str, Request], absent: Sequence[str]) ->
         if request.derived:
             lacking.setdefault(", ".join(f"`{op}`" for op in request.derived), []).append(name)
     for ops, names in lacking.items():
-        notes.append(f"{', '.join(names)}: no such op, so tensorsh's formula ran for {ops}")
+        verb = "have" if len(names) > 1 else "has"
+        notes.append(f"{', '.join(names)} {verb} no {ops}, and ran tensorsh's formula")
     return notes + [f"not installed: {', '.join(absent)}"] * bool(absent)

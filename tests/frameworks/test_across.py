@@ -27,7 +27,7 @@ def test_the_table(session):
     assert str(table).splitlines() == [
         "on                 group  dtype  error       values",
         "tensorsh.pynative  A      i32    exact       [127, 200]",
-        "tensorsh.graph        A      i32    exact       [127, 200]",
+        "tensorsh.graph     A      i32    exact       [127, 200]",
         f"numpy {np.__version__:11}  B      i8     off by 256  [127, -56]",
         "reference                 i32                [127, 200]",
         "# A: tensorsh; B: numpy",
@@ -65,11 +65,40 @@ def test_every_target_gets_the_same_random_inputs_and_none_are_used_up(session):
 
 
 def test_a_missing_op_or_framework_is_a_row(session, monkeypatch):
-    assert rows(session, "mish(f32(1)) --on numpy")["numpy"].failure == "no op `mish`"
+    source = 'scatter(f32([1]), 0, [0], 2, reduce="max") --on numpy'
+    assert rows(session, source)["numpy"].failure.startswith("no op `scatter`")
     monkeypatch.delenv("TENSORSH_MINDSPORE_PYTHON", raising=False)
     monkeypatch.setitem(sys.modules, "mindspore", None)
     (row,) = rows(session, "-f32(1) --on mindspore.graph:Ascend").values()
     assert row.on == "mindspore.graph:Ascend" and "TENSORSH_MINDSPORE_PYTHON" in row.failure
+
+
+def test_an_op_that_a_framework_lacks_runs_as_a_formula_and_says_so(session):
+    report = session.eval(":across mish(f32(1)) --on numpy")
+    assert report.rows[0].value.item() == pytest.approx(np.tanh(np.log1p(np.e)))
+    assert "numpy has no `mish`" in str(report)
+    assert "has no" not in str(session.eval(":across trace(f32([[1, 2]])) --on numpy"))
+
+
+def test_a_tiled_kernel_keeps_its_roundings(session):
+    session.eval("def total(x):\n    o = zeros(1, f16)\n    for v in x: o[0] += v\n    return o")
+    report = session.eval(":across total(f16([2048, 1, 1])) --on tensorsh:cpu,numpy")
+    assert [row.value.tolist() for row in report.rows] == [[2048]] * 3
+    assert report.reference.tolist() == [2050]
+
+
+def test_quantisation_gives_the_same_bits_by_its_primitives(session):
+    session.eval("w = randn(3, 40, dtype=f32)")
+    for scheme in ("i8", "i4, block=16", '"mxfp4"'):
+        assert session.eval(f":across dequantize(quantize(w, {scheme})) --on tensorsh,numpy").agree
+
+
+def test_a_tensor_leads_with_its_relative_l2(session):
+    session.eval("x = f16([1, 2048]); y = f16([-0.999, 1])")
+    report = session.eval(":across (x + f16(f32(0.0004))) + y --on numpy")
+    want = np.array([1.0004 + float(np.float16(-0.999)), 2049.0004])
+    error = np.linalg.norm(np.asarray(report.rows[0].value) - want) / np.linalg.norm(want)
+    assert f"rel L2 {error:.2g}, max " in str(report)
 
 
 def test_several_results_and_a_large_one(session):
@@ -126,15 +155,13 @@ def test_options(arguments):
         ("atan(1)", "nothing for a framework"),
         ("x if x > 0 else -x", "needs a tensor's values"),
         ("x[x > 0]", "needs a tensor's values"),
-        ("stored(x)", "needs a tensor's values"),
-        ("unique(x) + 1", "tensorsh's own tools"),
+        ("x * x[0].item()", "needs a tensor's values"),
+        ("unique(x) + 1", "needs a tensor's values"),
         ("x @ ones(2)", "inner sizes"),
     ],
 )
 def test_misuse(session, arguments, message):
-    session.eval(
-        "x = f32([3])\ndef stored(x):\n    y = zeros(1); y[0] = x[0] * 2\n    return y + 1"
-    )
+    session.eval("x = f32([3])")
     with pytest.raises(TensorshError, match=message):
         session.eval(f":across {arguments}")
     assert session.eval("x + 1").tolist() == [4]

@@ -1,5 +1,7 @@
 """Each adapter against its real framework."""
 
+import ast
+import builtins as python
 import math
 import platform
 import re
@@ -7,11 +9,14 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from framework_cases import CASES, inputs
 
 import tensorsh
 from tensorsh.bridges import targets, workers
+from tensorsh.bridges.onnx_model.builder import OPSET
+from tensorsh.ir.spelling import spellings
 from tensorsh.language.builtins import table as builtins
 
 frameworks = pytest.mark.frameworks
@@ -48,19 +53,37 @@ def only_where_mindspore_is(request):
         pytest.skip("MindSpore is not installed, and TENSORSH_MINDSPORE_PYTHON is not set")
 
 
-def test_the_cases_use_every_op_and_the_tables_name_no_other(session):
-    ops = {name for name, op in builtins.everything().items() if op.kind != "host"} | {"index"}
-    ops = {builtins.find(name).name for name in ops}
-    for name, value in inputs(3, 5).items():
-        session[name] = value
-    session.context.trace = []
-    for case in CASES:
-        session.eval(case)
-    used = {applied.name for applied in session.context.trace}
-    adapters = [targets.adapter_of(name) for name in targets.FRAMEWORKS]
-    listed = {name for adapter in adapters for name in getattr(adapter, "OPS", OPS)}
-    assert listed <= ops
-    assert listed - used <= {"zeros", "ones", "eye", "arange"}  # These give inputs.
+OPS = {x.op for module in builtins.MODULES for x in builtins.defined_in(module).values() if x.op}
+
+
+def test_every_spelling_names_only_what_exists():
+    for op in OPS:
+        assert op.foreign.keys() <= {*targets.FRAMEWORKS, "onnx", "onnx_nearest"}, op
+        known = {x.name for x in op.parameters} | {"result", "axes", "count"}
+        known |= {*vars(python), *op.function.__globals__}
+        for target in op.foreign:
+            for spelling in spellings(op, target):
+                names = {x.id for x in ast.walk(spelling.condition) if isinstance(x, ast.Name)}
+                assert names <= known, (op, target)
+                if target.startswith("onnx") and spelling.function:
+                    assert onnx.defs.has(spelling.function, OPSET), op
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "function", "call", "ours"),
+    [
+        ("elu", "onnx", "Elu", (["t"], {"alpha": 2}), {"x": "t", "alpha": 2}),
+        ("add", "onnx", "Add", (["s", "t"], {}), {"a": "s", "b": "t"}),
+        ("sum", "onnx", "ReduceSum", (["t", (1,)], {}), {"x": "t", "axis": (1,)}),
+        ("tril", "onnx", "Trilu", (["t", 1], {"upper": 0}), {"x": "t", "k": 1}),
+        ("tril", "onnx", "Trilu", (["t", 1], {"upper": 1}), None),
+        ("fmod", "torch", "fmod", (["t", 2], {}), {"a": "t", "b": 2}),
+        ("relu", "torch", "F.relu", (["t"], {"inplace": True}), None),
+    ],
+)
+def test_a_spelling_reads_backwards(name, target, function, call, ours):
+    spelling = spellings(builtins.find(name).op, target)[0]
+    assert (spelling.function, spelling.read(*call)) == (function, ours)
 
 
 @pytest.mark.parametrize("target", real(OWN_WAYS))
@@ -74,13 +97,13 @@ def test_every_op_is_the_one_that_was_meant(session, target):
         report = session.eval(f":across --on {target} {case}")
         for table in getattr(report, "tables", [report]):
             (row,) = table.rows
-            if row.failure and re.match("no |ONNX", row.failure):
+            if row.failure and row.failure.startswith("no "):
                 continue
             answered += 1
             if row.rel_l2 is None or row.rel_l2 > (2**-7 if "f16" in case else 1e-5):
                 faults[case] = row.failure or row.value
     assert not faults
-    assert answered > 0.8 * len(CASES)
+    assert answered > 0.97 * len(CASES)
 
 
 EVERY_MODE = [str(x) for name in targets.FRAMEWORKS for x in targets.targets_named(name)]

@@ -1,5 +1,6 @@
 """An exported model must compute what its function does, at every size, or must not be written."""
 
+import contextlib
 import itertools
 import re
 
@@ -11,7 +12,7 @@ from framework_cases import CASES, PARAMETERS, inputs
 import tensorsh
 from tensorsh import TensorshError
 
-NOT_IN_ONNX = re.compile(r"erfc|nextafter|median|quantile|bitcast")
+NOT_IN_ONNX = re.compile(r"nextafter|median|quantile|bitcast")
 
 
 @pytest.fixture
@@ -49,15 +50,22 @@ def test_mish_is_one_node_that_runs_at_any_size(session, load_model):
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if not NOT_IN_ONNX.match(case)])
-def test_every_op(session, load_model, case):
+def test_every_op(session, load_model, evaluate_model, case):
     # No runtime hands bf16 to NumPy, and OpenVINO drops a rounding, or truncates for it.
     case, narrow = re.subn(r"^(b?f16\(x\))$", r"f32(\1)", case)
     used = [name for name in PARAMETERS if re.search(rf"\b{name}\b", case)]
     stated = [f"{name}: {PARAMETERS[name][0]}{list(PARAMETERS[name][1])}" for name in used]
     run = exported(session, f"f({', '.join(stated)}) = {case}".replace("'", ""), load_model)
-    for sizes in ((3, 5), (6, 4)):
+    # A lowering has shortcuts at 0 and 1, which the trace does not take. Runtimes crash on 0.
+    edges = [(1, 1), (1, 4), (3, 1), *[(0, 4), (3, 0)] * (load_model is evaluate_model)]
+    for sizes in ((3, 5), (6, 4), *edges):
         feeds = {name: value for name, value in inputs(*sizes).items() if name in used}
-        assert_close(run(feeds), expected(session, feeds), rtol=2**-7 if narrow else 2e-5)
+        try:
+            want = expected(session, feeds)
+        except TensorshError:
+            assert sizes in edges
+            continue
+        assert_close(run(feeds), want, rtol=2**-7 if narrow else 2e-5)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
@@ -157,6 +165,12 @@ def test_sizes_as_numbers(session, load_model, body):
         *["x * len(arange(0, n, 1000))", "x[n - 5 :: -1]", "x[-3::-1]", "roll(x, 1)", "mean(x)"],
         *["var(x, axis=0)", "layernorm(x)", "x.T @ sum(x, axis=1)", "clip(i16(x * 9), 0, n * 30)"],
         *["i16(x) < n * 30", "u32(x > 0) < n - 5", "f16(x * 0 + n * 3) == n * 3"],
+        *["x * (n % 2)", "x / x.size + x.nbytes", "x * minimum(n, 9)", "x * sum([n, 1])"],
+        *["x + len(x[:4])", "x * maximum(n, 2**20)", "where(n > 2, x, -x)", "pad(x, (n, m))"],
+        *["x * int(sqrt(n)) + (n - 5) // 2 + (n - 5) % 3", "x * ((n > 1) & ~(m == 3))"],
+        *["arange(0, n, 0.5)", "arange(n, -m, -2)", "linspace(0, 1, n)", "var(x, ddof=1)"],
+        *["tril(x, m - n)", "eye(n, m, n - 2)", "roll(x, n, 1)", "tile(x, (m, 2))", "diagonal(x)"],
+        *["x[-n // 2 : m]", "x[m : n - 9 : -2]", "flip(x)", "repeat(x, m, 0)", "cumsum(x)"],
     ],
 )
 def test_sizes_far_from_the_samples(session, load_model, body):
@@ -166,12 +180,85 @@ def test_sizes_far_from_the_samples(session, load_model, body):
         assert_close(run(feeds), expected(session, feeds), rtol=1e-4, atol=1e-4)
 
 
-def test_a_length_that_no_sample_moves_is_checked_by_the_model(session, load_model):
-    session.eval("average(y) = sum(y) / len(y)")
-    run = exported(session, "f(x: f32[n]) = x[5] + average(x[:7])", load_model)
-    assert run({"x": np.arange(9, dtype=np.float32)})[0] == 5 + 3
-    with pytest.raises(Exception, match=r"(?i)reshape"):
-        run({"x": np.arange(6, dtype=np.float32)})
+def test_a_short_table_is_sliced_by_a_dynamic_size(session, load_model):
+    session.eval("table = arange(10, dtype=f32)\naverage(y) = sum(y) / len(y)")
+    run = exported(session, "f(x: f32[n]) -> f32[n] = x * table[:n] + average(x[:7])", load_model)
+    for size in (1, 6, 10):
+        x = np.arange(size, dtype=np.float32)
+        assert_close(run({"x": x}), [x * x + x[:7].mean()])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return x + y",
+        "return x @ y.T",
+        "return concatenate([x, y])",
+        "return stack([x, y]).reshape(2, -1)",
+        'return einsum("ij,kj->ik", x, y)',
+        "x[1:] = y[:1]; return x",
+    ],
+)
+def test_unnamed_sizes_may_turn_out_equal(session, load_model, body):
+    run = exported(session, f"def f(x: f32[?, ?], y: f32[?, ?]):\n    {body}", load_model)
+    rng, answered = np.random.default_rng(0), 0
+    for shapes in (((3, 4), (3, 4)), ((2, 5), (1, 5)), ((1, 2), (3, 2)), ((2, 3), (2, 1))):
+        feeds = {name: rng.random(shape, np.float32) for name, shape in zip("xy", shapes)}  # noqa: B905
+        with contextlib.suppress(TensorshError):
+            want = expected(session, feeds)
+            assert_close(run(feeds), want)
+            answered += 1
+    assert answered
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x[0] = 1",
+        "x[n - 1, ::-2] = x[0, 0]",
+        "x[:, 1:] += x[:, :1]",
+        "x[[1, 0], 1:] = x[:2, :-1]",
+        "x[arange(n), arange(n) % m] = 7",
+        "y = zeros(m, f32); y[[1, 0]] = x[0, :2]; x = y",
+        "x = dequantize(quantize(x, i8))",
+        "x = dequantize(quantize(x, i4, axis=-1))",
+        "x = dequantize(quantize(x, i8, block=4))",
+        "q = quantize(x, i8, axis=0); x = dequantize(q.values, scale=q.scale)",
+        "x = nancumsum(x, 1) + trace(x)",
+        "x = index_add(x, 1, [1, 0, 1], x[:, :1])",
+        'x = scatter(x, 1, argsort(x) // 2, x, reduce="add")',
+        "x = grad(loss)(x)",
+    ],
+)
+def test_assignments_quantisation_and_composites(session, load_model, body):
+    session.eval("loss(x) = sum(softmax(x @ x.T)[[0, 1, 0], 1:] * tanh(x[0, 0])) + mean(x * x)")
+    run = exported(session, f"def f(x: f32[n, m]):\n    {body}\n    return x", load_model)
+    for shape in ((2, 2), (3, 9)):
+        feeds = {"x": np.random.default_rng(0).standard_normal(shape, np.float32)}
+        assert_close(run(feeds), expected(session, feeds))
+
+
+def test_a_microscaled_format(session, evaluate_model):
+    source = 'f(x: f32[n, 64]) = dequantize(quantize(x, "mxfp8", scale=f32)) + ulp_of(x)'
+    session.eval("ulp_of(x) = f32(ulp(f16(x), x))")
+    run = exported(session, source, evaluate_model)
+    feeds = {"x": np.random.default_rng(0).standard_normal((3, 64), np.float32)}
+    assert_close(run(feeds), expected(session, feeds))
+
+
+def test_a_tiled_product(session, load_model):
+    source = """
+def f(a: f32[n, 8], b: f32[8, 6]):
+    out = zeros((n, 6), f32)
+    for j in range(0, 6, 3):
+        for k in range(0, 8, 4):
+            out[:, j : j + 3] += a[:, k : k + 4] @ b[k : k + 4, j : j + 3]
+    return out
+"""
+    run, rng = exported(session, source, load_model), np.random.default_rng(0)
+    for rows in (1, 5):
+        a, b = rng.random((rows, 8), np.float32), rng.random((8, 6), np.float32)
+        assert_close(run({"a": a, "b": b}), [a @ b])
 
 
 def test_an_attention_block(session, load_model):
@@ -209,34 +296,28 @@ def test_the_report_and_the_names_of_dimensions(session):
         ("return x if n == 7 else -x", "n == 7", "in a condition"),
         ("return x if n - 7 else -x", "n - 7", "in a condition"),
         ("return x if n in (7, 8) else -x", "n in (7, 8)", "in a condition"),
-        ("return x if x.size == 7 else -x", "x.size == 7", "depends on a dynamic size"),
-        ("return x if x[:4].shape[0] == 3 else -x", "x[:4].shape[0] == 3", "depends on a dynamic"),
-        ("return x / x.size", "x / x.size", "depends on a dynamic size"),
-        ("return x * (n % 2)", "n % 2", "`remainder` of a dynamic size"),
-        ("return x * minimum(n, 9)", "minimum(n, 9)", "`minimum` of a dynamic size"),
-        ("return leaky_relu(x, 1 / n)", "leaky_relu(x, 1 / n)", "cannot be a dynamic size"),
-        ("return x * sum([n, 1])", "sum([n, 1])", "cannot hold a dynamic size"),
+        ("return x if x.size == 7 else -x", "x.size == 7", "in a condition"),
+        ("return x if len(x[:4]) == 3 else -x", "len(x[:4]) == 3", "in a condition"),
+        ("assert n > 1; return x", "n > 1", "in a condition"),
+        ("return x if n is 2 else -x", "n is 2", "in a condition"),
+        ("return leaky_relu(x, 1 / n)", "leaky_relu(x, 1 / n)", "depends on a dynamic size"),
         ("return squeeze(x)", "squeeze(x)", "depends on a dynamic size"),
         ("return x[2] + squeeze(x[4:])", "squeeze(x[4:])", "depends on a dynamic size"),
-        ("return x[2] + len(x[:4])", "x[2] + len(x[:4])", "depends on a dynamic size"),
-        ("return x[5] + len(x[:7])", "x[:7]", "depends on a dynamic size"),
-        ("return x * len(x[:1])", "x * len(x[:1])", "depends on a dynamic size"),
-        ("return (x, -x, x * x)[len(x[:2])] + 1", "(x, -x, x * x)[len(x[:2])]", "depends on"),
-        ("return x if n == 2 else -x", "n == 2", "in a condition"),
-        ("return x * maximum(n, 2**40)", "maximum(n, 2**40)", "`maximum` of a dynamic size"),
-        ("return x / (n**9 // n)", "x / (n**9 // n)", "would overflow"),
-        ("t = (1,) * 20 + (2,) + (1,) * 999; return x * t[n]", "t[n]", "by `[]`"),
+        ("return expand_dims(x, n)", "expand_dims(x, n)", "needs the value"),
+        ("return x[::n]", "x[::n]", "needs the value"),
+        ("return split(x, n)", "split(x, n)", "cannot take a dynamic size"),
+        ("return (x, -x)[len(x[:1])]", "(x, -x)[len(x[:1])]", "needs the value"),
+        ("return x / (n**9 // (n + 1))", "x / (n**9 // (n + 1))", "would overflow"),
+        ("return x * 2**n", "2**n", "has no limit"),
+        ("return x * len(str(n))", "str(n)", "by `str`"),
+        ('return x * len(f"{n}")', 'f"{n}"', "needs the value"),
         ("for k in range(n): x += 1", "range(n)", "by `range`"),
         ("return x if sum(x) > 0 else -x", "sum(x) > 0", "needs a tensor's values"),
         ("return x[x > 0]", "x[x > 0]", "needs a tensor's values"),
-        ("x[0] = 1; return x", "x[0] = 1", "needs a tensor's values"),
-        ("y = zeros(3); y[0] = x[0]; return y", "y[0] = x[0]", "needs a tensor's values"),
-        ("y = zeros(n); y[0] = 1; return y", "y[0] = 1", "needs a tensor's values"),
-        ("y = zeros(999); y[n] = 1; return y * x[0]", "y * x[0]", "depends on a dynamic"),
         ("return x * x[0].item()", "x[0].item()", "needs a tensor's values"),
-        ("return unique(x)", "unique(x)", "one of tensorsh's own tools"),
+        ("return unique(x)", "unique(x)", "needs a tensor's values"),
         ("return x + randn(1)", "randn(1)", "random numbers"),
-        ("return x + ones(4)", "x + ones(4)", "broadcast"),
+        ("return x[:, None] * ones(3) + ones(4)", "x[:, None] * ones(3) + ones(4)", "broadcast"),
     ],
 )
 def test_what_cannot_be_exported_is_an_error_at_its_place(session, tmp_path, body, place, cause):
@@ -252,7 +333,7 @@ def test_what_cannot_be_exported_is_an_error_at_its_place(session, tmp_path, bod
 @pytest.mark.parametrize("rows", ["x", "x[1000:]", "x[:1]"])
 def test_a_loop_over_a_dynamic_axis_is_refused(session, rows):
     session.eval(f"def f(x: f32[n]):\n    s = f32(0)\n    for v in {rows}: s += v\n    return s")
-    with pytest.raises(TensorshError, match="depends on a dynamic size"):
+    with pytest.raises(TensorshError, match="needs the value of the dynamic size"):
         session.eval("export(f, path)")
 
 

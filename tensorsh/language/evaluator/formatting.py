@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from contextlib import suppress
 from typing import Any
 
 from tensorsh.core import limits
+from tensorsh.core.dim import Dim
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.tensor import Tensor
 from tensorsh.render import to_text
@@ -17,7 +19,7 @@ def formatted(value: Any, spec: str, quoted: bool) -> str:
     """As Python's `format`. Without a spec, it is what `print` would show."""
     for size in re.findall(r"\d+", spec):
         check_length(float(size))
-    subject = value
+    subject = value = operator.index(value) if type(value) is Dim else value
     if quoted or not (spec and isinstance(value, Tensor | int | float)):
         subject = value if isinstance(value, str) and not quoted else to_text(value)
     elif isinstance(value, Tensor):

@@ -54,6 +54,13 @@ class Atom:
 Terms = dict[tuple[Atom, ...], int]  # The coefficient of each product of atoms.
 
 
+def _with_numbers(method: Callable[[Dim, Any], T]) -> Callable[[Dim, Any], T]:
+    """Beside anything else, such as a tensor, the operator is that other's."""
+    return lambda x, other: (
+        method(x, other) if isinstance(other, Dim | int | float) else NotImplemented
+    )
+
+
 class Dim:
     """A number that depends on named sizes. One whose `kind` is not int is a single atom."""
 
@@ -87,6 +94,7 @@ class Dim:
     def __index__(self) -> NoReturn:
         raise DynamicSizeError(f"this needs the value of the dynamic size `{self}`")
 
+    @_with_numbers
     def __add__(self, other: Size) -> Size:
         if float in (self.kind, kind_of(other)):
             return applied("add", self, other, kind=float)
@@ -95,6 +103,7 @@ class Dim:
             terms[atoms] = terms.get(atoms, 0) + coefficient
         return _from_terms(terms)
 
+    @_with_numbers
     def __mul__(self, other: Size) -> Size:
         if float in (self.kind, kind_of(other)):
             return applied("multiply", self, other, kind=float)
@@ -110,12 +119,14 @@ class Dim:
     def __neg__(self) -> Size:
         return self * -1
 
+    @_with_numbers
     def __sub__(self, other: Size) -> Size:
         return self + -other
 
     def __rsub__(self, other: Size) -> Size:
         return -self + other
 
+    @_with_numbers
     def __truediv__(self, other: Size) -> Size:
         return applied("divide", self, other, kind=float)
 
@@ -125,12 +136,14 @@ class Dim:
     def __ceil__(self) -> Size:
         return converted(applied("ceil", self, kind=self.kind), int)
 
+    @_with_numbers
     def __floordiv__(self, other: Size) -> Size:
         return _divmod(self, other)[0]
 
     def __rfloordiv__(self, other: Size) -> Size:
         return _divmod(other, self)[0]
 
+    @_with_numbers
     def __mod__(self, other: Size) -> Size:
         return _divmod(self, other)[1]
 
@@ -140,27 +153,31 @@ class Dim:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Dim | int | float):
             return False
-        if repr(other) == self.text:
+        if same(self, other):
             return True
         if kind_of(other) is float or self.kind is not int:
             return _undecided("order", f"{self} == {other}")
         if differ(self, other):
             return False
-        is_empty = repr(other) == "0" and "remainder" not in self.text
+        is_empty = same(other, 0) and "remainder" not in self.text
         return _undecided("empty" if is_empty else "equal", repr(sorted((self.text, repr(other)))))
 
     def __bool__(self) -> bool:
         return self != 0
 
+    @_with_numbers
     def __lt__(self, other: Size) -> bool:
         return _less(self, other)
 
+    @_with_numbers
     def __gt__(self, other: Size) -> bool:
         return _less(other, self)
 
+    @_with_numbers
     def __le__(self, other: Size) -> bool:
         return not _less(other, self)
 
+    @_with_numbers
     def __ge__(self, other: Size) -> bool:
         return not _less(self, other)
 
@@ -200,6 +217,11 @@ def _extreme(choose: Callable[..., Size], a: Size, b: Size) -> Size:
             return high if choose is max else low
     kind = float if float in (kind_of(a), kind_of(b)) else int
     return applied(f"{choose.__name__}imum", a, b, kind=kind)
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two sizes or shapes are equal, whatever their symbols stand for."""
+    return repr(a) == repr(b)
 
 
 def differ(a: Size, b: Size) -> bool:
@@ -253,7 +275,7 @@ def _from_terms(terms: Terms) -> Size:
 
 def _divmod(a: Size, b: Size) -> tuple[Size, Size]:
     """The terms that the divisor goes into are divided, and the rest become an atom."""
-    if repr(a) == repr(b):
+    if same(a, b):
         return 1, 0
     ((divisor, scale), *others) = _terms(b).items()
     if not scale:

@@ -108,7 +108,7 @@ def rmsnorm(x: Operand, weight: Operand | None = None, eps: float = 1e-6) -> Nod
 @rmsnorm.defvjp
 def _(dy: Tensor, y: Tensor, x: Tensor, weight: Any, eps: float) -> tuple[Tensor, Tensor]:
     unit, pull = rmsnorm(x, eps=eps), dy if weight is None else dy * weight
-    rms = ops.norm(x / math.sqrt(x.shape[-1] or 1), axis=-1, keepdims=True)
+    rms = ops.norm(x / ops.sqrt(ops.maximum(x.shape[-1], 1)), axis=-1, keepdims=True)
     dx = pull - unit * ops.mean(pull * unit, -1, keepdims=True)
     return dx / ops.hypot(rms, math.sqrt(eps)), dy * unit
 

@@ -10,7 +10,7 @@ from tensorsh.compiler.casts import cast, widen
 from tensorsh.compiler.constants import WeakScalars, number
 from tensorsh.compiler.guards import checked
 from tensorsh.compiler.promotion import Operand, float_dtype
-from tensorsh.core import dtypes
+from tensorsh.core import dim, dtypes
 from tensorsh.core.dtypes import bool_, f64, i64, u8
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
@@ -234,4 +234,6 @@ def starts_run(ordered: Node) -> Node:
     """Whether each value of a sorted vector differs from the one before."""
     keys = _keys(ordered, merge_zeros=True)
     changes = views.along(keys, 0, slice(1, None)).ne(views.along(keys, 0, slice(-1)))
-    return views.concatenate([views.fill(number(True, bool_), (min(1, keys.size),)), changes], 0)
+    return views.concatenate(
+        [views.fill(number(True, bool_), (dim.minimum(1, keys.size),)), changes], 0
+    )

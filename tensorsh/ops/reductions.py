@@ -17,7 +17,7 @@ from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import composite, known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import maths
-from tensorsh.kernels.node import Node, Shape, apply, literal, select
+from tensorsh.kernels.node import Node, Shape, apply, literal, maximum, select
 from tensorsh.kernels.primitives import Reduction
 from tensorsh.ops import scaled_product
 from tensorsh.ops.axes import Axes, check_axes, drop_axes, flat_unless
@@ -253,7 +253,7 @@ def var(
 @var.defvjp
 def _(dy: Tensor, y: Tensor, x: Tensor, axis: Any, dtype: Any, ddof: float, *rest: Any) -> Tensor:
     deviation = x - mean(x, axis, keepdims=True)
-    return 2 * kept(dy, x, axis) * (deviation / max(0, _count(x, axis) - ddof))
+    return 2 * kept(dy, x, axis) * (deviation / dim.maximum(0, _count(x, axis) - ddof))
 
 
 @known_as(
@@ -278,7 +278,7 @@ def std(
 @std.defvjp
 def _(dy: Tensor, y: Tensor, x: Tensor, axis: Any, dtype: Any, ddof: float, *rest: Any) -> Tensor:
     score = _ratio(x - mean(x, axis, keepdims=True), kept(y, x, axis))
-    return kept(dy, x, axis) * (score / max(0, _count(x, axis) - ddof))
+    return kept(dy, x, axis) * (score / dim.maximum(0, _count(x, axis) - ddof))
 
 
 def _ratio(x: Tensor, size: Tensor) -> Tensor:
@@ -352,7 +352,9 @@ def _vector_norm(magnitude: Node, order: float, axes: Shape, dtype: DType) -> No
     if abs(order) < _LEAST_SCALED_ORDER or not magnitude.size:
         return norm_of(magnitude)
     unit = extreme(dominant, magnitude, axes)  # In this unit, the largest power is 1.
-    return select((unit > 0) & (unit < math.inf), unit * norm_of(magnitude / unit), unit)
+    return select(
+        (unit > 0) & (unit < math.inf), unit * norm_of(magnitude / unit), maximum(unit, 0)
+    )
 
 
 def _extreme_value(kind: Reduction, x: Node, axis: Axes | None, keepdims: bool) -> Node:

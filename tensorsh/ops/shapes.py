@@ -328,13 +328,20 @@ def _last_axis_first(x: Node, pad_width: Operand) -> Shape:
     return tuple(width for pair in _pairs(pad_width, x.ndim, "pad_width")[::-1] for width in pair)
 
 
+def _is_plain(x: Node, pad_width: Operand, mode: str) -> bool:
+    """ONNX has no symmetric padding, and reflects only once."""
+    sides = zip(_pairs(pad_width, x.ndim, "pad_width"), x.shape, strict=True)
+    once = mode != "reflect" or all(max(pair) < size for pair, size in sides if any(pair))
+    return once and mode != "symmetric"
+
+
 def _one(value: Operand | None) -> bool:
     return value is None or not value.shape
 
 
 @known_as(
     onnx="Pad(x, _by_side(x, pad_width), constant_values, mode=mode)"
-    " if mode != 'symmetric' and _one(constant_values)",
+    " if _is_plain(x, pad_width, mode) and _one(constant_values)",
     numpy="pad(x, listed(pad_width), mode); "
     "pad(x, listed(pad_width), constant_values=listed(constant_values))",
     torch="F.pad(x, _last_axis_first(x, pad_width), value=number(constant_values))"

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tensorsh.compiler.constants import WeakScalars
+from tensorsh.core.dim import same
 from tensorsh.core.dtypes import bool_, f32
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
@@ -174,14 +175,15 @@ def _fitted(gradient: Tensor, x: Value) -> Tensor:
     """Undo an op's broadcasting and promotion of `x`, and spread a reduction's gradient over it."""
     added = gradient.ndim - x.ndim
     sizes = (1,) * added + x.shape[max(0, -added) :]
-    axes = tuple(k for k, size in enumerate(sizes) if size == 1 and gradient.shape[k] != 1)
+    grown = (k for k, n in enumerate(gradient.shape) if not (same(n, 1) or same(n, sizes[k])))
+    axes = tuple(k for k in grown if sizes[k] == 1)
     if axes:
         gradient = ops.sum(gradient, axes, keepdims=True)
     if added > 0:
         gradient = ops.reshape(gradient, gradient.shape[added:])
     if gradient.dtype is not x.dtype:
         gradient = ops.cast(gradient, x.dtype)
-    return gradient if gradient.shape == x.shape else ops.broadcast_to(gradient, x.shape)
+    return gradient if same(gradient.shape, x.shape) else ops.broadcast_to(gradient, x.shape)
 
 
 def _no_derivative(name: str, detail: str = "") -> TensorshError:

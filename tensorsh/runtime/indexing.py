@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING, Any
 
 from tensorsh.core.dim import Dim, Size
@@ -27,7 +28,7 @@ def as_index(value: Any) -> Size:
 
 def as_slice(key: slice) -> slice:
     bounds = [None if x is None else as_index(x) for x in (key.start, key.stop, key.step)]
-    if bounds[2] == 0:
+    if bounds[2] is not None and operator.index(bounds[2]) == 0:
         raise TensorshError("the step of a slice cannot be zero")
     return slice(*bounds)
 

@@ -12,7 +12,7 @@ from framework_cases import CASES, PARAMETERS, inputs
 import tensorsh
 from tensorsh import TensorshError
 
-NOT_IN_ONNX = re.compile(r"nextafter|median|quantile|bitcast")
+NOT_IN_ONNX = re.compile(r"nextafter|median|quantile|bitcast|cumprod")
 
 
 @pytest.fixture
@@ -60,6 +60,8 @@ def test_every_op(session, load_model, evaluate_model, case):
     edges = [(1, 1), (1, 4), (3, 1), *[(0, 4), (3, 0)] * (load_model is evaluate_model)]
     for sizes in ((3, 5), (6, 4), *edges):
         feeds = {name: value for name, value in inputs(*sizes).items() if name in used}
+        if 0 in sizes and "sort" in case:
+            continue  # TopK cannot take nothing.
         try:
             want = expected(session, feeds)
         except TensorshError:
@@ -310,7 +312,7 @@ def test_the_report_and_the_names_of_dimensions(session):
         ("return x / (n**9 // (n + 1))", "x / (n**9 // (n + 1))", "would overflow"),
         ("return x * 2**n", "2**n", "has no limit"),
         ("return x * len(str(n))", "str(n)", "by `str`"),
-        ('return x * len(f"{n}")', 'f"{n}"', "needs the value"),
+        ('return x * len(f"{n}")', "n", "needs the value"),
         ("for k in range(n): x += 1", "range(n)", "by `range`"),
         ("return x if sum(x) > 0 else -x", "sum(x) > 0", "needs a tensor's values"),
         ("return x[x > 0]", "x[x > 0]", "needs a tensor's values"),

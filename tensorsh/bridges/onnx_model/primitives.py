@@ -81,7 +81,7 @@ def _slice(node: Node, x: Value) -> Value:
         if step < 0:
             bounds = (first + (count - 1) * step, first + 1, 1)
             backward.append((-1, _FIRST, axis, step))
-        if repr(bounds) != repr((0, size, 1)):
+        if not dim.same(bounds, (0, size, 1)):
             forward.append((bounds[0], bounds[1], axis, bounds[2]))
     for rows in filter(None, (forward, backward)):
         x = x.op("Slice", *zip(*rows, strict=True))
@@ -125,7 +125,7 @@ def positions(node: Node, scalar: Callable[..., Value]) -> Value:
         for after, (size, stride) in enumerate(
             zip(node.shape[::-1], node.strides[::-1], strict=True)
         )
-        if repr(size) != "1"
+        if not dim.same(size, 1)
     ]
     return reduce(Value.__add__, parts or [scalar(0)]).op("Reshape", node.shape, allowzero=1)
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 
 from tensorsh.bridges.tracing import ExportTracer
-from tensorsh.bridges.translation import Missing, plain_runtime
+from tensorsh.bridges.translation import Missing
 from tensorsh.core.dim import Dim
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
@@ -38,7 +38,7 @@ def export(
     from tensorsh.bridges.onnx_model.model import build
     from tensorsh.bridges.onnx_model.writer import Writer
 
-    tracer, writer = ExportTracer(context, plain_runtime()), Writer(context, literal=False)
+    tracer, writer = ExportTracer(context), Writer(context, literal=False)
     inputs = {name: tracer.placeholder(*kind) for name, kind in stated.items()}
     value, graph = tracer.trace(lambda: function.call(context, (), inputs))
     if not graph.outputs:

@@ -32,7 +32,6 @@ def _reduction(node: Node, x: Node) -> Node | Call:
 
 
 def _exact_sum(node: Node, terms: Node, precision: Node, divisor: Node | None = None) -> Node:
-    """How a sum accumulates is the target's own affair."""
     total = views.reduce("sum", cast(terms, f64), node.axes)
     return total / divisor if divisor else total
 

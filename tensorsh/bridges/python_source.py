@@ -125,7 +125,8 @@ class _Expression:
     def _function(self, tree: ast.expr) -> str:
         name, adapter = ast.unparse(tree), self.writer.adapter
         root = name.partition(".")[0]
-        if isinstance(tree, ast.Attribute) and (root in self.fields or not root.isidentifier()):
+        is_method = isinstance(tree, ast.Attribute) and root in self.fields
+        if is_method or not root.isidentifier():
             return self.text(tree, True)
         if name in adapter.HELPERS:
             self.writer.helpers[f"def {name}(x, key, values):\n    {adapter.HELPERS[name]}"] = None

@@ -26,6 +26,7 @@ class Answer(NamedTuple):
     outputs: list[Tensor]  # On the CPU. Empty after a failure.
     failure: str | None = None
     version: str | None = None
+    formulas: tuple[str, ...] = ()
 
 
 def run_in_tensorsh(graph: Graph, target: Target, settings: Runtime) -> Answer:
@@ -74,7 +75,8 @@ class Request:
                 raise Missing(
                     f"no dtype {dtypes.named(content)}" if kind == "no dtype" else content
                 )
-            return Answer(target, [_tensor(*array) for array in content], None, worker.version)
+            outputs = [_tensor(*array) for array in content]
+            return Answer(target, outputs, None, worker.version, tuple(self.derived))
         except TensorshError as error:
             return Answer(target, [], error.cause, worker.version if worker else None)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorsh.core import dim
+from tensorsh.core.arithmetic import NATIVE, Arithmetic
 from tensorsh.core.dim import Dim, DynamicSizeError
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.arguments import leaves
@@ -14,7 +15,6 @@ from tensorsh.ir.op import Definition
 from tensorsh.ir.tensor import Tensor
 from tensorsh.ir.value import NoValues, Value
 from tensorsh.runtime.context import Context
-from tensorsh.runtime.runtime import Runtime
 from tensorsh.runtime.tracing import Tracer
 
 _CARRY_SIZES = {"print", "len", "item", "zip", "enumerate"}
@@ -24,8 +24,8 @@ class ForeignTracer(Tracer):
     """What is made of numbers alone is an input. Nothing after that has values, so tensorsh's own
     answer can never pass for a framework's."""
 
-    def __init__(self, context: Context, runtime: Runtime | None = None) -> None:
-        super().__init__(runtime or context.runtime)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context.runtime)
         self.context = context
 
     def trace(self, evaluate: Callable[[], Any]) -> tuple[Any, Graph]:
@@ -56,6 +56,10 @@ class ForeignTracer(Tracer):
 
 class ExportTracer(ForeignTracer):
     """Its sizes may be symbols. What no parameter decides may be computed, as a constant."""
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return NATIVE  # How a model accumulates is its runtime's affair.
 
     def force(self, value: Value) -> None:
         if any(x.lowered.is_dynamic for x in Graph([value], self.is_outside).applies):

@@ -22,11 +22,9 @@ from tensorsh.ir.op import AnyOp
 from tensorsh.ir.spelling import Spelling, fields_of, spellings
 from tensorsh.ir.tensor import Tensor
 from tensorsh.ir.value import Value
-from tensorsh.kernels import open_device
 from tensorsh.kernels.node import Node, rewrite, topological
 from tensorsh.kernels.primitives import LEAVES, VIEWS
 from tensorsh.runtime.context import Context
-from tensorsh.runtime.runtime import Runtime
 
 V = TypeVar("V")  # A value in the target's program.
 
@@ -46,7 +44,7 @@ class Translator(Interpreter, Generic[V]):
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.runtime = plain_runtime()
+        self.runtime = context.runtime
         self.captured: dict[Node, Tensor] = {}  # The inputs that no op of the graph gave.
         self.written: dict[Node, V] = {}
         self.nodes: dict[Value, Node] = {}
@@ -69,7 +67,8 @@ class Translator(Interpreter, Generic[V]):
             return [self.value(self.node(x)) for x in graph.run(self)]
 
     def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
-        lowered, tensors = lower(op, arguments, self.runtime.device, self.runtime.arithmetic)
+        # How sums and products accumulate is the target's affair.
+        lowered, tensors = lower(op, arguments, self.runtime.device, NATIVE)
         if not tensors and not lowered.is_dynamic:
             return self.runtime.apply(op, arguments)
         bound = replaced(list(arguments), Tensor, self.node)
@@ -79,6 +78,7 @@ class Translator(Interpreter, Generic[V]):
             first, *others = dim.outcomes(partial(decompose, op, arguments, self))
             if others:
                 raise _branches(op)
+            self.derived[op.name] = None
             return first
         if values is None:
             values = self._primitives(op, lowered, list(map(self.node, tensors)))
@@ -145,7 +145,9 @@ class Translator(Interpreter, Generic[V]):
         outputs = rewrite(
             lowered.outputs, lambda x: operands[x.position] if x.op == "input" else in_f32(x)
         )
-        if any(x.op not in _NO_ARITHMETIC and x.dtype.is_float for x in topological(outputs)):
+        steps = [x for x in topological(outputs) if x.op not in _NO_ARITHMETIC]
+        # Arithmetic on indices only moves data, and leaves nothing for a framework to differ in.
+        if op.kind in ("elementwise", "cast", "reduction") or any(x.dtype.is_float for x in steps):
             self.derived[op.name] = None
         try:
             return list(map(self.value, outputs))
@@ -155,11 +157,6 @@ class Translator(Interpreter, Generic[V]):
                     f"no op `{op.name}` in {self.target}, and its formula needs {error.cause}"
                 )
             raise
-
-
-def plain_runtime() -> Runtime:
-    """Its lowerings leave it to the target how sums and products accumulate."""
-    return Runtime(open_device("cpu"), arithmetic=NATIVE)
 
 
 def _branches(op: AnyOp) -> DynamicSizeError:

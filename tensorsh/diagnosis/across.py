@@ -38,6 +38,7 @@ class Row(Report):
     on: str
     version: str | None
     failure: str | None
+    formulas: tuple[str, ...] | None  # The ops that it lacks, and ran as tensorsh's formulas.
     value: Tensor | None
     group: str | None  # Rows with the same letter have the same dtype, shape and bits.
     max_ulp: float | None  # Against the reference, in the value's own dtype.
@@ -169,6 +170,7 @@ def _table(
                 on=str(answer.target),
                 version=answer.version,
                 failure=answer.failure,
+                formulas=None if answer.failure else answer.formulas,
                 value=value,
                 group=group,
                 max_ulp=errors and errors.max_ulp,
@@ -223,6 +225,6 @@ def _notes(graph: Graph, requests: dict[str, Request], absent: Sequence[str]) ->
         if request.derived:
             lacking.setdefault(", ".join(f"`{op}`" for op in request.derived), []).append(name)
     for ops, names in lacking.items():
-        verb = "have" if len(names) > 1 else "has"
-        notes.append(f"{', '.join(names)} {verb} no {ops}, and ran tensorsh's formula")
+        verb = "lack" if len(names) > 1 else "lacks"
+        notes.append(f"{', '.join(names)} {verb} {ops} as called here, and ran tensorsh's formula")
     return notes + [f"not installed: {', '.join(absent)}"] * bool(absent)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tensorsh.core.arithmetic import Arithmetic
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.graph import Apply, Graph
@@ -26,12 +27,16 @@ class Tracer(Interpreter):
         self.runtime = runtime
         self._count = 0
 
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return self.runtime.arithmetic
+
     def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
         self._count += 1
         if self._count > MOST_OPS:
             raise TensorshError(f"this trace is past the limit of {MOST_OPS:,} ops")
         device = self.runtime.device
-        lowered, tensors = lower(op, arguments, device, self.runtime.arithmetic)
+        lowered, tensors = lower(op, arguments, device, self.arithmetic)
         apply = Apply(op, lowered, [x.value for x in tensors], site, self)
         return lowered.pack(apply.results(device))
 

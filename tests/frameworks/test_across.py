@@ -76,8 +76,8 @@ def test_a_missing_op_or_framework_is_a_row(session, monkeypatch):
 def test_an_op_that_a_framework_lacks_runs_as_a_formula_and_says_so(session):
     report = session.eval(":across mish(f32(1)) --on numpy")
     assert report.rows[0].value.item() == pytest.approx(np.tanh(np.log1p(np.e)))
-    assert "numpy has no `mish`" in str(report)
-    assert "has no" not in str(session.eval(":across trace(f32([[1, 2]])) --on numpy"))
+    assert "numpy lacks `mish`" in str(report)
+    assert "lacks" not in str(session.eval(":across tanh(f32([[1, 2]]))[0] --on numpy"))
 
 
 def test_a_tiled_kernel_keeps_its_roundings(session):

@@ -11,6 +11,13 @@ from framework_cases import CASES, PARAMETERS, inputs
 
 import tensorsh
 from tensorsh import TensorshError
+from tensorsh.compiler.rules import FLOATING
+from tensorsh.ir.ambient import ops
+from tensorsh.ir.op import composite, op
+from tensorsh.ir.tensor import Tensor
+from tensorsh.kernels.node import Node
+from tensorsh.language.builtins import table
+from tensorsh.runtime.functions import builtin_of
 
 NOT_IN_ONNX = re.compile(r"nextafter|median|quantile|bitcast|cumprod")
 
@@ -359,3 +366,39 @@ def test_a_constant_may_be_built_by_assignment(session, evaluate_model):
 def test_misuse(session, source, cause):
     with pytest.raises(TensorshError, match=cause):
         session.eval(source)
+
+
+@op("elementwise", "softsign(f32([1]))", rule=FLOATING)
+def softsign(x: Node) -> Node:
+    return x / (abs(x) + 1)
+
+
+@composite("reduction", "soft_total(f32([1]))")
+def soft_total(x: Tensor) -> Tensor:
+    return ops.sum(softsign(x) * x.shape[0], 0)
+
+
+def test_a_new_op_needs_no_spelling(session, evaluate_model, monkeypatch):
+    monkeypatch.setitem(table._found, "soft_total", builtin_of(soft_total))
+    x = session["x"] = np.float32([-3, 0.5, 2])
+    want = np.asarray((x / (abs(x) + 1) * 3).sum())
+    run = exported(session, "f(x: f32[n]) = soft_total(x)", evaluate_model)
+    assert_close(run({"x": x}), [want])
+    (row,) = session.eval(":across soft_total(x) --on numpy").rows
+    assert_close([np.asarray(row.value)], [want])
+
+
+@pytest.mark.parametrize(
+    ("body", "nodes"),
+    [
+        ("exp(x) + x", ["Exp", "Add"]),
+        ("softmax(x @ x.T)", ["Transpose", "MatMul", "Softmax"]),
+        ("layernorm(x, x[0], x[1])", ["LayerNormalization"]),
+        ("mean(gelu(x), axis=1)", ["Gelu", "ReduceMean"]),
+        ("clip(x, 0, 1)", ["Clip"]),
+        ("pad(x, 1)", ["Pad"]),
+    ],
+)
+def test_an_op_that_onnx_has_is_that_op(session, body, nodes):
+    found = session.eval(f"f(x: f32[n, 4]) = {body}\nexport(f, path)").ops
+    assert [kind for kind in found if kind not in ("Slice", "Reshape")] == nodes

@@ -13,7 +13,7 @@ from tensorsh.bridges.translation import Missing
 from tensorsh.compiler.constants import store
 from tensorsh.core import dtypes
 from tensorsh.core.dim import Dim
-from tensorsh.core.dtypes import DType, bool_, f32, i32, i64
+from tensorsh.core.dtypes import DType, bool_, f16, f32, i32, i64
 from tensorsh.kernels.narrow import HostArray
 
 OPSET = 23
@@ -25,10 +25,10 @@ _TYPE_NAMES = {
     f32: "FLOAT",
     dtypes.f64: "DOUBLE",
 }
-# Runtimes have no kernels for these on the small dtypes that ONNX allows them.
+# Runtimes have no kernels, or wrong ones, for these on the small dtypes that ONNX allows them.
 _ONLY_ON_WIDE = {
     *("Where", "Max", "Min", "Clip", "Relu", "Pow", "TopK", "ArgMax", "ArgMin", "Expand", "Trilu"),
-    *("Equal", "Less", "LessOrEqual", "ReduceMax", "ReduceMin", "Pad"),
+    *("Equal", "Less", "LessOrEqual", "ReduceMax", "ReduceMin", "Pad", "Div"),
 }
 
 
@@ -90,7 +90,7 @@ class Builder:
         results = [attributes.get("to") or bound.get(x.type_str) or _first(x) for x in outputs]
         results = results[:1] if kind == "LayerNormalization" else results
         own = bound[variables[kind == "Where"]]
-        if kind in _ONLY_ON_WIDE and own.bits < 32 and not self.literal:
+        if kind in _ONLY_ON_WIDE and own.bits < 32 and own is not f16 and not self.literal:
             wide = f32 if own.is_float else i32
             data = variables[kind == "Where"]
             values = [
@@ -101,6 +101,8 @@ class Builder:
             if x and x.dtype not in accepted(kind, at):
                 raise Missing(f"{kind} of {x.dtype}")
         sources = [x.name if x else "" for x in values]
+        while not sources[-1]:  # ONNX Runtime can crash on an empty name at the end.
+            sources.pop()
         key = (kind, *sources, repr(attributes))
         if key not in self._known:
             self._known[key] = [Value(self, self._name(kind), dtype) for dtype in results]

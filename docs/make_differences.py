@@ -108,6 +108,8 @@ def cells(rows):
 
 
 def _answer(row, own):
+    if row.formulas:
+        return "no op"
     if row.failure:
         if row.failure.startswith("no "):
             return " ".join(row.failure.split()[:2])

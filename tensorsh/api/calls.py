@@ -12,6 +12,8 @@ from tensorsh.runtime.context import Context
 from tensorsh.runtime.interop import COMMON, from_python, to_python
 from tensorsh.runtime.libraries import Loan
 
+_READY = COMMON | {int}
+
 
 def enter(run: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     """`run(context, ...)` on the language's form of the arguments."""
@@ -46,7 +48,7 @@ def call_from_python(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
 def _converting(
     context: Context, run: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
 ) -> Any:
-    if not keywords and COMMON.issuperset(map(type, arguments)):
+    if not keywords and _READY.issuperset(map(type, arguments)):
         result = run(context, *arguments)
     else:
         device, loan = context.runtime.device, Loan()

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any, TextIO
 
 from tensorsh.core.errors import printable
@@ -16,18 +16,6 @@ Advance = Callable[[int], None]
 
 QUIET_SECONDS = 0.5
 
-_new_stream: ContextVar[Callable[[], TextIO] | None] = ContextVar("new_stream", default=None)
-
-
-@contextmanager
-def drawn_on(new_stream: Callable[[], TextIO]) -> Iterator[None]:
-    """For a while, give each bar a stream of its own in place of the terminal."""
-    token = _new_stream.set(new_stream)
-    try:
-        yield
-    finally:
-        _new_stream.reset(token)
-
 
 @contextmanager
 def progress(total: int | None, unit: str, label: str) -> Iterator[Advance]:
@@ -35,8 +23,8 @@ def progress(total: int | None, unit: str, label: str) -> Iterator[Advance]:
 
     Short work shows nothing and imports nothing, and a finished bar is wiped.
     """
-    new_stream = _new_stream.get()
-    if not (new_stream or sys.stderr.isatty()):
+    stream = _UpdatedLine() if _in_notebook() else sys.stderr
+    if not (isinstance(stream, _UpdatedLine) or stream.isatty()):
         yield lambda count: None
         return
     bar: Any = None
@@ -49,7 +37,7 @@ def progress(total: int | None, unit: str, label: str) -> Iterator[Advance]:
             if bar is not None:
                 bar.update(count)
             elif done != total and time.monotonic() >= due:
-                bar = _bar(done, total, unit, label, new_stream() if new_stream else sys.stderr)
+                bar = _bar(done, total, unit, label, stream)
 
     try:
         yield advance
@@ -73,3 +61,23 @@ def _bar(done: int, total: int | None, unit: str, label: str, stream: TextIO) ->
         position=None if stream.isatty() else 0,
         leave=False,
     )
+
+
+def _in_notebook() -> bool:
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
+class _UpdatedLine(io.StringIO):
+    """One output of a notebook, which each line written replaces."""
+
+    encoding = "utf-8"
+    _handle: Any = None
+
+    def write(self, text: str) -> int:
+        line = text.strip()
+        data = {"text/plain": line} if line else {}
+        if self._handle:
+            self._handle.update(data, raw=True)
+        elif line:
+            self._handle = sys.modules["IPython"].display.display(data, raw=True, display_id=True)
+        return len(text)

@@ -12,7 +12,7 @@ from typing import Any, Literal
 Service = Literal[
     "to_text",
     "to_html",
-    "collection_of",
+    "collection_from_dict",
     "default_context",
     "augmented",
     "enter",

@@ -112,6 +112,10 @@ class Collection(Container):
     def in_file_order(self) -> list[str]:
         return [x for x in dict.fromkeys((*self.order, *self.entries)) if x in self.entries]
 
+    def headers(self) -> Collection:
+        """What a report keeps of it: enough to list it, and no tensor in memory."""
+        return self
+
     def readable(self) -> list[Entry]:
         return [entry for entry in self if not isinstance(entry, Unsupported)]
 

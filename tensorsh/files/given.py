@@ -39,14 +39,28 @@ class Held(Entry):
 class Given(Collection):
     """Its numbers and strings are metadata, as in a PyTorch file, and also count as its items."""
 
-    def __len__(self) -> int:
-        return len(self.entries) + len(self.metadata)
-
     def names(self) -> Mapping[str, str]:
         return {**super().names(), **{key: summary(x) for key, x in self.metadata.items()}}
 
+    def with_numbers_as_tensors(self) -> Collection:
+        """For `save` and `compare`, which would let metadata be dropped or differ."""
+        numbers = {
+            name: tensor
+            for name, value in self.metadata.items()
+            if (tensor := as_tensor([value])) is not None and tensor.size
+        }
+        held = [
+            Held(name, Tensor.of(x.array.reshape(x.shape[1:]), x.dtype, x.device))
+            for name, x in numbers.items()
+        ]
+        rest = {name: value for name, value in self.metadata.items() if name not in numbers}
+        return Given(self.origin, [*self, *held], rest)
 
-def collection_of(items: Mapping[Any, Any]) -> Collection:
+    def headers(self) -> Collection:
+        return self.of(Entry(x.name, x.dtype, x.shape) for x in self)
+
+
+def collection_from_dict(items: Mapping[Any, Any]) -> Collection:
     """Nested dicts, and lists of tensors, give dotted names."""
     entries: list[Entry] = []
     metadata: dict[str, Any] = {}

@@ -22,7 +22,7 @@ def listing(collection: Collection) -> Listing:
         names=tuple(collection.entries),
         size=sum(entry.size for entry in collection),
         nbytes=sum(entry.nbytes for entry in collection),
-        _collection=collection,
+        _collection=collection.headers(),
     )
 
 

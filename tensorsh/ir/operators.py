@@ -32,12 +32,15 @@ def _unary(name: str) -> Callable[[Any], Tensor]:
 
 
 def _binary(name: str, reflected: bool = False) -> _Binary:
+    @entry_point
     def method(x: Any, other: Any) -> Any:
-        if not _is_operand(other):
-            return NotImplemented
-        return ambient.enter(_applied, name, *((other, x) if reflected else (x, other)))
+        operands = (other, x) if reflected else (x, other)
+        context = ambient.caller()
+        if context.python_root is None and type(other) in (type(x), int, float):  # The common case.
+            return context.apply(name, *operands)
+        return ambient.enter(_applied, name, *operands) if _is_operand(other) else NotImplemented
 
-    return entry_point(method)
+    return method
 
 
 def _forms(name: str, symbol: str) -> tuple[_Binary, _Binary, _Binary]:

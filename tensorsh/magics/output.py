@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import io
-from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
 
-from tensorsh.core import progress
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Shown
 from tensorsh.ir.tensor import Tensor
@@ -54,9 +51,6 @@ class Output:
         else:
             _publish(self._bundles(value))
 
-    def showing_progress(self) -> AbstractContextManager[None]:
-        return nullcontext() if self._in_terminal else progress.drawn_on(_UpdatedLine)
-
     def _is_ours(self, value: Any) -> bool:
         items = value if isinstance(value, list | tuple) and value else [value]
         is_result = value is self.result and value is not None
@@ -96,22 +90,6 @@ class Output:
     def _in_terminal(self) -> bool:
         formatter = self.shell.display_formatter
         return not formatter or "text/html" not in formatter.active_types
-
-
-class _UpdatedLine(io.StringIO):
-    """A stream for a progress bar: one output, which each line written replaces."""
-
-    encoding = "utf-8"
-    _handle: Any = None
-
-    def write(self, text: str) -> int:
-        line = text.strip()
-        data = {"text/plain": line} if line else {}
-        if self._handle:
-            self._handle.update(data, raw=True)
-        elif line:
-            self._handle = display(data, raw=True, display_id=True)  # type: ignore[no-untyped-call]
-        return len(text)
 
 
 def _publish(bundles: list[Bundle]) -> None:

@@ -101,7 +101,6 @@ class TensorMagics(Magics):
             with (
                 self.session.using(options.device, options.mode),
                 self.namespaces.joined(local, options.outputs, start.cell),
-                self.output.showing_progress(),
             ):
                 self.session.run(start.padded(code), start.cell)
                 self.session.runtime.device.synchronize()  # So that `%time` tells the truth.

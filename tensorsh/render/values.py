@@ -7,7 +7,7 @@ from functools import singledispatch
 from typing import Any
 
 from tensorsh.core.dtypes import DType, f64
-from tensorsh.core.shown import Container, Report, Shown
+from tensorsh.core.shown import Report, Shown
 from tensorsh.ir.tensor import Tensor
 from tensorsh.render import digits
 from tensorsh.render.layout import Display, Layout, Line, Piece, Rich, Stack, Table, lines_of
@@ -65,13 +65,6 @@ def _tensor(value: Tensor, display: Display) -> Layout:
 @layout.register(Tensors)
 def _tensors(value: Tensors, display: Display) -> Layout:
     return layout(value.container, display)
-
-
-@layout.register(Container)
-def _container(value: Any, display: Display) -> Layout:
-    from tensorsh.render.reports.listings import collection_layout
-
-    return collection_layout(value, display)
 
 
 @layout.register(Page)

@@ -53,7 +53,7 @@ class _Importer:
             return value
         if isinstance(value, int):
             if value.bit_length() > limits.INTEGER_BITS:
-                raise TensorshError(f"an integer is past the limit of {limits.INTEGER_BITS:,} bits")
+                raise limits.integer_too_large()
             return int(value)
         if isinstance(value, Shown):
             return value.container if isinstance(value, Tensors) else value
@@ -81,7 +81,7 @@ class _Importer:
             return slice(*[self.value(x, depth) for x in (nest.start, nest.stop, nest.step)])
         if isinstance(nest, Mapping):
             items = {key: self.value(item, depth) for key, item in nest.items()}
-            return service("collection_of")(items)
+            return service("collection_from_dict")(items)
         return like(nest, [self.value(item, depth) for item in nest])
 
 
@@ -132,7 +132,7 @@ class Tensors(Shown, Mapping[str, Any]):
         return iter(self.container.names())
 
     def __len__(self) -> int:
-        return len(self.container)
+        return len(self.container.names())
 
     def __contains__(self, key: object) -> bool:
         return key in self.container

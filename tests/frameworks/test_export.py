@@ -355,7 +355,7 @@ def test_a_constant_may_be_built_by_assignment(session, evaluate_model):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ("export(mish, path)", "only a function of your own"),
+        ("export(mish, path)", "no annotated parameters"),
         ("f(x) = x; export(f, path)", "must state its dtype"),
         ("f(x: f32[..., n]) = x; export(f, path)", "each of its axes"),
         ("f(x: f32[2]) = 3; export(f, path)", "must return a tensor"),

@@ -82,7 +82,7 @@ def difference(
         omitted=omitted,
         _by_metadata=by_metadata,
         _in_order=tuple(found) if order == "file" else None,
-        _collections=(first, second),
+        _collections=(first.headers(), second.headers()),
         _labels=labels,
         _allowance=str(allowance),
     )

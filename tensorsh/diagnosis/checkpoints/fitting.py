@@ -36,7 +36,7 @@ def fits(collection: Collection, targets: Sequence[DType], workers: Workers) -> 
         **(alone | totals | {"ok": all(fit.ok for fit in totals.values())}),
         _totals=list(totals.values()),
         _tensors=len(entries),
-        _collection=collection,
+        _collection=collection.headers(),
     )
 
 

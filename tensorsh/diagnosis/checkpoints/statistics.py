@@ -42,7 +42,7 @@ def of_collection(collection: Collection, workers: Workers) -> CollectionStatist
         mean=pooled.mean,
         std=pooled.std,
         **{name: sum(getattr(x, name) for x in tensors) for name in _COUNTS},
-        _collection=collection,
+        _collection=collection.headers(),
     )
 
 

@@ -10,6 +10,8 @@ from tensorsh.core.shown import Report
 from tensorsh.diagnosis.checkpoints.workers import Workers
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry, Shape
+from tensorsh.files.given import Given
+from tensorsh.files.given import collection_from_dict as collection_from_dict
 from tensorsh.files.reports import (
     CollectionStatistics,
     Difference,
@@ -29,6 +31,7 @@ from tensorsh.runtime.functions import host
 from tensorsh.runtime.values import describe
 
 # They are registered here because the command line uses them without NumPy, which `layout` needs.
+layout.register(Collection, listings.collection_layout)
 layout.register(Listing, listings.listing_layout)
 layout.register(Statistics, listings.statistics_layout)
 layout.register(CollectionStatistics, listings.collection_statistics_layout)
@@ -78,6 +81,7 @@ def save(context: Context, path: str, /, *values: Any, **named: Any) -> None:
     entries: list[Entry] = []
     metadata: dict[str, Any] = {}
     for position, value in enumerate(values):
+        value = value.with_numbers_as_tensors() if isinstance(value, Given) else value
         if isinstance(value, Collection):
             entries += value
             metadata |= value.metadata

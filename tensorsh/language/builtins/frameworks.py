@@ -4,51 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorsh.core.dim import symbol
-from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Report
 from tensorsh.ir.tensor import Tensor
-from tensorsh.kernels.node import Shape
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.functions import host
 from tensorsh.runtime.values import Function, describe
 
 
 @host('m(x: f32[2, ?, 4, 5]) = mish(x); export(m, "m.onnx")')
-def export(context: Context, function: Function, path: str) -> Report:
-    """Write a function with annotated parameters as an ONNX model. `?` and names are dynamic."""
+def export(context: Context, function: Function, path: str, **inputs: Any) -> Report:
+    """Write a function with annotated parameters as an ONNX model. `?` and names are dynamic.
+
+    A keyword states an input in place of an annotation, as in `x="f32[?, 4]"`, or by an example.
+    """
     import tensorsh.render.reports.frameworks  # noqa: F401
     from tensorsh.bridges.export import export
+    from tensorsh.language.builtins.model_inputs import stated_inputs
 
     if not path.lower().endswith(".onnx"):  # It would replace whatever the name stands for.
         raise TensorshError(f"cannot write {path}: the name of a model must end in .onnx")
-    return export(context, function, _stated_parameters(function), path)
-
-
-def _stated_parameters(function: Any) -> dict[str, tuple[DType, Shape]]:
-    """The model's inputs. A parameter with a default and no annotation is a constant."""
-    if not hasattr(function, "stated_dtypes"):
-        raise TensorshError(
-            "only a function of your own, with annotated parameters, can be exported",
-            f"wrap it: `f(x: f32[?]) = {function.name}(x)`",
-        )
-    stated = {}
-    for span, name, annotation, default in function.definition.parameters:
-        if annotation is None and default is not None:
-            continue
-        if annotation is None or "..." in annotation.sizes:
-            raise TensorshError(
-                f"to be exported, `{name}` must state its dtype and each of its axes",
-                f"write `?` or a name for an axis of any size, as in `{name}: f32[?, n, 4]`",
-                span,
-            )
-        sizes: list[Any] = [
-            size if isinstance(size, int) else symbol(f"{name}.{axis}" if size == "?" else size)
-            for axis, size in enumerate(annotation.sizes)
-        ]
-        stated[name] = function.stated_dtypes[name], tuple(sizes)
-    return stated
+    return export(context, function, stated_inputs(function, inputs), path)
 
 
 @host('sweep(tanh, f8e4m3, on="tensorsh.graph")', listed=False)

@@ -20,6 +20,7 @@ lint: $(DEV)/installed
 # The tests that need PyTorch, JAX, ONNX Runtime and OpenVINO, which are large.
 test-frameworks: $(DEV)/frameworks
 	$(DEV)/bin/pytest -q -m frameworks
+	$(DEV)/bin/pytest -q examples/test_torch_kernel.py
 
 # Everything that needs a real card: the suite, the comparison with the CPU, and the benchmark.
 gpu-check:

@@ -14,6 +14,7 @@ from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Shown
 from tensorsh.core.tracebacks import entry_point
+from tensorsh.ir import ambient
 from tensorsh.ir.arguments import replaced
 from tensorsh.ir.methods import Methods
 from tensorsh.ir.operators import Operators
@@ -107,7 +108,12 @@ class Tensor(Operators, Methods, Shown):
     def item(self) -> bool | int | float:
         if self.size != 1:
             raise TensorshError(f"expected one element, found a tensor of shape {self.shape}")
-        value: bool | int | float = self.values().item()
+        value: bool | int | float
+        if (context := ambient.CURRENT.get()) and context.python_root:
+            # As a built-in, so that `explain` follows the number.
+            value = ambient.enter(lambda context, x: context.apply("item", x), self)
+        else:
+            value = self.values().item()
         return value
 
     def tolist(self) -> Any:

@@ -113,6 +113,23 @@ def test_a_shared_array_is_freed_by_del(shell, run):
     assert array() is None
 
 
+def test_a_python_function_is_called_and_explained_in_its_cell(shell, run, read):
+    run("%tensor f(x) = 0", "def f(x):\n    return x * x")
+    cell = shell.execution_count - 1
+    assert read("f(f16(3))") == 9
+    assert f"In[{cell}]:2:12" in run("%%tensor\n:explain f(f16(300))").outputs[0]["text/plain"]
+
+
+def test_only_the_users_functions_hide_built_ins(run, read):
+    run("from math import exp\nfrom numpy import sum\ndef relu(x): return x - 1")
+    assert read("sum(exp(f16([0, 0]))), relu(f16(5)), f16(5).relu()") == [2, 4, 5]
+
+
+def test_a_dict_is_a_collection(run, read):
+    run("d = {'w': np.ones(2)}")
+    assert read('d["w"] * 2') == [2, 2]
+
+
 def test_a_pathlib_path_is_a_path(shell, run, read, tmp_path):
     shell.user_ns["path"] = tmp_path / "dump.npy"
     run("%tensor save(path, i8([1, 2]))")

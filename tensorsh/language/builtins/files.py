@@ -148,6 +148,8 @@ def compare_collection(
     from tensorsh.diagnosis.checkpoints.difference import difference
 
     allowance = Allowance(rtol, atol, ulp, rel_l2, casts)
+    if isinstance(got, Given) and isinstance(want, Given):
+        got, want = got.with_numbers_as_tensors(), want.with_numbers_as_tensors()
     sides = _pair(context, want, got)
     return difference(*sides, allowance, _workers(context), order, labels=("want", "got"))
 

@@ -1411,8 +1411,10 @@ def plot(x: ArrayLike, *ys: Any, logx: builtins.bool = False, logy: builtins.boo
     In the language: x = linspace(-4, 2, 200); plot(x, mish(x))
     """
 
-def export(function: Callable[..., Any], path: Path) -> AnyReport:
+def export(function: Callable[..., Any], path: Path, **inputs: Any) -> AnyReport:
     """Write a function with annotated parameters as an ONNX model. `?` and names are dynamic.
+
+    A keyword states an input in place of an annotation, as in `x="f32[?, 4]"`, or by an example.
 
     In the language: m(x: f32[2, ?, 4, 5]) = mish(x); export(m, "m.onnx")
     """

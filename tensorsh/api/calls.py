@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tensorsh.core.tracebacks import trim
 from tensorsh.ir import ambient
 from tensorsh.ir.tensor import Tensor
 from tensorsh.runtime import python_sites
@@ -58,6 +59,9 @@ def _converting(
                 *[from_python(value, device, loan) for value in arguments],
                 **{name: from_python(value, device, loan) for name, value in keywords.items()},
             )
+        except BaseException as error:
+            trim(error)  # Our frames hold them too.
+            raise
         finally:
             loan.end()
     return result if type(result) is Tensor else to_python(result)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.files.buffers import pieces_of
 from tensorsh.files.collection import Collection
@@ -64,31 +65,35 @@ def collection_from_dict(items: Mapping[Any, Any]) -> Collection:
     """Nested dicts, and lists of tensors, give dotted names."""
     entries: list[Entry] = []
     metadata: dict[str, Any] = {}
-
-    def add(name: str, value: Any) -> None:
-        if type(value) is list and value and (tensor := as_tensor(value)) is not None:
-            value = tensor
-        if isinstance(value, Tensor):
-            entries.append(Held(name, value))
-        elif isinstance(value, Collection):
-            entries.extend(entry.named(f"{name}.{entry.name}") for entry in value)
-            for key, plain in value.metadata.items():
-                add(f"{name}.{key}", plain)
-        elif _is_plain(value):
-            if name in metadata:
-                raise TensorshError(f"the dict has two values named `{name}`")
-            metadata[name] = tuple(value) if type(value) is list else value
-        elif isinstance(value, list | tuple):
-            for position, item in enumerate(value):
-                add(f"{name}.{position}", item)
-        else:
-            raise TensorshError(f"`{name}` in a dict of tensors cannot be {describe(value)}")
-
-    for key, value in items.items():
+    for key, item in items.items():
         if not isinstance(key, str | int):
             raise TensorshError(f"a dict's keys must be strings or integers, not {key!r:.40}")
-        add(str(key), value)
+        for name, value in _flattened(str(key), item):
+            if isinstance(value, Entry):
+                entries.append(value.named(name))
+            elif name in metadata:
+                raise TensorshError(f"the dict has two values named `{name}`")
+            else:
+                metadata[name] = value
     return Given("the dict", entries, metadata)
+
+
+def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if type(value) is list and value and (tensor := as_tensor(value)) is not None:
+        value = tensor
+    if isinstance(value, Tensor):
+        yield name, Held(name, value)
+    elif isinstance(value, DType):
+        yield name, value.name
+    elif isinstance(value, Collection):
+        yield from ((f"{name}.{key}", x) for key, x in {**value.metadata, **value.entries}.items())
+    elif _is_plain(value):
+        yield name, tuple(value) if type(value) is list else value
+    elif isinstance(value, list | tuple):
+        for position, item in enumerate(value):
+            yield from _flattened(f"{name}.{position}", item)
+    else:
+        raise TensorshError(f"`{name}` in a dict of tensors cannot be {describe(value)}")
 
 
 def _is_plain(value: Any) -> bool:

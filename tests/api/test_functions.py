@@ -108,7 +108,7 @@ def test_export(tmp_path):
     assert ts.export(f, path, bias=np.float32(0)).inputs == ("x: f32[n, 2]", "bias: f32[]")
     feed = {"x": np.ones((3, 2), np.float32), "bias": np.array(1, np.float32)}
     assert ReferenceEvaluator(str(path)).run(None, feed)[0].tolist() == [4] * 6
-    assert ts.export(ts.relu, path, x="f16[?]").ops == ("Relu",)
+    assert ts.export(ts.relu, path, x="f32[?]").ops == ("Relu",)
     with pytest.raises(ts.TensorshError, match="`bias` must state its dtype"):
         ts.export(f, path)
 

@@ -81,7 +81,14 @@ def test_a_result_does_not_follow_the_array_it_came_from(call):
     assert result.tolist() == [1, 2]
 
 
-@pytest.mark.parametrize("call", [ts.ls, lambda d: ts.max(d["w"][:1]), lambda d: ts.compare(d, {})])
+def failing_check(weights):
+    with pytest.raises(AssertionError):
+        ts.assert_equal(weights, {})
+
+
+@pytest.mark.parametrize(
+    "call", [ts.ls, lambda d: ts.max(d["w"]), lambda d: ts.compare(d, {}), failing_check]
+)
 def test_an_array_is_read_in_place(call):
     weights = {"w": np.zeros(1 << 22, np.uint8)}
     call(weights)

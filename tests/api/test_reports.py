@@ -122,7 +122,7 @@ def test_pytest_shows_the_report_under_the_users_line(tmp_path):
     (tmp_path / "test_it.py").write_text(
         "import tensorsh as ts\ndef test_it():\n    ts.assert_close(ts.f32([1, 2]), [1, 3])\n"
     )
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:hypothesispytest"]
+    command = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload"]
     shown = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     lines = shown.splitlines()
     at = next(number for number, line in enumerate(lines) if line.startswith(">"))

@@ -22,6 +22,10 @@ from tensorsh.files.reports import Difference
 from tensorsh.files.reports import Fits
 from tensorsh.files.reports import Listing
 
+class Parts(NamedTuple):
+    mantissa: Tensor
+    exponent: Tensor
+
 class Running(NamedTuple):
     values: Tensor
     indices: Tensor
@@ -358,14 +362,20 @@ def linspace(start: builtins.bool | builtins.int | builtins.float, stop: builtin
     """
 
 @overload
-def cast(x: ArrayLike, dtype: DTypeLike, saturate: builtins.bool = False) -> Tensor:
+def cast(x: ArrayLike, dtype: DTypeLike, saturate: builtins.bool = False, rounding: Literal['even', 'away', 'zero', 'up', 'down', 'odd', 'stochastic'] | None = None, key: ArrayLike | None = None) -> Tensor:
     """Convert to a dtype, as `dtype(x)` does. `saturate` clamps to its finite range.
+
+    `rounding` is "even" or "away" (to the nearest, with ties that way), "zero", "up", "down", "odd"
+    or "stochastic". The last draws on the session's seed, unless an integer `key` is given.
 
     In the language: cast(f32([465, -1000]), f8e4m3, saturate=True)
     """
 @overload
 def cast(x: CollectionLike, dtype: DTypeLike, saturate: builtins.bool = False) -> Tensors:
     """Convert to a dtype, as `dtype(x)` does. `saturate` clamps to its finite range.
+
+    `rounding` is "even" or "away" (to the nearest, with ties that way), "zero", "up", "down", "odd"
+    or "stochastic". The last draws on the session's seed, unless an integer `key` is given.
 
     In the language: cast(f32([465, -1000]), f8e4m3, saturate=True)
     """
@@ -698,6 +708,26 @@ def copysign(a: ArrayLike, b: ArrayLike) -> Tensor:
     """The magnitude of `a` with the sign of `b`.
 
     In the language: copysign(f32([1, 2]), -0.0)
+    """
+
+def fma(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> Tensor:
+    """`a * b + c`, rounded once.
+
+    In the language: x = f32(1 + 2**-12); fma(x, x, -(x * x))
+    """
+
+def frexp(x: ArrayLike) -> Parts:
+    """A `mantissa`, of magnitude from 0.5 up to 1, and an i32 `exponent` of two that give `x`.
+
+    Zero, inf and NaN have the exponent 0. The mantissa is an f32 if the dtype cannot hold it.
+
+    In the language: frexp(f16([6, -0.1, 0]))
+    """
+
+def ldexp(x: ArrayLike, exponent: ArrayLike) -> Tensor:
+    """`x * 2**exponent` for an integer exponent, rounded once.
+
+    In the language: ldexp(f16([0.75, 1]), [3, -25])
     """
 
 def nextafter(a: ArrayLike, b: ArrayLike) -> Tensor:
@@ -1178,6 +1208,15 @@ def vjp(f: Callable[..., Any], dy: Any, *inputs: Any, **options: Any) -> tuple[T
     gradient of its result. For several results, `dy` is a tuple, with None for any that is unused.
 
     In the language: vjp(matmul, ones((1, 2)), f32([[1, 2]]), eye(2, dtype=f32))
+    """
+
+def fp(exponent_bits: builtins.int, fraction_bits: builtins.int, bias: builtins.int | None = None, inf: builtins.bool = True, nan: builtins.bool = True, subnormals: builtins.bool = True, negative_zero: builtins.bool = True) -> DType:
+    """A float dtype of your own: any signed format that f32 can hold. By default it is like IEEE's.
+
+    With only one of `inf` and `nan`, that takes the code of all ones. Without `negative_zero`, NaN
+    takes the code of -0.
+
+    In the language: e3m4 = fp(3, 4); e3m4([0.1, 20])
     """
 
 def finfo(dtype: DTypeLike | ArrayLike) -> AnyReport:

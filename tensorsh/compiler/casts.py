@@ -7,19 +7,22 @@ import math
 from tensorsh.compiler.guards import checked
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType, bool_, f32, f64
+from tensorsh.kernels import rounding
 from tensorsh.kernels.node import Node, maximum, minimum, select
+from tensorsh.kernels.rounding import Mode
 
 
-def cast(x: Node, dtype: DType, saturate: bool = False) -> Node:
+def cast(x: Node, dtype: DType, saturate: bool = False, mode: Mode | Node | None = None) -> Node:
+    """By default, a float result is rounded to nearest even, and an integer one toward zero."""
     if x.dtype is dtype and not saturate:
         return x
     x = widen(x)
     if dtype is bool_:
         return x if x.dtype is bool_ else x.ne(0)
     if dtype.is_float:
-        return _to_float(x, dtype, saturate)
+        return _to_float(x, dtype, saturate, None if mode == "even" else mode)
     if x.dtype.is_float:
-        return _float_to_integer(x, dtype)
+        return _float_to_integer(rounding.round_to_integer(x, mode) if mode else x, dtype)
     if saturate and x.dtype is not bool_:
         x = clamp(x, max(dtype.min, x.dtype.min), min(dtype.max, x.dtype.max))
     return x.convert(dtype)
@@ -34,8 +37,10 @@ def clamp(x: Node, low: float, high: float) -> Node:
     return minimum(maximum(x, low), high)
 
 
-def _to_float(x: Node, dtype: DType, saturate: bool) -> Node:
-    if not dtype.is_narrow and not (saturate and x.dtype.is_float):
+def _to_float(x: Node, dtype: DType, saturate: bool, mode: Mode | Node | None) -> Node:
+    if mode and dtype is f64 and not dtypes.holds(f64, x.dtype):
+        return rounding.round_integer_to_f64(x, mode)
+    if not (dtype.is_narrow or mode or (saturate and x.dtype.is_float)):
         return x.convert(dtype)
     if not x.dtype.is_float:
         x = x.convert(f32) if dtypes.holds(f32, x.dtype) else _odd_f64(x)
@@ -43,6 +48,8 @@ def _to_float(x: Node, dtype: DType, saturate: bool) -> Node:
         x = clamp(x, max(dtype.min, x.dtype.min), min(dtype.max, x.dtype.max))
     if not dtype.has_nan:
         x = checked(x, x.ne(x), f"{dtype} has no NaN", "replace NaN first, with `nan_to_num`")
+    if mode and not dtypes.holds(dtype, x.dtype):
+        x = rounding.round_to(x, dtype, mode)
     return x.convert(dtype)
 
 

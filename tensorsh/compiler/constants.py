@@ -83,7 +83,7 @@ def store(values: Iterable[Number], dtype: DType) -> HostArray:
     if dtype.is_integer:
         low, high = int(dtype.min), int(dtype.max)
         return np.array([_to_integer(value, low, high, dtype) for value in values], dtype.storage)
-    convert = as_float if dtype is f64 else _as_odd_float
+    convert = as_float if dtype is f64 else as_odd_float
     wide = np.array([value if type(value) is float else convert(value) for value in values], float)
     wide = np.where(np.isnan(wide), np.copysign(np.nan, wide), wide)  # Kernels count on no payload.
     if not dtype.is_narrow:
@@ -102,7 +102,7 @@ def as_float(value: Size) -> Size:
         return math.inf if value > 0 else -math.inf
 
 
-def _as_odd_float(value: Number) -> float:
+def as_odd_float(value: Number) -> float:
     """An integer rounded to odd, so that rounding it again to fewer bits rounds once."""
     magnitude = abs(int(value))
     cut = max(0, magnitude.bit_length() - 53)

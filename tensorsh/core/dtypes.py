@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -161,7 +162,15 @@ ALL = (bool_, *INTEGERS, *FLOATS, f8e8m0)  # All that NumPy or ml_dtypes has too
 BY_NAME = {name: dtype for dtype in (*ALL, tf32) for name in (dtype.name, dtype.long_name)}
 
 
+_FP_OPTION = r",(?:bias=\d{1,3}|(?:inf|nan|subnormals|negative_zero)=(?:True|False))"
+
+
 def named(name: str) -> DType:
+    """A custom float's name is the call of `fp` that makes it."""
+    if call := re.fullmatch(rf"fp\((\d\d?),(\d\d?)((?:{_FP_OPTION})*)\)", name.replace(" ", "")):
+        pairs = (option.split("=") for option in call[3].split(",")[1:])
+        options: dict[str, Any] = {k: int(v) if k == "bias" else v == "True" for k, v in pairs}
+        return fp(int(call[1]), int(call[2]), **options)
     if name not in BY_NAME:
         names = " ".join(map(str, (*ALL, tf32)))
         raise TensorshError(f"tensorsh has no dtype {name}", f"the dtypes are {names}")

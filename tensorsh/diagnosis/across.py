@@ -26,7 +26,7 @@ from tensorsh.ir.interpreter import NOWHERE, Site
 from tensorsh.ir.op import AnyOp
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import open_device
-from tensorsh.ops.conversions import cast
+from tensorsh.ops.conversions import array
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.runtime import Runtime
 from tensorsh.runtime.shadowing import Widening
@@ -123,7 +123,7 @@ class _Reference(Widening):
         if not op.bound_to_dtype:
             return super().apply(op, arguments, site)
         pairs = zip(leaves(arguments, Tensor), recorded.operands, strict=True)
-        operands = [self.runtime.apply(cast, (x, like.dtype, False)) for x, like in pairs]
+        operands = [self.runtime.apply(array, (x, like.dtype)) for x, like in pairs]
         return self.runtime.apply(op, recorded.arguments(operands), site)
 
 

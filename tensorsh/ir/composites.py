@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.core.arithmetic import Arithmetic
+from tensorsh.core.dtypes import DType, f32, f64, holds
 from tensorsh.ir import ambient
 from tensorsh.ir.arguments import leaves, replaced
 from tensorsh.ir.interpreter import NOWHERE, Interpreter, Site
@@ -15,6 +16,7 @@ from tensorsh.ir.tensor import Tensor
 from tensorsh.ir.value import Value
 from tensorsh.kernels.device import Device
 from tensorsh.kernels.node import Node
+from tensorsh.kernels.rounding import flush_subnormals
 
 _OPERAND = Tensor | WeakScalars
 
@@ -49,10 +51,40 @@ def primitives_of(op: AnyOp, device: Device, arithmetic: Arithmetic, *arguments:
         for parameter, argument in zip(op.parameters, arguments, strict=True)
     ]
     if not op.is_composite:
-        positional, keywords = op.spread(bound)
-        return op.lower(*positional, **keywords)
+        own = next((x for x in bound if isinstance(x, Arithmetic)), arithmetic)
+        flushes = own.ftz and _computes(op, bound)
+        positional, keywords = op.spread(_flushed_operands(bound) if flushes else bound)
+        result = op.lower(*positional, **keywords)
+        if not flushes:
+            return result
+        return flush_subnormals(result) if type(result) is Node else _like(result, flush_subnormals)
     inliner = _Inliner(device, arithmetic)
     return inliner.nodes(decompose(op, replaced(bound, Node, inliner.tensor), inliner))
+
+
+def _computes(op: AnyOp, arguments: list[Any]) -> bool:
+    """Whether it is more than a way to make, index or widen a tensor, or to work on its bits."""
+    operands = [x.dtype for x in leaves(arguments, Node)]
+    if not operands or op.bound_to_dtype:
+        return False
+    if op.kind == "cast":
+        return not all(holds(dtype, operands[0]) for dtype in leaves(arguments, DType))
+    return op.kind in ("elementwise", "reduction") or not op.selects
+
+
+def _flushed_operands(arguments: list[Any]) -> list[Any]:
+    """A number is flushed if it is subnormal in the dtype where it joins the tensors."""
+    floats = {x.dtype for x in leaves(arguments, Node) if x.dtype.is_float}
+    least = (f32 if floats and f64 not in floats else f64).smallest_normal
+
+    def flushed(x: Node | WeakScalars) -> Node | WeakScalars:
+        if isinstance(x, Node):
+            return flush_subnormals(x)
+        values = [v * 0 if type(v) is float and abs(v) < least else v for v in x.values]
+        return WeakScalars(values, x.shape)
+
+    result: list[Any] = replaced(arguments, Node | WeakScalars, flushed)
+    return result
 
 
 class _Inliner(Interpreter):

@@ -113,6 +113,9 @@ class Methods:
     isfinite = tensorsh.isfinite
     signbit = tensorsh.signbit
     copysign = tensorsh.copysign
+    fma = tensorsh.fma
+    frexp = tensorsh.frexp
+    ldexp = tensorsh.ldexp
     nextafter = tensorsh.nextafter
     nan_to_num = tensorsh.nan_to_num
     sum = tensorsh.sum

@@ -66,6 +66,7 @@ class Traits(TypedDict, total=False):
     signs: tuple[int, int]  # It adds its operands with these signs, so it may absorb or cancel.
     never_zero: bool  # Its true result is zero only for an operand that is zero or infinite.
     never_wraps: bool  # Its integer result always fits, even where f64 would say otherwise.
+    draws: Callable[..., bool]  # Whether this call's last argument is to be a new random u64.
     listed: bool
 
 
@@ -92,6 +93,7 @@ class Op(Definition[P, R]):
         self.on_numbers = traits.get("on_numbers")
         self.gathers = traits.get("gathers", False)
         self.itemwise = traits.get("itemwise", False)
+        self.draws = traits.get("draws")
         self.bound_to_dtype = traits.get("bound_to_dtype", False)
         self.widened = traits.get("widened")
         self.selects = traits.get("selects", kind in ("view", "update"))

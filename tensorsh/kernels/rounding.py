@@ -10,7 +10,7 @@ import math
 from typing import Literal
 
 from tensorsh.core import dtypes
-from tensorsh.core.dtypes import DType, f32, f64
+from tensorsh.core.dtypes import DType, f32, f64, u64
 from tensorsh.kernels.node import Node, apply, bits_of, copysign, literal, maximum, minimum, select
 
 # To the nearest, with ties to even or away from zero; toward zero, +inf or -inf; or to odd.
@@ -65,6 +65,32 @@ def round_to_grid(
     even_code = ((binade.bits >> wide.fraction_bits) & 1).eq((wide.bias - bias) & 1)
     offset = select(even_code, literal(1, wide), 0) if mode in ("even", "odd") else 0
     return copysign((_whole(ulps - offset, x, mode) + offset) * binade, x)
+
+
+def round_to_integer(x: Node, mode: Mode | Node) -> Node:
+    return copysign(_whole(abs(x), x, mode), x)
+
+
+def round_integer_to_f64(x: Node, mode: Mode | Node) -> Node:
+    """For an i64 or a u64, whose last 11 bits may not fit."""
+    nearest, size = x.convert(f64), select(x < 0, -x, x).bitcast(u64)
+    exponent = (maximum((size >> 11).convert(f64), 2.0**41).bits >> 52) - (f64.bias + 41)
+    unit = literal(1, u64) << exponent
+    # How the last place moves depends only on its own bit and those below.
+    low = size & (unit * 2 - 1)
+    rounded = _whole(low.convert(f64) / unit.convert(f64), nearest, mode) * unit.convert(f64)
+    return copysign((size - low).convert(f64) + rounded, nearest)
+
+
+def flush_subnormals(x: Node) -> Node:
+    """They become zeros of their sign."""
+    dtype = x.dtype
+    if not dtype.is_float or dtype.specials == "scale":
+        return x
+    sign = 0 if dtype.specials == "fnuz" else dtype.sign_mask
+    size = x.bits & (dtype.sign_mask - 1)
+    subnormal = size.ne(0) & (size < (1 << dtype.fraction_bits))
+    return select(subnormal, x.bits & sign, x.bits).bitcast(dtype)
 
 
 def _whole(ulps: Node, x: Node, mode: Mode | Node) -> Node:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from tensorsh.compiler import casts
-from tensorsh.compiler.constants import WeakScalars
+from typing import Literal
+
+from tensorsh.compiler import casts, views
+from tensorsh.compiler.constants import WeakScalars, as_float, as_odd_float
 from tensorsh.compiler.guards import checked
 from tensorsh.compiler.promotion import Operand, as_node
 from tensorsh.core import dtypes
-from tensorsh.core.dtypes import DType, bool_, f64
+from tensorsh.core.dtypes import DType, bool_, f64, u64
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.op import known_as, op
-from tensorsh.kernels.node import Node
+from tensorsh.kernels.node import Node, Shape, bits_of
+from tensorsh.kernels.rounding import Mode
+from tensorsh.ops.distance import own_dtype
 
 
 @known_as(
@@ -23,11 +27,29 @@ from tensorsh.kernels.node import Node
     "cast(f32([465, -1000]), f8e4m3, saturate=True)",
     "astype",
     itemwise=True,
+    draws=lambda x, dtype, saturate, rounding, key: rounding == "stochastic" and key is None,
 )
-def cast(x: Operand, dtype: DType, saturate: bool = False) -> Node:
-    """Convert to a dtype, as `dtype(x)` does. `saturate` clamps to its finite range."""
+def cast(
+    x: Operand,
+    dtype: DType,
+    saturate: bool = False,
+    rounding: Literal[Mode, "stochastic"] | None = None,
+    key: Operand | None = None,
+) -> Node:
+    """Convert to a dtype, as `dtype(x)` does. `saturate` clamps to its finite range.
+
+    `rounding` is "even" or "away" (to the nearest, with ties that way), "zero", "up", "down", "odd"
+    or "stochastic". The last draws on the session's seed, unless an integer `key` is given.
+    """
+    if rounding and dtype is bool_:
+        raise TensorshError("a cast to bool does not round", "leave out `rounding=`")
+    if key is not None and rounding != "stochastic":
+        raise TensorshError('`key` is only for `rounding="stochastic"`')
+    if rounding and isinstance(x, WeakScalars) and (dtype.is_float or x.default_dtype is f64):
+        x = _unrounded(x, dtype)
     if isinstance(x, Node):
-        return casts.cast(x, dtype, saturate)
+        mode = _noise(key, x.shape) if rounding == "stochastic" else rounding
+        return casts.cast(x, dtype, saturate, mode)
     if saturate and dtype is not bool_:
         x = WeakScalars(
             [v if v != v else max(dtype.min, min(dtype.max, v)) for v in x.values], x.shape
@@ -36,6 +58,38 @@ def cast(x: Operand, dtype: DType, saturate: bool = False) -> Node:
 
 
 cast.defvjp(lambda dy, y, *arguments, **options: dy)
+
+
+def _unrounded(x: WeakScalars, dtype: DType) -> Node:
+    """Numbers as a node that rounds to `dtype` as they do, in any mode."""
+    long = [v for v in x.values if isinstance(v, int) and as_float(v) != v]
+    if not long or not own_dtype(x).is_float:
+        return x.node(own_dtype(x) if long else f64)
+    if dtype is f64 or dtype.is_integer:
+        raise TensorshError(
+            f"`rounding=` to {dtype} cannot take an integer that neither f64 nor i64 holds"
+            if x.default_dtype is not f64
+            else f"`rounding=` to {dtype} cannot take floats beside an integer that f64 lacks"
+        )
+    largest = int(f64.max)
+    odd = [
+        v if type(v) is float else as_odd_float(max(-largest, min(v, largest))) for v in x.values
+    ]
+    return WeakScalars(list(odd), x.shape).node(f64)
+
+
+def _noise(key: Operand | None, shape: Shape) -> Node:
+    """Uniform in [0, 1): the SplitMix64 sequence of `key`, along the elements in C order."""
+    assert key is not None
+    if (
+        key.shape
+        or not (key.default_dtype if isinstance(key, WeakScalars) else key.dtype).is_integer
+    ):
+        raise TensorshError("`key` must be one integer")
+    state = as_node(key, u64) + (views.positions(shape).bitcast(u64) + 1) * 0x9E3779B97F4A7C15
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state = (state ^ (state >> shift)) * factor
+    return (((state ^ (state >> 31)) >> 12) | bits_of(1, f64)).bitcast(f64) - 1
 
 
 @known_as(

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from operator import mul, truediv
+from typing import NamedTuple
 
 from tensorsh.compiler.casts import cast, widen
 from tensorsh.compiler.constants import number
-from tensorsh.compiler.promotion import Operand, as_node, enter
+from tensorsh.compiler.promotion import Operand, as_node, enter, float_dtype
 from tensorsh.compiler.rules import FLOATING, PREDICATE, PROMOTED
-from tensorsh.core.dtypes import DType, bool_, f64, u64
+from tensorsh.core.dtypes import DType, bool_, f32, f64, i32, u64
+from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import known_as, op
 from tensorsh.kernels import node
-from tensorsh.kernels.maths.double_double import DoubleDouble
+from tensorsh.kernels.maths import exact
+from tensorsh.kernels.maths.double_double import DoubleDouble, two_sum
 from tensorsh.kernels.node import Node, apply, literal, select
 from tensorsh.ops.distance import spacing
 from tensorsh.ops.gradients import flat
@@ -136,6 +139,53 @@ def copysign(a: Node, b: Node) -> Node:
 
 
 copysign.defvjp(lambda dy, y, a, b: (dy * (ops.sign(a) * ops.sign(y)), None))
+
+
+@op("elementwise", "x = f32(1 + 2**-12); fma(x, x, -(x * x))")
+def fma(a: Operand, b: Operand, c: Operand) -> Node:
+    """`a * b + c`, rounded once."""
+    dtype = FLOATING.result(a, b, c)
+    if dtype is f64:
+        return exact.fma(*enter(dtype, a, b, c))
+    x, y, z = (cast(x, f32).convert(f64) for x in enter(dtype, a, b, c))
+    return cast(exact.rounded_to_odd(two_sum(x * y, z)), dtype)  # The product is exact.
+
+
+fma.defvjp(lambda dy, y, a, b, c: (dy * b, dy * a, dy))
+
+
+class Parts(NamedTuple):
+    mantissa: Node
+    exponent: Node
+
+
+@known_as("frexp(x)", mindspore="")
+@op("elementwise", "frexp(f16([6, -0.1, 0]))")
+def frexp(x: Operand) -> Parts:
+    """A `mantissa`, of magnitude from 0.5 up to 1, and an i32 `exponent` of two that give `x`.
+
+    Zero, inf and NaN have the exponent 0. The mantissa is an f32 if the dtype cannot hold it.
+    """
+    dtype = float_dtype(x)
+    mantissa, exponent = exact.frexp(as_node(x, f64))
+    holds = dtype.smallest_normal <= 0.5 and dtype.max >= 1 and dtype.specials != "scale"
+    return Parts(mantissa.convert(dtype if holds else f32), exponent.convert(i32))
+
+
+frexp.defvjp(lambda dy, y, x: ldexp(dy.mantissa, -y.exponent))
+
+
+@known_as("ldexp(x, exponent)", torch="ldexp(x, number(exponent))", mindspore="")
+@op("elementwise", "ldexp(f16([0.75, 1]), [3, -25])")
+def ldexp(x: Operand, exponent: Operand) -> Node:
+    """`x * 2**exponent` for an integer exponent, rounded once."""
+    if (exponent.dtype if isinstance(exponent, Node) else exponent.default_dtype).is_float:
+        raise TensorshError("the exponent of `ldexp` must be an integer", "write `x * exp2(y)`")
+    node.broadcast_shapes(x.shape, exponent.shape)
+    return cast(exact.scale(as_node(x, f64), as_node(exponent, f64)), float_dtype(x))
+
+
+ldexp.defvjp(lambda dy, y, x, exponent: ldexp(dy, exponent))
 
 
 @known_as("nextafter")

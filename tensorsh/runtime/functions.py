@@ -91,6 +91,8 @@ class Builtin(Function):
         if op.gathers and len(arguments) > 2:
             arguments = (arguments[0], tuple(arguments[1:]))
         bound = self.parameters.bind(context, arguments, keywords)
+        if op.draws and op.draws(*bound):
+            bound[-1] = context.apply("randint", 0, 2**64, dtype="u64")
         if op.kind == "elementwise" and all(map(_is_plain, bound)):
             return context.interpreter.apply_to_numbers(op, bound, context.site, _of_numbers)
         return context.interpreter.apply(op, bound, context.site)
@@ -117,7 +119,8 @@ def _of_numbers(op: AnyOp, arguments: Sequence[Any]) -> Any:
         result = op.on_numbers(*numbers)
         if result is not NotImplemented:
             return result
-    return Runtime(open_device("cpu")).apply(op, arguments).item()
+    result = Runtime(open_device("cpu")).apply(op, arguments)
+    return result.item() if type(result) is Tensor else result._make(x.item() for x in result)
 
 
 def _of_sizes(op: AnyOp, arguments: Sequence[Any], numbers: Sequence[Any]) -> Any:

@@ -14,7 +14,7 @@ from tensorsh.ir.interpreter import NOWHERE, Interpreter, Site
 from tensorsh.ir.op import AnyOp
 from tensorsh.ir.tensor import Tensor, tensors_of
 from tensorsh.ir.value import Value
-from tensorsh.ops.conversions import cast
+from tensorsh.ops.conversions import array, cast
 from tensorsh.runtime.lazy import changed
 from tensorsh.runtime.runtime import Runtime
 
@@ -38,7 +38,7 @@ class Widening(Interpreter):
 
     def tensor(self, x: Tensor) -> Tensor:
         dtype = self.widen(x.dtype)
-        result: Tensor = x if x.dtype is dtype else self.runtime.apply(cast, (x, dtype, False))
+        result: Tensor = x if x.dtype is dtype else self.runtime.apply(array, (x, dtype))
         return result
 
     def attempt(self, op: AnyOp, arguments: Sequence[Any], dtype: DType) -> tuple[Tensor, ...]:

@@ -27,7 +27,7 @@ std(x); std(x, 0); norm(x); norm(x, 3, 1); norm(x, 1, 0); norm(x, inf, 1); norm(
 norm(w, -1.5); max(x); min(x, 0); nanmax(x, 1); sort(x); sort(x, None, True); topk(x, 2, 0).values
 cummax(x, 1).values; cummin(x, 0)[0]; median(x, 1); quantile(x, [0.3, 0.8], 0); x[1]; x[::-1, 1:]
 x[[0, 0, 2]]; x[[0, 0], [1, 1]]; x[:, [3, 3]]; x[x > 0.5]; take(x, [[1, 1], [5, 0]])
-x[None, ..., 2]
+x[None, ..., 2]; fma(x, w, x * x); ldexp(x, [1, -2, 0, 3]); frexp(x * 9).mantissa
 take(x, [1, 1], 1); take_along_axis(x, [[0], [3], [3]], 1); x.reshape(2, 6); flatten(x); x.T; x.mT
 transpose(x[None], (2, 0, 1)); squeeze(x[:1]); expand_dims(x, 1); broadcast_to(w, (2, 4)); flip(x)
 concatenate([x, w[None], [[1, 2, 3, 4]]]); concatenate([x, w], None); stack([w, x[0], w], 1)

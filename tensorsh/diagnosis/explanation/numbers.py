@@ -12,7 +12,7 @@ from tensorsh.ir.interpreter import Site
 from tensorsh.ir.op import AnyOp, Definition
 from tensorsh.ir.tensor import Tensor
 from tensorsh.ir.value import Value
-from tensorsh.ops.conversions import cast
+from tensorsh.ops.conversions import array
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.runtime import Runtime
 from tensorsh.runtime.shadowing import Shadowing
@@ -55,7 +55,7 @@ class NumberShadowing(Shadowing):
         result = run()
         x = arguments[0] if len(arguments) == 1 and type(result) is float else None
         if isinstance(x, Tensor) and x.size == 1 and repr(float(x.item())) == repr(result):
-            self._twins[id(result)] = result, self.apply(cast, (x, f64, False), self.context.site)
+            self._twins[id(result)] = result, self.apply(array, (x, f64), self.context.site)
         return result
 
     def apply_to_numbers(

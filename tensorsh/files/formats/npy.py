@@ -175,7 +175,8 @@ def check_dtype(entry: Entry) -> None:
     if entry.dtype not in _CODES:
         raise TensorshError(
             f"NumPy's files cannot hold {entry.dtype}: it would come back as nameless bytes",
-            "save it as .safetensors, or cast it to f32, which is exact",
+            "save it as .safetensors, or " * (entry.dtype in dtypes.ALL)
+            + "cast it to f32, which is exact",
         )
 
 

@@ -1,13 +1,33 @@
-"""The limits of a dtype."""
+"""Custom floats, and the limits of a dtype."""
 
 from __future__ import annotations
 
+from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Report
 from tensorsh.ir.tensor import Tensor
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.functions import host
+
+
+@host("e3m4 = fp(3, 4); e3m4([0.1, 20])")
+def fp(
+    context: Context,
+    exponent_bits: int,
+    fraction_bits: int,
+    bias: int | None = None,
+    inf: bool = True,
+    nan: bool = True,
+    subnormals: bool = True,
+    negative_zero: bool = True,
+) -> DType:
+    """A float dtype of your own: any signed format that f32 can hold. By default it is like IEEE's.
+
+    With only one of `inf` and `nan`, that takes the code of all ones. Without `negative_zero`, NaN
+    takes the code of -0.
+    """
+    return dtypes.fp(exponent_bits, fraction_bits, bias, inf, nan, subnormals, negative_zero)
 
 
 @host("finfo(bf16)")

@@ -97,8 +97,8 @@ def _table(columns: dict[str, list[Cell]]) -> Table:
 def _binary(row: Anatomy) -> Line:
     if row.sign is None or row.exponent is None:
         return Line(row.binary)
-    sign, exponent, fraction = row.binary.split()
-    return Line(Piece(sign, "warning"), " ", Piece(exponent, "good"), " ", fraction)
+    sign, exponent, *fraction = row.binary.split()
+    return Line(Piece(sign, "warning"), " ", Piece(exponent, "good"), *(f" {x}" for x in fraction))
 
 
 def _kind(row: Anatomy) -> Piece:

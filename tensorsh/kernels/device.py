@@ -12,7 +12,7 @@ import numpy as np
 from tensorsh.core.dtypes import DType
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Node, Shape
-from tensorsh.kernels.program import Kernel
+from tensorsh.kernels.program import Kernel, Program
 
 Array = Any  # A device's own array, in a dtype's `storage`. Only `assign` ever writes to one.
 
@@ -164,16 +164,22 @@ class Device(ABC):
         """`kernels.matmul` builds it from the methods below."""
 
     @abstractmethod
+    def scan(
+        self, program: Program, states: Array, operands: Sequence[Array], options: Options
+    ) -> None:
+        """Set `states[..., k + 1]` to the program of `states[..., k]` and each `operand[..., k, :]`.
+
+        States that are broadcast along their last axis are updated in place. The program has only
+        exact primitives, and `fma`.
+        """
+
+    @abstractmethod
     def blas_product(self, a: Array, b: Array, dtype: DType) -> Array:
         """A whole product, in f32 unless `dtype` is f64. Operands of tf32 are stored as f32."""
 
     @abstractmethod
     def gemm(self, a: Array, b: Array) -> Array:
         """A batched product of f64 or of integers, small enough for one call to the library."""
-
-    @abstractmethod
-    def row_squares(self, x: Array) -> Array:
-        """The sum of the squares along the last axis of an f64 array, in any order."""
 
     def _for_blas(self, a: Array, b: Array) -> tuple[Array, Array]:
         """The factors without gaps and apart from each other, as either mode may or may not have

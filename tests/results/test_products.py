@@ -31,7 +31,7 @@ def tiny_tiles(device, monkeypatch):
     monkeypatch.setattr(type(open_device(device)), "tile_side", 4)
     for module in (exact, tiling):
         monkeypatch.setattr(module, "RUN", 8)
-    monkeypatch.setattr(exact, "FUSED_RUN", 4)
+    monkeypatch.setattr(exact, "SHORT_RUN", 4)
 
 
 @pytest.mark.parametrize("name", ["f32", "bf16", "f16"])

@@ -83,6 +83,10 @@ def generate(staging: Staging) -> str:
             _Nest(this, stage).emit()
             for call in stage.calls:
                 this.call(call)
+    return module(code)
+
+
+def module(code: Assembly) -> str:
     return _MODULE.format(body="\n".join(code.lines), declarations="\n".join(code.declarations))
 
 

@@ -15,7 +15,7 @@ from tensorsh.kernels.cpu import blocks, gathering, interpreter, memory, sorting
 from tensorsh.kernels.device import Array, Device, Options
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Node, Shape, broadcast_shapes
-from tensorsh.kernels.program import Kernel
+from tensorsh.kernels.program import Kernel, Program
 
 # Up to these sizes, NumPy is done before a compiler would be: with many steps, and with a few.
 COMPILED_ELEMENTS = 1 << 18
@@ -78,6 +78,13 @@ class CpuDevice(Device):
     def matmul(self, node: Node, operands: Sequence[Array], options: Options) -> Array:
         return matmul.multiply(self, node, operands, options)
 
+    def scan(
+        self, program: Program, states: Array, operands: Sequence[Array], options: Options
+    ) -> None:
+        from tensorsh.kernels.cpu import scan
+
+        scan.run(program, states, operands, options.threads)
+
     def blas_product(self, a: Array, b: Array, dtype: DType) -> Array:
         a, b = self._for_blas(a, b)
         batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -90,6 +97,3 @@ class CpuDevice(Device):
 
     def gemm(self, a: Array, b: Array) -> Array:
         return np.matmul(a, b)
-
-    def row_squares(self, x: Array) -> Array:
-        return np.vecdot(x, x) if x.flags.c_contiguous else np.einsum("...i,...i->...", x, x)

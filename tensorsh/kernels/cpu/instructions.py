@@ -33,6 +33,7 @@ _INTRINSICS: dict[Primitive, tuple[str, ...]] = {
     "minimum": ("minimum", "smin", "umin"),
     "abs": ("fabs",),
     "sqrt": ("sqrt",),
+    "fma": ("fma",),
     "floor": ("floor",),
     "ceil": ("ceil",),
     "trunc": ("trunc",),

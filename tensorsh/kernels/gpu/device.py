@@ -163,6 +163,12 @@ class GpuDevice(Device):
         with self._scope:
             return matmul.multiply(self, node, operands, options)
 
+    def scan(
+        self, program: Program, states: Array, operands: Sequence[Array], options: Options
+    ) -> None:
+        with self._scope:
+            self._launcher.scan(program, states, operands)
+
     def blas_product(self, a: Array, b: Array, dtype: DType) -> Array:
         shape = result_shape(a, b)
         if max(*a.shape, *b.shape, math.prod(shape[:-2])) > _LONGEST_BLAS_AXIS:
@@ -187,9 +193,6 @@ class GpuDevice(Device):
 
     def gemm(self, a: Array, b: Array) -> Array:
         return self.xp.matmul(*map(_with_plain_strides, self._for_blas(a, b)))
-
-    def row_squares(self, x: Array) -> Array:
-        return (x * x).sum(axis=-1)
 
 
 def _with_plain_strides(x: Array) -> Array:

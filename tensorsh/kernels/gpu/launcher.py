@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorsh.core.errors import TensorshError
 from tensorsh.kernels.device import Array
+from tensorsh.kernels.gpu import scan
 from tensorsh.kernels.gpu.compiler import Nvrtc, compile_cached
 from tensorsh.kernels.gpu.layout import ACCESS_BYTES, Memory, Variant, lay_out
 from tensorsh.kernels.gpu.source import ENTRY, generate
@@ -66,6 +67,12 @@ class Launcher:
             partials = [targets[at] for at in launch.reductions]
             self.launch(launch.fold, partials, [outputs[at] for at in launch.reductions])
 
+    def scan(self, program: Program, states: Array, operands: Sequence[Array]) -> None:
+        space, steps = states.shape[:-1], operands[0].shape[-2:]
+        arrays = [states[..., None], *(self._cupy.broadcast_to(x, space + steps) for x in operands)]
+        function = self._function(scan.generate, program, len(space), len(arrays), steps[1])
+        function((-(-math.prod(space) // scan.BLOCK),), (scan.BLOCK,), (scan.arguments(arrays),))
+
     def sum_depth(self, kernel: Kernel, operands: Sequence[Any]) -> int:
         memory = tuple(map(_memory, operands))
         if (self, memory) not in kernel.prepared:
@@ -85,7 +92,7 @@ class Launcher:
             fold = _fold([steps[at] for at in reductions], layout.parts, rows)
         size = 8 * (slots + len(kernel.outputs)) + len(layout.arguments)
         return _Launch(
-            self._function(kernel.program, layout.variant),
+            self._function(generate, kernel.program, layout.variant),
             (layout.blocks,),
             (layout.variant.block,),
             layout.arguments,
@@ -94,8 +101,8 @@ class Launcher:
             fold,
         )
 
-    def _load(self, program: Program, variant: Variant) -> Any:
-        source = generate(program, variant, self._compiler.architecture)
+    def _load(self, write: Callable[..., str], *description: Hashable) -> Any:
+        source = write(*description, self._compiler.architecture)
         module = self._cupy.cuda.Module()
         module.load(compile_cached(self._compiler, source))
         return module.get_function(ENTRY)

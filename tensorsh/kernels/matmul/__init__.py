@@ -20,6 +20,7 @@ from functools import partial
 import numpy as np
 
 from tensorsh.kernels.device import Array, Device, Options, words
+from tensorsh.kernels.matmul.emulated import EmulatedProduct
 from tensorsh.kernels.matmul.exact import ExactProduct
 from tensorsh.kernels.matmul.native import NativeProduct
 from tensorsh.kernels.matmul.runner import Runner
@@ -43,8 +44,10 @@ def multiply(device: Device, node: Node, operands: Sequence[Array], options: Opt
         product = partial(_integer_product, device, side)
     elif node.arithmetic.name == "exact":
         product = ExactProduct(runner, left, right, node.dtype)
+    elif node.arithmetic.is_emulated:
+        product = EmulatedProduct(runner, left, right, node.arithmetic)
+        side = product.tile_side(a.shape[-1])
     else:
-        assert not node.arithmetic.is_emulated
         product = NativeProduct(runner, left, right)
         if not product.converts:
             return device.blas_product(a, b, left)

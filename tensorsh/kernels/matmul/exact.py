@@ -17,9 +17,10 @@ from tensorsh.core.dtypes import DType, f32, f64, i64
 from tensorsh.kernels.device import Array, Device, words
 from tensorsh.kernels.matmul import formulas
 from tensorsh.kernels.matmul.runner import Formula, Runner, Typed
-from tensorsh.kernels.matmul.tiling import FUSED_RUN, RUN, is_thin, panels, tiles
+from tensorsh.kernels.matmul.tiling import RUN, blocks_first, is_thin, panels, result_shape, tiles
 from tensorsh.kernels.node import Shape
 
+SHORT_RUN = 32  # For the results that are redone: slower, but with a tighter bound.
 _ROUNDOFF = 2.0**-53
 _MARGIN = 1.01  # For the higher powers of the roundoff, and the roundings of the bound itself.
 
@@ -40,6 +41,7 @@ class ExactProduct(NamedTuple):
     left: DType
     right: DType
     dtype: DType  # The result's.
+    fused_run: int = 8192  # The most terms that a fused kernel adds up alone.
 
     @property
     def device(self) -> Device:
@@ -71,35 +73,35 @@ class ExactProduct(NamedTuple):
 
     def _blas_estimate(self, a: Array, b: Array) -> _Estimate:
         """By Cauchy and Schwarz, the norms of a row and a column bound their terms' magnitudes."""
-        device, xp = self.device, self.device.xp
-        parts = panels(a, b, device.tile_side)
+        xp, parts = self.device.xp, panels(a, b, self.device.tile_side)
         total = rows = columns = None
-        for left, right in parts:
-            x, y = self._widened(left, right)
+        for panel in parts:
+            (x, in_rows), (y, in_columns) = self._widened(*panel)
             total = _add(total, self._in_runs(x, y))
-            rows = _add(rows, device.row_squares(x))
-            columns = _add(columns, device.row_squares(y.swapaxes(-1, -2)))
+            rows, columns = _add(rows, in_rows), _add(columns, in_columns)
         depth = parts[0][0].shape[-1]
         slack = _slack(xp, min(depth, RUN) + depth // RUN + len(parts))
-        return _Estimate(total, xp.sqrt(rows)[..., None], xp.sqrt(columns)[..., None, :], slack)
+        return _Estimate(total, xp.sqrt(rows), xp.sqrt(columns), slack)
 
     def _fused_estimate(self, a: Array, b: Array) -> _Estimate:
         """One pass over the operands as they are stored. With few rows or columns, widening the
         other operand for BLAS would cost more than the product."""
         xp, terms = self.device.xp, a.shape[-1]
-        run = min(terms, FUSED_RUN)
-        runs = terms // run
+        size = math.prod(result_shape(a, b)) * terms
+        rows, columns = (
+            Typed(self.run(formulas.converted, x, f64)[0], f64) if x.array.size * 64 < size else x
+            for x in self._typed(a[..., None, :], b.swapaxes(-1, -2)[..., None, :, :])
+        )
+        run = min(terms, self.fused_run)
         total = magnitudes = None
-        for start, count, length in ((0, runs, run), (runs * run, 1, terms % run)):
-            if length:
-                x, y = (
-                    side[..., start : start + count * length].reshape((*side.shape[:-1], count, -1))
-                    for side in (a[..., None, :], b.swapaxes(-1, -2)[..., None, :, :])
-                )
-                sums, sizes = self.run(formulas.dot, *self._typed(x, y), axis=-1)
-                total = _add(total, _pairwise(sums[..., 0]))
-                magnitudes = _add(magnitudes, _pairwise(sizes[..., 0]))
-        slack = _slack(xp, run + runs.bit_length() + 1)
+        depth = 0
+        for x, y in zip(blocks_first(rows.array, run), blocks_first(columns.array, run), strict=True):
+            operands = Typed(x, rows.dtype), Typed(y, columns.dtype)
+            sums, sizes = self.run(formulas.dot, *operands, axis=-1)
+            total = _add(total, _pairwise(sums[..., 0]))
+            magnitudes = _add(magnitudes, _pairwise(sizes[..., 0]))
+            depth = max(depth, min(run, self.run.sum_depth(formulas.dot, *operands)))
+        slack = _slack(xp, depth + (terms // run).bit_length() + 2)
         return _Estimate(total, magnitudes, xp.full((), 1.0), slack)
 
     def _in_runs(self, x: Array, y: Array) -> Array:
@@ -113,7 +115,7 @@ class ExactProduct(NamedTuple):
     def _magnitudes(self, a: Array, b: Array) -> Array:
         total = None
         for left, right in panels(a, b, self.device.tile_side):
-            x, y = map(self.device.xp.absolute, self._widened(left, right))
+            x, y = (self.device.xp.absolute(wide) for wide, _ in self._widened(left, right))
             total = _add(total, self.device.gemm(x, y))
         return total
 
@@ -136,7 +138,7 @@ class ExactProduct(NamedTuple):
             x = device.pick(rows, [*matrix, row])[:, None, :]
             y = device.pick(columns, [*matrix, column])[:, :, None]
             c = None if addend is None else device.pick(addend, [*matrix, row, column])
-            redone = self(x, y, None if c is None else c[:, None, None])
+            redone = self._replace(fused_run=SHORT_RUN)(x, y, None if c is None else c[:, None, None])
             words(result).reshape(-1)[chosen] = words(redone).reshape(-1)
 
     @property
@@ -159,7 +161,7 @@ class ExactProduct(NamedTuple):
         places: dict[int, Array] = {}
         for left, right in parts:
             x, y = (
-                self.run.in_same_layout(formulas.finite_part, z) for z in self._typed(left, right)
+                self.run.in_same_layout(formulas.finite_part, z)[0] for z in self._typed(left, right)
             )
             columns = list(self._slices(y.swapaxes(-1, -2), units[1].swapaxes(-1, -2), width))
             for i, row_digits, in_rows in self._slices(x, units[0], width):
@@ -203,8 +205,10 @@ class ExactProduct(NamedTuple):
     def _typed(self, a: Array, b: Array) -> tuple[Typed, Typed]:
         return Typed(a, self.left), Typed(b, self.right)
 
-    def _widened(self, a: Array, b: Array) -> list[Array]:
-        return [self.run.in_same_layout(formulas.converted, x, f64) for x in self._typed(a, b)]
+    def _widened(self, a: Array, b: Array) -> list[list[Array]]:
+        """Each operand in f64, with the sum of the squares of each of its rows or columns."""
+        pairs = zip(self._typed(a, b), (-1, -2), strict=True)
+        return [self.run.in_same_layout(formulas.widened, x, axis=axis) for x, axis in pairs]
 
     def _by_line(
         self, formula: Formula, a: Array, b: Array, fold: Callable[[Array, Array], Array]
@@ -236,12 +240,12 @@ def _are_many(xp: Array, doubtful: Array) -> bool:
 
 
 def _pairwise(x: Array) -> Array:
-    """The sums along the last axis, which is used up."""
-    size = x.shape[-1]
+    """The sums along the first axis, which is used up."""
+    size = len(x)
     while size > 1:
         half, size = size // 2, size - size // 2
-        _add(x[..., :half], x[..., size : size + half])
-    return x[..., 0]
+        _add(x[:half], x[size : size + half])
+    return x[0]
 
 
 def _add(total: Array | None, more: Array) -> Array:

@@ -24,6 +24,11 @@ def f32_dot(a: Node, b: Node) -> list[Node]:
     return [_along_rows("sum", as_dtype(a, f32) * as_dtype(b, f32))]
 
 
+def widened(x: Node) -> list[Node]:
+    """The values in f64, and the sum of each row's squares."""
+    return [_wide(x), _along_rows("sum", _wide(x) * _wide(x))]
+
+
 def finite_part(x: Node) -> list[Node]:
     """The values in f64, with 0 for inf and NaN."""
     return [select(abs(_wide(x)) < math.inf, _wide(x), 0)]

@@ -40,7 +40,7 @@ class NativeProduct:
         a, b = (
             x.array
             if x.dtype is self.stored
-            else self.run.in_same_layout(formulas.converted, x, self.stored)
+            else self.run.in_same_layout(formulas.converted, x, self.stored)[0]
             for x in (Typed(a, self.left), Typed(b, self.right))
         )
         return self.run.device.blas_product(a, b, self.common)

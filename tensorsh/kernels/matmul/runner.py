@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from tensorsh.core.dtypes import DType
 from tensorsh.kernels.device import Array, Device, Options
 from tensorsh.kernels.node import Node, Shape, broadcast_shapes
+from tensorsh.kernels.primitives import REDUCTIONS
 from tensorsh.kernels.program import Kernel, Program, row_shape
 
 Formula = Callable[..., list[Node]]
@@ -33,18 +34,38 @@ class Runner(NamedTuple):
         self, formula: Formula, *arguments: Typed | Hashable, axis: int | None = None
     ) -> list[Array]:
         """The formula gets a node for each array. Its reductions fold `axis`, from the end."""
-        arrays = [x.array for x in arguments if type(x) is Typed]
-        signature = tuple(_Input(x.dtype) if type(x) is Typed else x for x in arguments)
-        shape = broadcast_shapes(*(x.shape for x in arrays))
-        return self.device.launch(_kernel(formula, signature, shape, axis), arrays, self.options)
+        return self.device.launch(*_prepared(formula, arguments, axis), self.options)
 
-    def in_same_layout(self, formula: Formula, matrices: Typed, *constants: Hashable) -> Array:
-        """An elementwise result whose memory runs the way that the operand's does."""
+    def sum_depth(self, formula: Formula, *arguments: Typed) -> int:
+        """The most additions that a term of a sum along the last axis goes through."""
+        return self.device.sum_depth(*_prepared(formula, arguments, -1), self.options)
+
+    def scan(
+        self, formula: Formula, constants: Sequence[Hashable], states: Typed, *operands: Typed
+    ) -> None:
+        """The formula gets the constants, the state, and one step's terms of each operand."""
+        terms = (_Input(x.dtype) for x in operands for _ in range(x.array.shape[-1]))
+        program = _program(formula, (*constants, _Input(states.dtype), *terms))
+        self.device.scan(program, states.array, [x.array for x in operands], self.options)
+
+    def in_same_layout(
+        self, formula: Formula, matrices: Typed, *constants: Hashable, axis: int | None = None
+    ) -> list[Array]:
+        """Results whose memory runs the way that the operand's does."""
         x = matrices.array
-        if min(x.shape[-2:]) > 1 and abs(x.strides[-2]) < abs(x.strides[-1]):
-            transposed = Typed(x.swapaxes(-1, -2), matrices.dtype)
-            return self(formula, transposed, *constants)[0].swapaxes(-1, -2)
-        return self(formula, matrices, *constants)[0]
+        if min(x.shape[-2:]) == 1 or abs(x.strides[-2]) >= abs(x.strides[-1]):
+            return self(formula, matrices, *constants, axis=axis)
+        transposed = Typed(x.swapaxes(-1, -2), matrices.dtype)
+        results = self(formula, transposed, *constants, axis=axis and -3 - axis)
+        return [result.swapaxes(-1, -2) for result in results]
+
+
+def _prepared(
+    formula: Formula, arguments: Sequence[Typed | Hashable], axis: int | None
+) -> tuple[Kernel, list[Array]]:
+    arrays = [x.array for x in arguments if type(x) is Typed]
+    signature = tuple(_Input(x.dtype) if type(x) is Typed else x for x in arguments)
+    return _kernel(formula, signature, broadcast_shapes(*(x.shape for x in arrays)), axis), arrays
 
 
 @lru_cache(maxsize=1024)
@@ -53,7 +74,8 @@ def _kernel(
 ) -> Kernel:
     program = _program(formula, signature)
     axes = () if axis is None else (len(shape) + axis,)
-    return Kernel(program, shape, axes, [row_shape(shape, axes)] * len(program.outputs))
+    reduces = (program.steps[at].op in REDUCTIONS for at in program.outputs)
+    return Kernel(program, shape, axes, [row_shape(shape, axes * folds) for folds in reduces])
 
 
 @lru_cache(maxsize=256)

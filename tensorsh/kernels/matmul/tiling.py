@@ -10,7 +10,6 @@ from tensorsh.kernels.device import Array
 from tensorsh.kernels.node import Shape, broadcast_shapes
 
 RUN = 512  # The most terms that BLAS adds up alone. The bound on its error grows with them.
-FUSED_RUN = 128  # Likewise, for a kernel of our own.
 _THIN = 2
 _LONGEST_SIDE = 1 << 22  # CuPy's integer kernel cannot launch with twice as many rows.
 
@@ -43,6 +42,18 @@ def panels(a: Array, b: Array, side: int) -> list[tuple[Array, Array]]:
     whole = terms - terms % RUN
     cuts = _cuts(whole, max(1, side // lines) * RUN) + [slice(whole, terms)] * (whole < terms)
     return [(a[..., cut], b[..., cut, :]) for cut in cuts]
+
+
+def blocks(x: Array, size: int) -> list[Array]:
+    """The last axis as two: its whole blocks of this size, if any, and then the rest, if any."""
+    whole = x.shape[-1] - x.shape[-1] % size
+    parts = [x[..., :whole].reshape((*x.shape[:-1], whole // size, size))] if whole else []
+    return parts + [x[..., None, whole:]] * (whole < x.shape[-1])
+
+
+def blocks_first(x: Array, size: int) -> list[Array]:
+    """Likewise, with the axis that counts the blocks moved to the front."""
+    return [part.transpose((x.ndim - 1, *range(x.ndim - 1), x.ndim)) for part in blocks(x, size)]
 
 
 def is_thin(a: Array, b: Array) -> bool:

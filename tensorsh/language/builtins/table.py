@@ -39,6 +39,7 @@ MODULES = (
     "language.builtins.floats",
     "language.builtins.indexing",
     "language.builtins.order",
+    "language.builtins.products",
     "language.builtins.random",
     "language.builtins.files",
     "ops.checks",

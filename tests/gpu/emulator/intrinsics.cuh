@@ -20,6 +20,8 @@ f32 round_bf16(f32 value);
 
 #define EXACT(name) f32 name##f(f32); f64 name(f64);
 EXACT(fabs) EXACT(sqrt) EXACT(floor) EXACT(ceil) EXACT(trunc) EXACT(rint)
+f32 fmaf(f32, f32, f32);
+f64 fma(f64, f64, f64);
 f32 fmodf(f32, f32);
 f64 fmod(f64, f64);
 }

@@ -1,0 +1,69 @@
+"""`Device.scan` as CUDA source, with one thread for each sum."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorsh.kernels.device import Array
+from tensorsh.kernels.gpu.expressions import constant, expression, for_card
+from tensorsh.kernels.gpu.source import ENTRY
+from tensorsh.kernels.node import literal_value
+from tensorsh.kernels.program import Program
+
+BLOCK = 128
+
+_SOURCE = """#include "prelude.cuh"
+constexpr int RANK = {rank}, ARRAYS = {arrays};
+
+// The states come first. An array's last two strides are along the steps and their terms.
+struct Arguments {{
+  char* base[ARRAYS];
+  i64 stride[ARRAYS][RANK + 2], size[RANK], sums, steps;
+}};
+
+extern "C" __global__ void __launch_bounds__({block}) {entry}(const Arguments a) {{
+  i64 rest = (i64)blockIdx.x * {block} + threadIdx.x;
+  if (rest >= a.sums) return;
+  char* at[ARRAYS];
+  for (int k = 0; k < ARRAYS; ++k) at[k] = a.base[k];
+  for (int axis = RANK - 1; axis >= 0; rest /= a.size[axis--])
+    for (int k = 0; k < ARRAYS; ++k) at[k] += rest % a.size[axis] * a.stride[k][axis];
+  {state} state = read((const {state}*)at[0]);
+  for (i64 step = 0; step < a.steps; ++step) {{
+    {body}
+    for (int k = 0; k < ARRAYS; ++k) at[k] += a.stride[k][RANK];
+    if (a.stride[0][RANK] || step == a.steps - 1) write(({state}*)at[0], state);
+  }}
+}}
+"""
+
+
+def generate(program: Program, rank: int, arrays: int, width: int, architecture: int) -> str:
+    steps, (output,) = for_card(program, architecture)
+    lines = []
+    for at, step in enumerate(steps):
+        if step.op == "literal":
+            value = constant(literal_value(step.attr), step.dtype)
+        elif step.op != "input":
+            value = expression(step, [f"v{arg}" for arg in step.args])
+        elif step.attr:
+            array, term = divmod(step.attr + width - 1, width)
+            place = f"at[{array}] + {term} * a.stride[{array}][RANK + 1]"
+            value = f"read((const {step.dtype}*)({place}))"
+        else:
+            value = "state"
+        lines.append(f"const {step.dtype} v{at} = {value};")
+    body = "\n    ".join([*lines, f"state = v{output};"])
+    state = steps[output].dtype
+    return _SOURCE.format(rank=rank, arrays=arrays, block=BLOCK, entry=ENTRY, state=state, body=body)
+
+
+def arguments(arrays: Sequence[Array]) -> np.ndarray[tuple[int], np.dtype[np.void]]:
+    """The struct, from arrays whose axes before the last two are the same."""
+    *space, steps, _ = arrays[1].shape
+    strides = [stride for x in arrays for stride in x.strides]
+    fields = np.array([*(x.data.ptr for x in arrays), *strides, *space, math.prod(space), steps])
+    return np.frombuffer(fields.tobytes(), np.dtype((np.void, fields.nbytes)))

@@ -167,7 +167,7 @@ class Device(ABC):
     def scan(
         self, program: Program, states: Array, operands: Sequence[Array], options: Options
     ) -> None:
-        """Set `states[..., k + 1]` to the program of `states[..., k]` and each `operand[..., k, :]`.
+        """`states[..., k + 1] = program(states[..., k], *operand[..., k, :], ...)` for each k.
 
         States that are broadcast along their last axis are updated in place. The program has only
         exact primitives, and `fma`.

@@ -157,17 +157,20 @@ def _expanded(term: Term, kept: str) -> Term:
     """A term of finite values with the same sum over the labels that are not kept, and few of them.
 
     Each value is cut into digits at fixed places, which are so short that they add up exactly.
+    Each total is then cut into halves of 26 bits, whose products are exact in f64.
     """
     x, axes = term.node, term.axes_outside(kept)
     count = math.prod(x.shape[axis] for axis in axes)
     lowest = int(math.log2(x.dtype.smallest_subnormal)) if x.dtype.is_float else 0
-    width = max(1, 53 - count.bit_length())
+    width = max(1, 52 - count.bit_length())
     places = range(lowest, math.frexp(x.dtype.max)[1], width)
-    if count <= len(places):
+    if count <= 2 * len(places):
         return term
     units = constant(np.ldexp(1.0, places).reshape(-1, *(1,) * x.ndim), f64)
     scaled = apply("trunc", cast(x, f64) * (1 / units))
     digits = scaled - apply("trunc", scaled * 2.0**-width) * 2.0**width
     shifted = [axis + 1 for axis in axes]
     total = drop_axes(views.reduce("sum", digits, shifted) * units, shifted)
-    return Term(total, term.labels[axes[0]] + "".join(k for k in term.labels if k in kept))
+    high = (total.bits & (1 << 64) - (1 << 27)).bitcast(f64)
+    halves = views.concatenate([high, total - high], 0)
+    return Term(halves, term.labels[axes[0]] + "".join(k for k in term.labels if k in kept))

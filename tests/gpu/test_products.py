@@ -19,7 +19,7 @@ def test_a_product_is_exact(card, kind, name):
 @pytest.mark.parametrize("many", [False, True])
 def test_a_batch_in_tiles(card, monkeypatch, many):
     monkeypatch.setattr(type(card), "tile_side", 8)
-    monkeypatch.setattr(exact, "_are_many", lambda xp, x: many or x.shape[-2:] == (1, 1))
+    monkeypatch.setattr(exact, "_are_many", lambda xp, x, *_: many or x.shape[-2:] == (1, 1))
     for module in (exact, tiling):
         monkeypatch.setattr(module, "RUN", 8)
     a, b = operands("tying", "f16", (2, 1, 3, 35), (2, 35, 3))

@@ -49,7 +49,7 @@ class TestAgainstFractions:
         self.check(one, kind, name, 2)
 
     def test_redoing_results_one_by_one(self, one, monkeypatch, kind, name):
-        monkeypatch.setattr(exact, "_are_many", lambda xp, doubtful: doubtful.shape[-2:] == (1, 1))
+        monkeypatch.setattr(exact, "_are_many", lambda xp, x, *_: x.shape[-2:] == (1, 1))
         self.check(one, kind, name, 3)
 
 
@@ -106,7 +106,7 @@ def test_8_bit_floats_give_f32(session, left, right):
 
 
 EQUATIONS = ["ij,jk->i", "i,j->", "aij,jkb->ik", "ij,ij->", "iij,k->j", "bij,bjk->kb"]
-SIZES = dict(zip("ijkab", (3, 14, 13, 12, 2), strict=True))
+SIZES = dict(zip("ijkab", (3, 15, 14, 13, 2), strict=True))
 
 
 @pytest.mark.parametrize("name", ["f32", "bf16", "f16"])
@@ -164,13 +164,13 @@ def test_integers_wrap_across_tiles(one, tiny_tiles, name):
     ],
 )
 def test_ordinary_operands_stay_off_the_slow_path(one, monkeypatch, source, name):
-    redone, by_slices = [], exact.ExactProduct._by_slices
+    redone, redo_all = [], exact.ExactProduct._redo_all
 
     def counted(self, a, b, *rest):
         redone.append(np.prod(tiling.result_shape(a, b)))
-        return by_slices(self, a, b, *rest)
+        return redo_all(self, a, b, *rest)
 
-    monkeypatch.setattr(exact.ExactProduct, "_by_slices", counted)
+    monkeypatch.setattr(exact.ExactProduct, "_redo_all", counted)
     x, y = operands("normal", name, (200, 200), (200, 200))
     size = run(one, source, x=x, y=y).size
     assert sum(redone) < size / 200
@@ -193,7 +193,7 @@ def test_a_narrow_weight_is_never_widened_whole():
 def test_an_addend_is_one_more_term(one, monkeypatch, kind, name, one_by_one):
     """Some addends cancel the product's leading bits, and the rest lie anywhere in the range."""
     if one_by_one:
-        monkeypatch.setattr(exact, "_are_many", lambda xp, x: x.shape[-2:] == (1, 1))
+        monkeypatch.setattr(exact, "_are_many", lambda xp, x, *_: x.shape[-2:] == (1, 1))
     rng, (a, b) = np.random.default_rng(4), operands(kind, name, (2, 4, 9), (9, 5), 4)
     c = np.where(rng.random((4, 5)) < 0.5, scattered(rng, "f32", (4, 5)), 0).astype(np.float32)
     c[:2] = -exact_matmul(a, b, "f32")[0, :2]

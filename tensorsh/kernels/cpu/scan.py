@@ -128,11 +128,16 @@ def _compiled(
             else:
                 array, term = divmod(attr + width - 1, width) if attr else (0, 0)
                 if in_lanes or accesses[array] == "same":
-                    place = code.offset(pointers[array], code.binary("mul", strides[array][3], term))
+                    place = code.offset(
+                        pointers[array], code.binary("mul", strides[array][3], term)
+                    )
                     count = lanes if in_lanes else 1
                     values[at] = code.load(element_of(dtype), count, spread(place, array))
 
-    with code.loop(word(0), sizes[0], word(1)) as row, code.loop(word(0), sizes[1], word(1)) as step:
+    with (
+        code.loop(word(0), sizes[0], word(1)) as row,
+        code.loop(word(0), sizes[1], word(1)) as step,
+    ):
         pointers = moved(moved(bases, 0, row), 1, step)
         evaluate(pointers, in_lanes=False)
         with code.loop(word(0), sizes[2], word(lanes)) as lane:

@@ -13,7 +13,7 @@ from tensorsh.core.errors import TensorshError
 from tensorsh.kernels.device import Array
 from tensorsh.kernels.gpu import scan
 from tensorsh.kernels.gpu.compiler import Nvrtc, compile_cached
-from tensorsh.kernels.gpu.layout import ACCESS_BYTES, Memory, Variant, lay_out
+from tensorsh.kernels.gpu.layout import ACCESS_BYTES, Memory, lay_out
 from tensorsh.kernels.gpu.source import ENTRY, generate
 from tensorsh.kernels.primitives import REDUCTIONS
 from tensorsh.kernels.program import Kernel, Program, Ramp, Step

@@ -58,7 +58,9 @@ def generate(program: Program, rank: int, arrays: int, width: int, architecture:
         lines.append(f"const {step.dtype} v{at} = {value};")
     body = "\n    ".join([*lines, f"state = v{output};"])
     state = steps[output].dtype
-    return _SOURCE.format(rank=rank, arrays=arrays, block=BLOCK, entry=ENTRY, state=state, body=body)
+    return _SOURCE.format(
+        rank=rank, arrays=arrays, block=BLOCK, entry=ENTRY, state=state, body=body
+    )
 
 
 def arguments(arrays: Sequence[Array]) -> np.ndarray[tuple[int], np.dtype[np.void]]:

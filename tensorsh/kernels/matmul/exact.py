@@ -2,25 +2,25 @@
 
 BLAS estimates each tile in f64, with a rigorous bound on its error. That settles every result
 whose whole interval rounds to one value. Where many stay in doubt, the bound is sharpened. What
-is still left is computed without error, from slices of the operands that are so short that their
-BLAS products are exact (Ozaki's scheme). Every step holds in any order of addition, with or
-without FMA.
+is still left is added up without error, in a fixed-point accumulator that is as long as the terms
+need. Every step holds in any order of addition, with or without FMA.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorsh.core.dtypes import DType, f32, f64, i64
+from tensorsh.core.dtypes import DType, bool_, f32, f64
 from tensorsh.kernels.device import Array, Device, words
 from tensorsh.kernels.matmul import formulas
-from tensorsh.kernels.matmul.runner import Formula, Runner, Typed
+from tensorsh.kernels.matmul.runner import Runner, Typed
 from tensorsh.kernels.matmul.tiling import RUN, blocks_first, is_thin, panels, result_shape, tiles
 from tensorsh.kernels.node import Shape
 
 SHORT_RUN = 32  # For the results that are redone: slower, but with a tighter bound.
+_WORTH_SHARPENING, _WORTH_REDOING_ALL = 1 / 1024, 1 / 32  # Shares of a tile that are in doubt.
 _ROUNDOFF = 2.0**-53
 _MARGIN = 1.01  # For the higher powers of the roundoff, and the roundings of the bound itself.
 
@@ -35,7 +35,7 @@ class _Estimate(NamedTuple):
 
 
 class ExactProduct(NamedTuple):
-    """An operand may also be an f64 sum of such floats: it is their range that matters."""
+    """An operand may also be an f64 of at most 26 bits, in about the range of f32."""
 
     run: Runner
     left: DType
@@ -53,17 +53,15 @@ class ExactProduct(NamedTuple):
         estimate = self._fused_estimate(a, b) if thin else self._blas_estimate(a, b)
         result, doubtful = self._rounded(addend, *estimate)
         if _are_many(xp, doubtful):  # Short values tie, and their sums have no error.
-            quanta = self._by_line(formulas.row_quanta, a, b, xp.minimum)
+            quanta = self._quanta(a, b)
             result, doubtful = self._rounded(addend, *estimate, *quanta)
             if not thin and _are_many(xp, doubtful):  # Norms say little of sparse operands.
-                sharp = estimate._replace(left=self._magnitudes(a, b), right=xp.full((), 1.0))
-                result, doubtful = self._rounded(addend, *sharp, *quanta)
-            if _are_many(xp, doubtful):
-                for where, *parts in tiles(a, b, self._slice_side):
-                    part = None if addend is None else addend[where]
-                    tile = self._by_slices(parts[0], parts[1], part, estimate.sums[where])
-                    words(result)[where][...] = words(tile)
-                return result
+                ones = xp.full((), 1.0)
+                estimate = estimate._replace(left=self._magnitudes(a, b), right=ones)
+                result, doubtful = self._rounded(addend, *estimate, *quanta)
+            if _are_many(xp, doubtful, _WORTH_REDOING_ALL):
+                bounds = estimate.left, estimate.right, *quanta
+                return self._redo_all(a, b, addend, doubtful, result, bounds)
         self._redo_each(a, b, addend, self.device.flatnonzero(doubtful), result)
         return result
 
@@ -95,7 +93,9 @@ class ExactProduct(NamedTuple):
         run = min(terms, self.fused_run)
         total = magnitudes = None
         depth = 0
-        for x, y in zip(blocks_first(rows.array, run), blocks_first(columns.array, run), strict=True):
+        for x, y in zip(
+            blocks_first(rows.array, run), blocks_first(columns.array, run), strict=True
+        ):
             operands = Typed(x, rows.dtype), Typed(y, columns.dtype)
             sums, sizes = self.run(formulas.dot, *operands, axis=-1)
             total = _add(total, _pairwise(sums[..., 0]))
@@ -114,8 +114,8 @@ class ExactProduct(NamedTuple):
 
     def _magnitudes(self, a: Array, b: Array) -> Array:
         total = None
-        for left, right in panels(a, b, self.device.tile_side):
-            x, y = (self.device.xp.absolute(wide) for wide, _ in self._widened(left, right))
+        for panel in panels(a, b, self.device.tile_side):
+            x, y = (self.run.in_same_layout(formulas.sizes, z)[0] for z in self._typed(*panel))
             total = _add(total, self.device.gemm(x, y))
         return total
 
@@ -124,7 +124,7 @@ class ExactProduct(NamedTuple):
     ) -> None:
         """Mend the results at these flat positions, as a batch of rows times columns.
 
-        That has a tighter bound. The recursion ends, as a batch that is all in doubt is sliced.
+        That has a tighter bound. A batch that is still all in doubt goes to `_redo_all`.
         """
         if not places.size:
             return
@@ -138,69 +138,47 @@ class ExactProduct(NamedTuple):
             x = device.pick(rows, [*matrix, row])[:, None, :]
             y = device.pick(columns, [*matrix, column])[:, :, None]
             c = None if addend is None else device.pick(addend, [*matrix, row, column])
-            redone = self._replace(fused_run=SHORT_RUN)(x, y, None if c is None else c[:, None, None])
+            redone = self._replace(fused_run=SHORT_RUN)(
+                x, y, None if c is None else c[:, None, None]
+            )
             words(result).reshape(-1)[chosen] = words(redone).reshape(-1)
 
-    @property
-    def _slice_side(self) -> int:
-        """Several slices and sums are alive at once, so their tiles are smaller."""
-        return self.device.tile_side // 2
+    def _redo_all(
+        self,
+        a: Array,
+        b: Array,
+        addend: Array | None,
+        doubtful: Array,
+        result: Array,
+        bounds: Sequence[Array],
+    ) -> Array:
+        """Mend the results in doubt, in smaller tiles, as each has a sum for every place."""
+        xp, width = self.device.xp, 52 - a.shape[-1].bit_length()
+        radix = Typed(xp.full((), 2.0**width), f64)
+        bounds = [xp.broadcast_to(x, result.shape) for x in bounds]
+        side = self.device.tile_side * 4 if is_thin(a, b) else self.device.tile_side // 4
+        for where, left, right in tiles(a, b, side):
+            start = None if addend is None else Typed(addend[where], f32)
+            doubt, known = Typed(doubtful[where], bool_), _all(f64, *(x[where] for x in bounds))
+            scale, factor = _all(f64, *self.run(formulas.fixed_point, start, doubt, *known))
+            places = 1 + math.ceil(math.log2(max(1, float(factor.array.max()))) / width)
+            sums = _all(f64, *self._digit_sums(left, right, places, scale.array, radix))
+            settled = Typed(result[where], self.dtype)
+            (tile,) = self.run(formulas.rounded_digits, start, doubt, settled, scale, radix, *sums)
+            words(result)[where][...] = words(tile)
+        return result
 
-    def _by_slices(self, a: Array, b: Array, addend: Array | None, estimate: Array) -> Array:
-        """The exact product, but for the inf and NaN of an estimate.
-
-        Each row and column is written in base `2**width`, from its own largest value down. The
-        product of two slices of digits is then whole, and those of one weight add up in an i64.
-        """
-        device, xp = self.device, self.device.xp
-        parts = panels(a, b, self._slice_side)
-        depth, terms = parts[0][0].shape[-1], a.shape[-1]
-        width = min(26, 1 + min(53 - (depth - 1).bit_length(), 57 - terms.bit_length()) // 2)
-        binades = self._by_line(formulas.row_binades, a, b, xp.maximum)
-        units = [xp.maximum(binade, 2.0**-200) * 2.0 ** (2 - width) for binade in binades]
-        places: dict[int, Array] = {}
-        for left, right in parts:
-            x, y = (
-                self.run.in_same_layout(formulas.finite_part, z)[0] for z in self._typed(left, right)
-            )
-            columns = list(self._slices(y.swapaxes(-1, -2), units[1].swapaxes(-1, -2), width))
-            for i, row_digits, in_rows in self._slices(x, units[0], width):
-                for j, column_digits, in_columns in columns:
-                    factors = _shared_terms(xp, row_digits, column_digits, in_rows & in_columns)
-                    if factors[0].size:
-                        whole = device.gemm(factors[0], factors[1].swapaxes(-1, -2))
-                        places[i + j] = _add(places.get(i + j), whole.astype("int64"))
-        first = 0
-        if addend is not None:  # Its digits may lie above or below all of the product's.
-            (c,) = self.run(formulas.finite_part, Typed(addend, f32))
-            largest = float(xp.absolute(c * (1 / (units[0] * units[1]))).max())
-            first = -max(0, math.frexp(largest)[1] // width)
-            units[0] = units[0] * 2.0 ** (-first * width)
-            for place, whole, _ in self._slices(c, units[0] * units[1], width):
-                places[first + place] = _add(places.get(first + place), whole.astype("int64"))
-            estimate = estimate + self.run(formulas.converted, Typed(addend, f32), f64)[0]
-        zero = xp.full((), 0, "int64")
-        digits = [places.get(place, zero) for place in range(first, max([0, *places]) + 1)]
-        operands = *_all(f64, estimate, *units), *_all(i64, *digits)
-        return self.run(formulas.rounded_digits, self.dtype, width, *operands)[0]
-
-    def _slices(self, x: Array, unit: Array, width: int) -> Iterator[tuple[int, Array, Array]]:
-        """Each place that has digits, those digits, and the terms at which any is not zero.
-
-        No digit after the first is larger than `2**(width - 1)`. This uses up `x`.
-        """
-        xp, place = self.device.xp, 0
-        x *= 1 / unit
-        while True:
-            digits = xp.rint(x)
-            used = (digits != 0).any(axis=tuple(range(x.ndim - 1)))
-            if used.any():
-                yield place, digits, used
-            x -= digits
-            if not (x != 0).any():
-                return
-            x *= 2.0**width
-            place += 1
+    def _digit_sums(
+        self, a: Array, b: Array, places: int, scale: Array, radix: Typed
+    ) -> list[Array]:
+        thin, scales = is_thin(a, b), Typed(scale[..., None], f64)
+        totals: list[Array] = [None] * places
+        for left, right in [(a, b)] if thin else panels(a, b, self.device.tile_side):
+            lines = left[..., None, :], right.swapaxes(-1, -2)[..., None, :, :]
+            x, y = self._typed(*(lines if thin else map(self.device.copy, lines)))
+            sums = self.run(formulas.digit_sums, places, scales, radix, x, y, axis=-1)
+            totals = list(map(_add, totals, sums))
+        return [total[..., 0] for total in totals]
 
     def _typed(self, a: Array, b: Array) -> tuple[Typed, Typed]:
         return Typed(a, self.left), Typed(b, self.right)
@@ -210,18 +188,10 @@ class ExactProduct(NamedTuple):
         pairs = zip(self._typed(a, b), (-1, -2), strict=True)
         return [self.run.in_same_layout(formulas.widened, x, axis=axis) for x, axis in pairs]
 
-    def _by_line(
-        self, formula: Formula, a: Array, b: Array, fold: Callable[[Array, Array], Array]
-    ) -> list[Array]:
-        """An f64 for each row of `a` and each column of `b`, from a reduction of its bits."""
-        found: list[Array] = []
-        for panel in panels(a, b, self.device.tile_side):
-            both = [
-                self.run(formula, x, axis=axis)[0].view("float64")
-                for x, axis in zip(self._typed(*panel), (-1, -2), strict=True)
-            ]
-            found = list(map(fold, found, both)) if found else both
-        return found
+    def _quanta(self, a: Array, b: Array) -> list[Array]:
+        """The largest power of two that each row of `a`, and each column of `b`, is made of."""
+        pairs = zip(self._typed(a, b), (-1, -2), strict=True)
+        return [self.run(formulas.row_quanta, x, axis=axis)[0].view("float64") for x, axis in pairs]
 
 
 def _all(dtype: DType, *arrays: Array) -> list[Typed]:
@@ -233,10 +203,10 @@ def _slack(xp: Array, roundings: int) -> Array:
     return xp.full((), (roundings + 2) * _ROUNDOFF * _MARGIN)
 
 
-def _are_many(xp: Array, doubtful: Array) -> bool:
+def _are_many(xp: Array, doubtful: Array, share: float = _WORTH_SHARPENING) -> bool:
     """Whether another pass over the tile costs less than redoing these results one by one."""
     *batch, m, n = doubtful.shape
-    return bool(int(xp.count_nonzero(doubtful)) > math.prod(batch) * ((m + n) / 8 + m * n / 1024))
+    return bool(int(xp.count_nonzero(doubtful)) > math.prod(batch) * ((m + n) / 8 + m * n * share))
 
 
 def _pairwise(x: Array) -> Array:
@@ -253,12 +223,6 @@ def _add(total: Array | None, more: Array) -> Array:
         return more
     total += more
     return total
-
-
-def _shared_terms(xp: Array, rows: Array, columns: Array, used: Array) -> tuple[Array, Array]:
-    """Both slices without the terms that are zero in either, if that is most of them."""
-    kept = xp.flatnonzero(used)
-    return (rows, columns) if 2 * kept.size > used.size else (rows[..., kept], columns[..., kept])
 
 
 def _coordinates(flat: Array, shape: Shape) -> list[Array]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from tensorsh.core.dtypes import DType, f32, f64, i64
-from tensorsh.kernels.node import Node, literal, select
 from tensorsh.kernels.primitives import Reduction
+from tensorsh.core.dtypes import DType, f32, f64
+from tensorsh.kernels.node import Node, apply, literal, minimum, select
 
 _EXPONENT = 0x7FF << 52
 _FRACTION = (1 << 52) - 1
@@ -29,23 +29,12 @@ def widened(x: Node) -> list[Node]:
     return [_wide(x), _along_rows("sum", _wide(x) * _wide(x))]
 
 
-def finite_part(x: Node) -> list[Node]:
-    """The values in f64, with 0 for inf and NaN."""
-    return [select(abs(_wide(x)) < math.inf, _wide(x), 0)]
-
-
-def row_binades(x: Node) -> list[Node]:
-    """The power of two at or just below each row's largest finite magnitude, or 0."""
-    exponent = _wide(x).bits & _EXPONENT
-    return [_along_rows("max", select(exponent.eq(_EXPONENT), 0, exponent))]
+def sizes(x: Node) -> list[Node]:
+    return [abs(_wide(x))]
 
 
 def row_quanta(x: Node) -> list[Node]:
-    """The largest power of two that all of a row's values are multiples of, or inf for zeros."""
-    size = abs(_wide(x))
-    without_last_bit = (size.bits & (size.bits - 1)).bitcast(f64)
-    last_bit = select((size.bits & _FRACTION).eq(0), size, size - without_last_bit)
-    return [_along_rows("min", select(size > 0, last_bit, math.inf).bits)]
+    return [_along_rows("min", _quantum(_wide(x)).bits)]
 
 
 def dot(a: Node, b: Node) -> list[Node]:
@@ -80,27 +69,61 @@ def rounded_within(
     return [high, low.bits.ne(high.bits) & (error > 0)]
 
 
-def rounded_digits(
-    dtype: DType, width: int, estimate: Node, left: Node, right: Node, *places: Node
+def fixed_point(
+    addend: Node | None, doubtful: Node, left: Node, right: Node, *quanta: Node
 ) -> list[Node]:
-    """The sum of `left * right * places[k] * 2**(-width * k)` rounded, where `estimate` is finite.
+    """For each result, a power of two that brings the sum of its terms' magnitudes just under
+    2**51, and then the further factor that would make all of them whole."""
+    magnitude, quantum = left * right, quanta[0] * quanta[1]
+    if addend:
+        magnitude, quantum = (
+            magnitude + abs(_wide(addend)),
+            minimum(quantum, _quantum(_wide(addend))),
+        )
+    scale = 2.0**50 / (magnitude.bits & _EXPONENT).bitcast(f64)
+    return [scale, select(doubtful, 1 / (quantum * scale), 0)]
 
-    After carrying, only the first digit is signed. Digits join it while they fit in an f64, and
-    what is left sets the last bit: that rounds to odd, and so keeps the final rounding right.
+
+def digit_sums(places: int, scale: Node, radix: Node, a: Node, b: Node) -> list[Node]:
+    """The sums of the products' digits, place by place. They are whole, so they have no error."""
+    return [_along_rows("sum", x) for x in _digits(_wide(a) * _wide(b) * scale, radix, places)]
+
+
+def rounded_digits(
+    addend: Node | None, doubtful: Node, settled: Node, scale: Node, radix: Node, *sums: Node
+) -> list[Node]:
+    """The value of those sums plus any addend, rounded once, for each result that is in doubt.
+
+    From the last place up, carrying leaves digits that do not overlap. So adding them with rounding
+    to odd gives their total rounded to odd.
     """
-    carry, digits = literal(0, i64), []
-    for place in reversed(places):
-        total = place + carry
-        digits.append(total & ((1 << width) - 1))
-        carry = total >> width
-    value, unit, lost = carry, left * right * 2.0**width, literal(0, i64)
-    for digit in reversed(digits):
-        fits = (value < 1 << (52 - width)) & (value > -1 << (52 - width))
-        value = select(fits, value * (1 << width) + digit, value)
-        unit = select(fits, unit * 2.0**-width, unit)
-        lost = lost | select(fits, 0, digit)
-    exact = (value | lost.ne(0).convert(i64)).convert(f64) * unit
-    return [select(abs(estimate) < math.inf, exact, estimate).convert(dtype)]
+    if addend:
+        more = _digits(_wide(addend) * scale, radix, len(sums))
+        sums = tuple(map(Node.__add__, sums, more))
+    carry = fraction = literal(0, f64)
+    for total in reversed(sums[1:]):
+        value = (total + carry) / radix
+        carry = apply("rint", value)
+        fraction = odd_sum(value - carry, fraction / radix)
+    exact = odd_sum(sums[0] + carry, fraction) / scale
+    return [select(doubtful, exact.convert(settled.dtype), settled)]
+
+
+def _digits(x: Node, radix: Node, places: int) -> list[Node]:
+    """The nearest whole number, and then signed digits of at most half the radix."""
+    digits = []
+    for _ in range(places - 1):
+        digits.append(apply("rint", x))
+        x = (x - digits[-1]) * radix
+    return [*digits, x]
+
+
+def _quantum(x: Node) -> Node:
+    """The largest power of two that an f64 is a multiple of, or inf for zero."""
+    size = abs(x)
+    without_last_bit = (size.bits & (size.bits - 1)).bitcast(f64)
+    last_bit = select((size.bits & _FRACTION).eq(0), size, size - without_last_bit)
+    return select(size > 0, last_bit, math.inf)
 
 
 def odd_sum(x: Node, y: Node) -> Node:

@@ -11,6 +11,7 @@ from tensorsh.bridges.targets import Settings, Target, adapter_of, variable_for
 from tensorsh.bridges.translation import Missing
 from tensorsh.bridges.workers import worker_for
 from tensorsh.core import dtypes
+from tensorsh.core.arithmetic import Arithmetic
 from tensorsh.core.errors import TensorshError
 from tensorsh.files.request import extra
 from tensorsh.ir.graph import Graph
@@ -32,7 +33,8 @@ class Answer(NamedTuple):
 def run_in_tensorsh(graph: Graph, target: Target, settings: Runtime) -> Answer:
     try:
         kind = LazyRuntime if target.mode == "graph" else Runtime
-        runtime = kind(open_device(target.device), settings.threads, settings.arithmetic)
+        arithmetic = Arithmetic(target.arithmetic) if target.arithmetic else settings.arithmetic
+        runtime = kind(open_device(target.device), settings.threads, arithmetic)
         outputs = graph.run(runtime)
         runtime.flush()
         return Answer(target, [y.to(open_device("cpu")) for y in outputs])

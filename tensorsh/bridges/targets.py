@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
+from tensorsh.core import arithmetic
 from tensorsh.core.errors import TensorshError, did_you_mean
 from tensorsh.kernels import available_devices
 
@@ -27,8 +28,11 @@ class Target(NamedTuple):
     framework: str
     mode: str  # Empty for a framework that has only one.
     device: str
+    arithmetic: str = ""  # With one, such as a card's, it is tensorsh under that name.
 
     def __str__(self) -> str:
+        if self.arithmetic:
+            return self.arithmetic
         mode = f".{self.mode}" if self.mode else ""
         return self.framework + mode + (f":{self.device}" if self.device != "cpu" else "")
 
@@ -71,19 +75,21 @@ def adapter_of(framework: str) -> ModuleType:
     return import_module(f"tensorsh.bridges.adapters.on_{framework}")
 
 
-def framework_named(name: str, choices: tuple[str, ...] = FRAMEWORKS) -> str:
+def framework_named(name: str, choices: tuple[str, ...] = FRAMEWORKS, others: tuple[str, ...] = ()) -> str:
     framework = _ALIASES.get(name.lower(), name.lower())
     if framework not in choices:
-        hint = did_you_mean(name, choices) or f"the frameworks are {', '.join(choices)}"
+        hint = did_you_mean(name, (*choices, *others)) or f"the frameworks are {', '.join(choices)}"
         raise TensorshError(f"unknown framework `{name}`", hint)
     return framework
 
 
 def targets_named(text: str) -> list[Target]:
     """The targets of `framework[.mode][:device]`. With no mode, that is each usual one."""
+    if text.strip().lower() in arithmetic.NAMES:
+        return [Target(TENSORSH, "graph", "cpu", text.strip().lower())]
     head, _, device = text.strip().partition(":")
     name, _, mode = head.partition(".")
-    framework = framework_named(name, (TENSORSH, *FRAMEWORKS))
+    framework = framework_named(name, (TENSORSH, *FRAMEWORKS), arithmetic.NAMES)
     known = _OWN_MODES if framework == TENSORSH else adapter_of(framework).MODES
     if mode and mode not in known:
         hint = f"its modes are {' and '.join(known)}" if any(known) else "it has only one"

@@ -60,12 +60,13 @@ Hosted = Literal["exact_cumsum", "routine"]
 # Steps that exist only within a kernel, on its way to one device's code. Each is described where
 # it is made: in `program`, `cpu.tables`, `legalize` and `gpu.expressions`.
 InKernel = Literal["slow_path", "lookup", "pack", "unpack", "zero_halves", "round_bf16", "top_half"]
+Fused = Literal["fma"]  # Rounded once. Only the programs of `Device.recur` have it.
 # The running sum of f64 along a kernel's one axis, from +0. It adds in any order, so long as each
 # partial sum is of consecutive terms. Only the kernels of `kernels.summation` have it.
 Scan = Literal["scan"]
 
 # A lowering's `check` becomes a guard before any pass sees it.
-Primitive = Literal[Leaf, Exact, Library, Reduction, View, Opaque, Hosted, InKernel, Scan, "check"]
+Primitive = Literal[Leaf, Exact, Library, Reduction, View, Opaque, Hosted, InKernel, Fused, Scan, "check"]
 
 LEAVES: frozenset[Primitive] = frozenset(get_args(Leaf))
 EXACT: frozenset[Primitive] = frozenset(get_args(Exact))

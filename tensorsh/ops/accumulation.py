@@ -12,6 +12,11 @@ from tensorsh.compiler.guards import checked
 from tensorsh.core.arithmetic import EXACT, NATIVE, Arithmetic
 from tensorsh.core.dtypes import DType, bool_, f32, f64, i32, i64, u64
 from tensorsh.core.tensor_cores import unit_for
+from tensorsh.ir.routines import Launcher, routine
+from tensorsh.ir.tensor import Tensor
+from tensorsh.kernels.device import Array
+from tensorsh.kernels.matmul import emulated
+from tensorsh.kernels.matmul.runner import Runner, Typed
 from tensorsh.kernels.node import Node, broadcast_shapes
 from tensorsh.kernels.program import row_shape
 
@@ -64,20 +69,46 @@ def matrix_product(
     return cast(product + cast(addend, product.dtype) if addend else product, dtype)
 
 
-def summed(x: Node, axes: Sequence[int], dtype: DType, arithmetic: Arithmetic) -> Node:
-    """The sum over `axes`, which stay with size 1. A card's matrix unit has no part in it."""
-    if not dtype.is_float:
-        wide = u64 if dtype.kind == "uint" else i64 if not x.dtype.is_float else f64
-        return cast(views.reduce("sum", cast(x, wide), axes), dtype)
-    if arithmetic.name == "native":
-        wide = f64 if f64 in (x.dtype, dtype) else f32
-        return cast(views.reduce("sum", cast(x, wide), axes), dtype)
-    if arithmetic.name:
-        return sums.exact_sum(x, axes, dtype)
-    terms = math.prod(x.shape[axis] for axis in axes)
+def summed(
+    x: Node, axes: Sequence[int], dtype: DType, arithmetic: Arithmetic, divisor: Node | None = None
+) -> Node:
+    """The sum over `axes`, which stay with size 1, over any f64 `divisor` of whole numbers."""
+    if not dtype.is_float and not x.dtype.is_float and not divisor:
+        return cast(views.reduce("sum", cast(x, u64 if dtype.kind == "uint" else i64), axes), dtype)
+    if _sums_exactly(arithmetic):
+        return sums.exact_sum(x, axes, dtype, divisor)
+    if arithmetic.is_emulated:
+        total = _as_product(x, axes, arithmetic)
+    else:
+        total = views.reduce("sum", cast(x, f64 if f64 in (x.dtype, dtype) else f32), axes)
+    return cast(cast(total, f64) / divisor if divisor else total, dtype)
+
+
+def running_sums(x: Node, axis: int, dtype: DType, arithmetic: Arithmetic) -> Node:
+    """Of floats. Each is on the way to the next, so an emulated order can only be serial."""
+    if _sums_exactly(arithmetic) or not x.size:
+        return sums.exact_cumsum(x, axis, dtype)
+    if not arithmetic.is_emulated:
+        return cast(Node("cumsum", (cast(x, f64),), f64, x.shape, axis), dtype)
+    rows = views.move_axis(cast(x, arithmetic.accumulate), axis, x.ndim - 1)
+    totals = routine(_serial_sums, [rows], rows.dtype, rows.shape, arithmetic)
+    return views.move_axis(cast(totals, dtype), x.ndim - 1, axis)
+
+
+def _sums_exactly(arithmetic: Arithmetic) -> bool:
+    """A card's matrix unit has no part in a plain sum."""
+    return arithmetic.name == "exact" or arithmetic.card is not None
+
+
+def _as_product(x: Node, axes: Sequence[int], arithmetic: Arithmetic) -> Node:
+    """An emulated sum is a product with ones."""
+    terms, shape = math.prod(x.shape[axis] for axis in axes), row_shape(x.shape, axes)
     order = [*(axis for axis in range(x.ndim) if axis not in axes), *sorted(axes)]
-    shape = row_shape(x.shape, axes)
-    rows = views.reshape(views.transpose(x, order), (math.prod(shape), terms))
+    x = views.transpose(cast(x, arithmetic.accumulate), order)
+    rows = views.reshape(x, (math.prod(shape), terms))
     ones = views.broadcast(number(1, f32), (terms, 1))
-    total = matrix_product(cast(rows, arithmetic.accumulate), ones, dtype, arithmetic)
-    return views.reshape(total, shape)
+    return views.reshape(matrix_product(rows, ones, arithmetic.total_dtype, arithmetic), shape)
+
+
+def _serial_sums(launcher: Launcher, x: Tensor, arithmetic: Arithmetic) -> Array:
+    return emulated.running_sums(Runner(*launcher), Typed(x.array, x.dtype), arithmetic)

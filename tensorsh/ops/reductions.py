@@ -11,6 +11,7 @@ from tensorsh.compiler.constants import number
 from tensorsh.compiler.promotion import compute_dtype, float_dtype
 from tensorsh.compiler.sums import exact_cumsum, exact_mean, exact_sum, inner_sum
 from tensorsh.core import dim
+from tensorsh.core.arithmetic import EXACT, Arithmetic
 from tensorsh.core.dtypes import DType, bool_, f64, i64, u8, u64
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
@@ -20,6 +21,7 @@ from tensorsh.kernels import maths
 from tensorsh.kernels.node import Node, Shape, apply, literal, maximum, select
 from tensorsh.kernels.primitives import Reduction
 from tensorsh.ops import scaled_product
+from tensorsh.ops.accumulation import running_sums, summed
 from tensorsh.ops.axes import Axes, check_axes, drop_axes, flat_unless
 from tensorsh.ops.comparisons import where
 from tensorsh.ops.floats import isnan
@@ -93,13 +95,12 @@ def _rescaled(x: Node, axes: Shape) -> tuple[Node, Node]:
 )
 @op("reduction", "sum(ones((1000, 2), bf16), axis=0)")
 def sum_(
-    x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
+    x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False, *, arithmetic: Arithmetic | None = None
 ) -> Node:
     """Add up. Floats give the exact sum, rounded once; integers give i64 or u64."""
     axes = check_axes(axis, x.shape)
     x, dtype = _terms(x, dtype)
-    total = exact_sum(x, axes, dtype) if dtype.is_float else views.reduce("sum", x, axes)
-    return drop_axes(cast(total, dtype), axes, keepdims)
+    return drop_axes(summed(x, axes, dtype, arithmetic or EXACT), axes, keepdims)
 
 
 sum_.defvjp(lambda dy, y, x, axis, *rest, **options: kept(dy, x, axis))
@@ -148,10 +149,10 @@ def _products_of_the_others(rows: Tensor) -> Tensor:
 )
 @op("reduction", "nansum(bf16([3, nan, 5]))")
 def nansum(
-    x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
+    x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False, *, arithmetic: Arithmetic | None = None
 ) -> Node:
     """The sum, skipping NaN."""
-    return sum_.function(_without_nan(x, 0), axis, dtype, keepdims)
+    return sum_.function(_without_nan(x, 0), axis, dtype, keepdims, arithmetic=arithmetic)
 
 
 nansum.defvjp(lambda dy, y, x, axis, *rest, **options: ops.where(x == x, kept(dy, x, axis), 0))
@@ -163,12 +164,12 @@ nansum.defvjp(lambda dy, y, x, axis, *rest, **options: ops.where(x == x, kept(dy
     numpy="cumsum(x, axis, dtype)",
 )
 @op("opaque", "cumsum(ones(3000, f16))[-1]")
-def cumsum(x: Node, axis: int | None = None, dtype: DType | None = None) -> Node:
+def cumsum(x: Node, axis: int | None = None, dtype: DType | None = None, *, arithmetic: Arithmetic | None = None) -> Node:
     """The running sum: each element is the `sum` up to it."""
     x, axis = flat_unless(axis, x if x.ndim else views.flatten(x))
     x, dtype = _terms(x, dtype)
     if dtype.is_float:
-        return exact_cumsum(x, axis, dtype)
+        return running_sums(x, axis, dtype, arithmetic or EXACT)
     return cast(Node("cumsum", (x,), x.dtype, x.shape, axis), dtype)
 
 
@@ -181,9 +182,9 @@ cumsum.defvjp(
 
 @known_as(numpy="nancumsum(x, axis, dtype)")
 @composite("opaque", "nancumsum(f32([1, nan, 2]))")
-def nancumsum(x: Tensor, axis: int | None = None, dtype: DType | None = None) -> Any:
+def nancumsum(x: Tensor, axis: int | None = None, dtype: DType | None = None, *, arithmetic: Arithmetic | None = None) -> Any:
     """The running sum, skipping NaN."""
-    return cumsum(where(isnan(x), 0, x) if x.dtype.is_float else x, axis, dtype)
+    return cumsum(where(isnan(x), 0, x) if x.dtype.is_float else x, axis, dtype, arithmetic=arithmetic)
 
 
 @known_as(
@@ -195,11 +196,13 @@ def nancumsum(x: Tensor, axis: int | None = None, dtype: DType | None = None) ->
 )
 @op("reduction", "mean(f16([60000, 60000]))")
 def mean(
-    x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
+    x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False, *, arithmetic: Arithmetic | None = None
 ) -> Node:
     """The exact average, rounded once."""
     axes = check_axes(axis, x.shape)
-    return drop_axes(exact_mean(x, axes, dtype or float_dtype(x)), axes, keepdims)
+    count = number(math.prod(x.shape[axis] for axis in axes), f64)
+    average = summed(x, axes, dtype or float_dtype(x), arithmetic or EXACT, count)
+    return drop_axes(average, axes, keepdims)
 
 
 mean.defvjp(lambda dy, y, x, axis, *rest, **options: kept(dy, x, axis) / _count(x, axis))
@@ -214,12 +217,12 @@ def _count(x: Tensor, axis: Axes | None) -> int:
 )
 @op("reduction", "nanmean(f16([3, nan, 5]))")
 def nanmean(
-    x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
+    x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False, *, arithmetic: Arithmetic | None = None
 ) -> Node:
     """The average, skipping NaN."""
     axes, wide = check_axes(axis, x.shape), cast(x, f64)
     count = views.reduce("sum", wide.eq(wide).convert(f64), axes)
-    average = exact_sum(_without_nan(x, 0), axes, dtype or float_dtype(x), count)
+    average = summed(_without_nan(x, 0), axes, dtype or float_dtype(x), arithmetic or EXACT, count)
     return drop_axes(average, axes, keepdims)
 
 

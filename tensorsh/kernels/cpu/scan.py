@@ -24,7 +24,6 @@ from tensorsh.kernels.cpu.codegen import module
 from tensorsh.kernels.cpu.instructions import instruction
 from tensorsh.kernels.legalize import legalize
 from tensorsh.kernels.narrow import HostArray
-from tensorsh.kernels.node import literal_value
 from tensorsh.kernels.program import Program
 
 Access = Literal["same", "contiguous", "strided"]  # How an array lies along the lanes.
@@ -116,17 +115,18 @@ def _compiled(
 
     def evaluate(pointers: list[Value], in_lanes: bool) -> None:
         """Outside the loop over lanes, only the steps that are the same in all of them."""
-        for at, (op, dtype, args, attr) in enumerate(steps):
+        for at, step in enumerate(steps):
+            op, dtype, args = step.op, step.dtype, step.args
             if at in values or not all(arg in values for arg in args):
                 continue
             if op == "literal":
-                values[at] = constant(literal_value(attr), element_of(dtype))
+                values[at] = constant(step.value, element_of(dtype))
             elif op != "input":
                 count = max(values[arg].lanes for arg in args)
                 operands = [code.splat(values[arg], count) for arg in args]
                 values[at] = instruction(code, op, dtype, steps[args[-1]].dtype, operands)
             else:
-                array, term = divmod(attr + width - 1, width) if attr else (0, 0)
+                array, term = divmod(step.position + width - 1, width) if step.position else (0, 0)
                 if in_lanes or accesses[array] == "same":
                     place = code.offset(
                         pointers[array], code.binary("mul", strides[array][3], term)
@@ -136,9 +136,9 @@ def _compiled(
 
     with (
         code.loop(word(0), sizes[0], word(1)) as row,
-        code.loop(word(0), sizes[1], word(1)) as step,
+        code.loop(word(0), sizes[1], word(1)) as k,
     ):
-        pointers = moved(moved(bases, 0, row), 1, step)
+        pointers = moved(moved(bases, 0, row), 1, k)
         evaluate(pointers, in_lanes=False)
         with code.loop(word(0), sizes[2], word(lanes)) as lane:
             pointers = moved(pointers, 2, lane)

@@ -10,7 +10,6 @@ import numpy as np
 from tensorsh.kernels.device import Array
 from tensorsh.kernels.gpu.expressions import constant, expression, for_card
 from tensorsh.kernels.gpu.source import ENTRY
-from tensorsh.kernels.node import literal_value
 from tensorsh.kernels.program import Program
 
 BLOCK = 128
@@ -46,11 +45,11 @@ def generate(program: Program, rank: int, arrays: int, width: int, architecture:
     lines = []
     for at, step in enumerate(steps):
         if step.op == "literal":
-            value = constant(literal_value(step.attr), step.dtype)
+            value = constant(step.value, step.dtype)
         elif step.op != "input":
             value = expression(step, [f"v{arg}" for arg in step.args])
-        elif step.attr:
-            array, term = divmod(step.attr + width - 1, width)
+        elif step.position:
+            array, term = divmod(step.position + width - 1, width)
             place = f"at[{array}] + {term} * a.stride[{array}][RANK + 1]"
             value = f"read((const {step.dtype}*)({place}))"
         else:

@@ -103,7 +103,7 @@ def running_sums(run: Runner, x: Typed, arithmetic: Arithmetic) -> Array:
     words(totals)[..., 0][...] = run.device.xp.zeros((), words(totals).dtype)
     terms = Typed(x.array[..., None], x.dtype)
     run.scan(steps.add, (arithmetic,), Typed(totals, x.dtype), terms)
-    return totals[..., 1:]
+    return run.device.copy(totals[..., 1:])
 
 
 def _scanned(

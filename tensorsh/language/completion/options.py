@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from tensorsh.core.tensor_cores import CARDS
 from tensorsh.language.completion.strings import paths
 from tensorsh.language.completion.suggestion import Suggestion, starting_with
 
@@ -35,4 +36,5 @@ def _targets() -> dict[str, str]:
     from tensorsh.bridges.targets import FRAMEWORKS, TENSORSH, adapter_of
 
     modes = {TENSORSH: ["pynative", "graph"], **{x: adapter_of(x).MODES for x in FRAMEWORKS}}
-    return {f"{name}.{mode}".rstrip("."): "" for name in modes for mode in ("", *modes[name])}
+    names = (f"{name}.{mode}".rstrip(".") for name in modes for mode in ("", *modes[name]))
+    return dict.fromkeys((*names, *CARDS), "")

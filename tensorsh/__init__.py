@@ -24,6 +24,7 @@ _services.MODULES.update(
 
 # These need NumPy, which `tensorsh ls` and the pytest plugin should not have to wait for.
 _HOMES = {
+    "Arithmetic": "core.arithmetic",
     "DType": "core.dtypes",
     "Report": "core.shown",
     "Session": "language.session",

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, overload
 from tensorsh.api.types import AnyReport, Array, ArrayLike, CollectionLike, DTypeLike, Path
 from tensorsh.core.errors import AssertionFailure as AssertionFailure
 from tensorsh.core.errors import TensorshError as TensorshError
+from tensorsh.core.arithmetic import Arithmetic as Arithmetic
 from tensorsh.core.dtypes import DType as DType
 from tensorsh.core.shown import Report as Report
 from tensorsh.language.session import Session as Session
@@ -16,7 +17,6 @@ from tensorsh.language.session import evaluate as evaluate
 from tensorsh.api.extras import foreign as foreign
 from tensorsh.magics import load_ipython_extension as load_ipython_extension
 from tensorsh.api.extras import using as using
-from tensorsh.core.arithmetic import Arithmetic
 from tensorsh.diagnosis.quantized import Quantized
 from tensorsh.files.reports import Difference
 from tensorsh.files.reports import Fits
@@ -742,7 +742,7 @@ def nan_to_num(x: ArrayLike, nan: builtins.float = 0.0, posinf: builtins.float |
     In the language: nan_to_num(f16([nan, inf, -inf]))
     """
 
-def sum(x: ArrayLike, axis: builtins.int | Sequence[builtins.int] | None = None, dtype: DTypeLike | None = None, keepdims: builtins.bool = False) -> Tensor:
+def sum(x: ArrayLike, axis: builtins.int | Sequence[builtins.int] | None = None, dtype: DTypeLike | None = None, keepdims: builtins.bool = False, *, arithmetic: Arithmetic | None = None) -> Tensor:
     """Add up. Floats give the exact sum, rounded once; integers give i64 or u64.
 
     In the language: sum(ones((1000, 2), bf16), axis=0)
@@ -754,31 +754,31 @@ def prod(x: ArrayLike, axis: builtins.int | Sequence[builtins.int] | None = None
     In the language: prod(i8([100, 100]))
     """
 
-def nansum(x: ArrayLike, axis: builtins.int | Sequence[builtins.int] | None = None, dtype: DTypeLike | None = None, keepdims: builtins.bool = False) -> Tensor:
+def nansum(x: ArrayLike, axis: builtins.int | Sequence[builtins.int] | None = None, dtype: DTypeLike | None = None, keepdims: builtins.bool = False, *, arithmetic: Arithmetic | None = None) -> Tensor:
     """The sum, skipping NaN.
 
     In the language: nansum(bf16([3, nan, 5]))
     """
 
-def cumsum(x: ArrayLike, axis: builtins.int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+def cumsum(x: ArrayLike, axis: builtins.int | None = None, dtype: DTypeLike | None = None, *, arithmetic: Arithmetic | None = None) -> Tensor:
     """The running sum: each element is the `sum` up to it.
 
     In the language: cumsum(ones(3000, f16))[-1]
     """
 
-def nancumsum(x: ArrayLike, axis: builtins.int | None = None, dtype: DTypeLike | None = None) -> Any:
+def nancumsum(x: ArrayLike, axis: builtins.int | None = None, dtype: DTypeLike | None = None, *, arithmetic: Arithmetic | None = None) -> Any:
     """The running sum, skipping NaN.
 
     In the language: nancumsum(f32([1, nan, 2]))
     """
 
-def mean(x: ArrayLike, axis: builtins.int | Sequence[builtins.int] | None = None, dtype: DTypeLike | None = None, keepdims: builtins.bool = False) -> Tensor:
+def mean(x: ArrayLike, axis: builtins.int | Sequence[builtins.int] | None = None, dtype: DTypeLike | None = None, keepdims: builtins.bool = False, *, arithmetic: Arithmetic | None = None) -> Tensor:
     """The exact average, rounded once.
 
     In the language: mean(f16([60000, 60000]))
     """
 
-def nanmean(x: ArrayLike, axis: builtins.int | Sequence[builtins.int] | None = None, dtype: DTypeLike | None = None, keepdims: builtins.bool = False) -> Tensor:
+def nanmean(x: ArrayLike, axis: builtins.int | Sequence[builtins.int] | None = None, dtype: DTypeLike | None = None, keepdims: builtins.bool = False, *, arithmetic: Arithmetic | None = None) -> Tensor:
     """The average, skipping NaN.
 
     In the language: nanmean(f16([3, nan, 5]))
@@ -1249,6 +1249,14 @@ def unique(x: ArrayLike, return_index: builtins.bool = False, return_inverse: bu
     With `axis`, they are the distinct slices along it.
 
     In the language: unique(i32([3, 1, 3, 2]), return_counts=True)
+    """
+
+def arithmetic(card: builtins.str | None = None, accumulate: DTypeLike = f32, order: Literal['serial', 'pairwise'] | builtins.int = 'serial', fma: builtins.bool = True, ftz: builtins.bool = False, promote: builtins.int | None = None) -> Arithmetic:
+    """A way for sums and products to add up: on a card's matrix unit, or one multiply-add at a
+    time. A number as `order` is the block size of split-K. `promote` adds the partial sum to an
+    f32 total after so many terms. `ftz` flushes subnormals to zero in every op.
+
+    In the language: sum(ones(3000, f16), arithmetic=arithmetic(accumulate=f16))
     """
 
 def seed(n: builtins.int) -> None:

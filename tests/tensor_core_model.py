@@ -6,8 +6,14 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 from exact_products import nearest
-from oracle import NUMPY, rounded, wide
+from oracle import NUMPY
 
+STORED = NUMPY | {
+    "tf32": np.float32,
+    "f6e3m2": ml_dtypes.float6_e3m2fn,
+    "f6e2m3": ml_dtypes.float6_e2m3fn,
+    "f4e2m1": ml_dtypes.float4_e2m1fn,
+}
 # The terms of a block, the bits that each keeps, and the floors for an f32 and an f16 accumulator.
 PARAMETERS = {
     ("v100", "f16"): (4, 23, -math.inf, -19),
@@ -34,13 +40,13 @@ def cases(dtype, accumulate, count, terms):
     rng = np.random.default_rng(0)
 
     def values(name, size, places):
-        info = ml_dtypes.finfo(NUMPY["f32" if name == "tf32" else name])
+        info = ml_dtypes.finfo(STORED[name])
         lowest = info.minexp - min(info.nmant, 10)
         exponents = lowest + (info.maxexp - lowest) * places + rng.uniform(-3, 3, (count, size))
         x = np.minimum(np.exp2(exponents), float(info.max)) * rng.choice([-1, 1, 0], (count, size))
         if info.bits > 6 and name != "f8e4m3":
             x[rng.random(x.shape) < 0.002] = rng.choice([np.inf, -np.inf])
-        x = np.float32(wide(rounded(x, "f32" if name == "tf32" else name)))
+        x = x.astype(STORED[name]).astype(np.float32)
         return (x.view("u4") & 0xFFFFE000).view("f4") if name == "tf32" else x
 
     places = rng.choice([0, 0.1, 0.22, 0.26, 0.5, 0.76, 1], (count, 1))
@@ -53,7 +59,7 @@ def modelled(card, dtype, accumulate, a, b, c):
     a, b, c = a.tolist(), b.tolist(), float(c)
 
     def exponent(x, name):
-        least = ml_dtypes.finfo(NUMPY["f32" if name == "tf32" else name]).minexp
+        least = ml_dtypes.finfo(STORED[name]).minexp
         return max(math.frexp(x)[1] - 1, least)
 
     def truncated(x, power):

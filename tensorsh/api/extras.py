@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Literal
 
+from tensorsh.core.arithmetic import Arithmetic
 from tensorsh.core.tracebacks import entry_point
 from tensorsh.ir import ambient
 from tensorsh.runtime.foreign import Foreign, Library
@@ -16,12 +17,15 @@ def using(
     mode: Literal["pynative", "eager", "graph"] | None = None,
     *,
     threads: int | None = None,
+    arithmetic: Arithmetic | str | None = None,
 ) -> AbstractContextManager[None]:
-    """Run this thread's ops on another device or in another mode, inside a `with` block.
+    """Run this thread's ops on another device, or in another mode or arithmetic, in a `with`.
 
     In graph mode ops are recorded, and run fused when a value is needed or the block ends.
     """
-    return ambient.caller().switched(device=device and str(device), mode=mode, threads=threads)
+    return ambient.caller().switched(
+        device=device and str(device), mode=mode, threads=threads, arithmetic=arithmetic
+    )
 
 
 @entry_point

@@ -11,6 +11,7 @@ from tensorsh.compiler.casts import cast
 from tensorsh.compiler.constants import number
 from tensorsh.core import dim
 from tensorsh.core.dtypes import f32, f64, holds, i64
+from tensorsh.core.errors import TensorshError
 from tensorsh.kernels.device import as_slice
 from tensorsh.kernels.node import Node, apply
 from tensorsh.kernels.primitives import LIBRARY
@@ -37,6 +38,8 @@ def _exact_sum(node: Node, terms: Node, precision: Node, divisor: Node | None = 
 
 
 def _matmul(node: Node, a: Node, b: Node, addend: Node | None = None) -> Node | Call:
+    if node.attr and node.arithmetic.is_emulated:
+        raise TensorshError(f"only tensorsh can compute in `{node.arithmetic}`")
     dtype = working_dtype(node.dtype)
     if addend is None and a.dtype is b.dtype is node.dtype is dtype:
         return "matmul", a, b

@@ -75,7 +75,9 @@ def adapter_of(framework: str) -> ModuleType:
     return import_module(f"tensorsh.bridges.adapters.on_{framework}")
 
 
-def framework_named(name: str, choices: tuple[str, ...] = FRAMEWORKS, others: tuple[str, ...] = ()) -> str:
+def framework_named(
+    name: str, choices: tuple[str, ...] = FRAMEWORKS, others: tuple[str, ...] = ()
+) -> str:
     framework = _ALIASES.get(name.lower(), name.lower())
     if framework not in choices:
         hint = did_you_mean(name, (*choices, *others)) or f"the frameworks are {', '.join(choices)}"

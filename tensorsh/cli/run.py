@@ -26,15 +26,16 @@ usage: tensorsh [OPTION...]                    the shell; piped input runs as a 
        tensorsh test PATH...                   run .tsh files on every device, in both modes
 
 options:
-  -i             stay in the shell afterwards
-  --device D     cpu (default), gpu or gpu:N
-  --mode M       pynative (default, also called eager) or graph
-  --threads N    CPU threads for a kernel; by default, all that the process may use
-  --color WHEN   auto (default), always or never
-  --version      print the version
-  -h, --help     print this; a subcommand has its own"""
+  -i              stay in the shell afterwards
+  --device D      cpu (default), gpu or gpu:N
+  --mode M        pynative (default, also called eager) or graph
+  --arithmetic A  exact (default), native, a card such as h100, or 'arithmetic(...)'
+  --threads N     CPU threads for a kernel; by default, all that the process may use
+  --color WHEN    auto (default), always or never
+  --version       print the version
+  -h, --help      print this; a subcommand has its own"""
 
-_LONG_OPTIONS = ["device=", "mode=", "threads=", "color=", "version", "help"]
+_LONG_OPTIONS = ["device=", "mode=", "arithmetic=", "threads=", "color=", "version", "help"]
 
 
 def main(arguments: list[str]) -> int:
@@ -121,6 +122,9 @@ def _configure(session: Session, options: dict[str, str], arguments: list[str] |
                 if not re.fullmatch(r"[^\s#]+", options[name]):
                     raise TensorshError(f"--{name} takes one word")
                 session.eval(f":{name} {options[name]}")
+        if "arithmetic" in options:
+            session.arithmetic = options["arithmetic"]
+            session.eval(f":arithmetic {session.arithmetic}")
     except TensorshError as error:
         raise UsageError(error.cause, error.hint) from None
     if arguments:

@@ -164,7 +164,7 @@ class Device(ABC):
         """`kernels.matmul` builds it from the methods below."""
 
     @abstractmethod
-    def scan(
+    def recur(
         self, program: Program, states: Array, operands: Sequence[Array], options: Options
     ) -> None:
         """`states[..., k + 1] = program(states[..., k], *operand[..., k, :], ...)` for each k.

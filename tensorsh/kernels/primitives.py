@@ -66,7 +66,9 @@ Fused = Literal["fma"]  # Rounded once. Only the programs of `Device.recur` have
 Scan = Literal["scan"]
 
 # A lowering's `check` becomes a guard before any pass sees it.
-Primitive = Literal[Leaf, Exact, Library, Reduction, View, Opaque, Hosted, InKernel, Fused, Scan, "check"]
+Primitive = Literal[
+    Leaf, Exact, Library, Reduction, View, Opaque, Hosted, InKernel, Fused, Scan, "check"
+]
 
 LEAVES: frozenset[Primitive] = frozenset(get_args(Leaf))
 EXACT: frozenset[Primitive] = frozenset(get_args(Exact))

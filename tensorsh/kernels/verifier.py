@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 enabled = False
 
 _IN_GRAPHS = (LEAVES | FUSIBLE | VIEWS | OPAQUE) - {"size"}
-_IN_PROGRAMS = {*LEAVES, *FUSIBLE, *get_args(primitives.InKernel), "scan"}
+_IN_PROGRAMS = {"fma", *LEAVES, *FUSIBLE, *get_args(primitives.InKernel), "scan"}
 _IN_PROGRAMS -= {"constant", "size", "copy"}
 _ON_INTEGERS = get_args(primitives.Division) + get_args(primitives.Shift)
 _BINARY = {

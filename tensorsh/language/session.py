@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from typing import Any, Literal
 
+from tensorsh.core.arithmetic import EXACT, NAMES, Arithmetic
 from tensorsh.core.errors import Source, Span, TensorshError, UnknownKey
 from tensorsh.core.tracebacks import entry_point
 from tensorsh.ir import ambient
@@ -27,6 +29,7 @@ from tensorsh.runtime.interop import evaluated, from_python, to_python
 from tensorsh.runtime.lazy import changed
 from tensorsh.runtime.libraries import Loan
 from tensorsh.runtime.runtime import Runtime
+from tensorsh.runtime.values import describe
 
 _CACHED_SOURCE_LENGTH = 10_000
 
@@ -40,6 +43,7 @@ class Session:
         mode: str = "pynative",
         *,
         threads: int | None = None,
+        arithmetic: Arithmetic | str = EXACT,
         output: Callable[[Any], None] | None = None,
     ) -> None:
         runtime = Runtime(open_device(str(device)))
@@ -51,6 +55,7 @@ class Session:
         self.evaluator = Evaluator(self.context, self.variables, self._run_command)
         self.history: list[tree.Statement] | None = None  # If set, it gets each that succeeds.
         self._running = False
+        self.arithmetic = arithmetic
 
     @property
     def runtime(self) -> Runtime:
@@ -80,6 +85,30 @@ class Session:
     @threads.setter
     def threads(self, count: int | None) -> None:
         self.context.switch(changed(self.runtime, threads=count))
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        """How sums and products add up. It may be set to a name, or to an expression's text."""
+        return self.runtime.arithmetic
+
+    @arithmetic.setter
+    def arithmetic(self, wanted: Arithmetic | str) -> None:
+        self.context.switch(changed(self.runtime, arithmetic=self._evaluated(wanted)))
+
+    def _evaluated(self, arithmetic: Arithmetic | str | None) -> Arithmetic | str | None:
+        if not isinstance(arithmetic, str) or "(" not in arithmetic:
+            return arithmetic
+        with _Transaction(self):
+            return self.arithmetic_of(Span(Source(arithmetic, "<arithmetic>"), 0, len(arithmetic)))
+
+    def arithmetic_of(self, span: Span) -> Arithmetic:
+        """That of a name, which comes before a variable's, or of an expression."""
+        word = span.text.partition("#")[0].strip()
+        named = word in NAMES or (word not in self and re.fullmatch(r"[\w-]+", word))
+        value = word if named else self.value_of(span)
+        if not isinstance(value, Arithmetic | str):
+            raise TensorshError(f"expected an arithmetic, found {describe(value)}", span=span)
+        return Arithmetic(value) if isinstance(value, str) else value
 
     @entry_point
     def eval(self, source: str, name: str = "<input>") -> Any:
@@ -122,10 +151,15 @@ class Session:
         return iter(list(self.variables.values))
 
     def using(
-        self, device: str | None = None, mode: str | None = None
+        self,
+        device: str | None = None,
+        mode: str | None = None,
+        *,
+        arithmetic: Arithmetic | str | None = None,
     ) -> AbstractContextManager[None]:
-        """Switch the device or the mode for a while."""
-        return self.context.switched(device=device, mode=mode)
+        """Switch the device, the mode or the arithmetic for a while."""
+        arithmetic = self._evaluated(arithmetic)
+        return self.context.switched(device=device, mode=mode, arithmetic=arithmetic)
 
     @contextmanager
     def borrowing(self, values: dict[str, Any]) -> Iterator[None]:
@@ -246,9 +280,17 @@ class _Transaction:
 
 
 @entry_point
-def evaluate(source: str, /, *, device: str = "cpu", mode: str = "pynative", **values: Any) -> Any:
+def evaluate(
+    source: str,
+    /,
+    *,
+    device: str = "cpu",
+    mode: str = "pynative",
+    arithmetic: Arithmetic | str = EXACT,
+    **values: Any,
+) -> Any:
     """The value of source text in a fresh session, with `values` borrowed as its variables."""
-    session = Session(device, mode)
+    session = Session(device, mode, arithmetic=arithmetic)
     with session.borrowing(values):
         result = session.eval(source)
         session.variables.values.clear()

@@ -12,6 +12,7 @@ from IPython.core.completer import (
     context_matcher,
 )
 
+from tensorsh.core.arithmetic import NAMES
 from tensorsh.magics.namespaces import Namespaces
 from tensorsh.magics.options import FLAGS
 from tensorsh.magics.source import cursor_in
@@ -52,6 +53,8 @@ class Matcher:
             choices = ("cpu", "gpu")
         elif words[-1] == "--mode":
             choices = ("graph", "pynative")
+        elif words[-1] == "--arithmetic":
+            choices = NAMES
         elif flag == "-o" and not fragment.startswith("-"):
             choices = sorted(self.namespaces.session.variables.values.keys() - {"_"})
         return _result(fragment, ((x, "param") for x in choices if x.startswith(fragment)))

@@ -7,17 +7,20 @@ from typing import NamedTuple
 
 from tensorsh.core.errors import Source, Span, TensorshError, did_you_mean
 
-USAGE = "%%tensor [-o NAME,...] [--device DEVICE] [--mode MODE]"
-FLAGS = ("-o", "--device", "--mode")
+USAGE = "%%tensor [-o NAME,...] [--device DEVICE] [--mode MODE] [--arithmetic NAME]"
+FLAGS = ("-o", "--device", "--mode", "--arithmetic")
 
-# On a line of code `-o` is a negation, so only these two can be told from it.
-_SETTING = re.compile(r"""\s*--(device|mode)(?:=|\s+)(["']?)([^\s"']+)\2""")
+# On a line of code `-o` is a negation, so only these can be told from it.
+_SETTING = re.compile(
+    r"""\s*--(device|mode|arithmetic)(?:=|\s+)(["']?)(\w+\((?:[^()]|\([^()]*\))*\)|[^\s"']+)\2"""
+)
 _OUTPUTS = re.compile(r"\s*-o[=\s]*((?:\w+[\s,]*)+)")
 
 
 class Options(NamedTuple):
     device: str | None
     mode: str | None
+    arithmetic: str | None
     outputs: list[str]
     rest: str
 
@@ -31,7 +34,8 @@ def leading_options(line: str, with_outputs: bool = False) -> Options:
         elif with_outputs and (match := _OUTPUTS.match(line)):
             outputs += re.findall(r"\w+", match[1])
         else:
-            return Options(settings.get("device"), settings.get("mode"), outputs, line.strip())
+            device, mode, arithmetic = map(settings.get, ("device", "mode", "arithmetic"))
+            return Options(device, mode, arithmetic, outputs, line.strip())
         line = line[match.end() :]
 
 

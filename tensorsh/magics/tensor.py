@@ -44,13 +44,14 @@ class TensorMagics(Magics):
     def tensor(self, line: str, cell: str | None = None, local_ns: Any = None) -> Any:
         """Run tensorsh code. Cells share their variables, and read the notebook's by name.
 
-        `y = %tensor [--device D] [--mode M] CODE` gives the value of one line.
+        `y = %tensor [OPTION...] CODE` gives the value of one line.
 
-        `%%tensor [-o NAME,...] [--device D] [--mode M]` runs a cell, and shows the value of each
+        `%%tensor [-o NAME,...] [OPTION...]` runs a cell, and shows the value of each
         expression in it. `-o` then assigns those variables in the notebook too.
 
-        `--device` (cpu, gpu, gpu:N) and `--mode` (pynative, graph) last for that input, and so does
-        an assignment to a name that Python has too, unless `-o` hands it back.
+        The options are `--device` (cpu, gpu, gpu:N), `--mode` (pynative, graph) and `--arithmetic`
+        (exact, native, h100, ...). They last for that input, and so does an assignment to a name
+        that Python has too, unless `-o` hands it back.
         `%tensor :help` lists the functions and the commands.
         """
         start = running_magic(self.shell, line)
@@ -99,7 +100,7 @@ class TensorMagics(Magics):
         self.session.output = output
         try:
             with (
-                self.session.using(options.device, options.mode),
+                self.session.using(options.device, options.mode, arithmetic=options.arithmetic),
                 self.namespaces.joined(local, options.outputs, start.cell),
             ):
                 self.session.run(start.padded(code), start.cell)

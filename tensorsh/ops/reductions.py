@@ -9,7 +9,7 @@ from tensorsh.compiler import views
 from tensorsh.compiler.casts import cast, widen
 from tensorsh.compiler.constants import number
 from tensorsh.compiler.promotion import compute_dtype, float_dtype
-from tensorsh.compiler.sums import exact_cumsum, exact_mean, exact_sum, inner_sum
+from tensorsh.compiler.sums import exact_mean, exact_sum, inner_sum
 from tensorsh.core import dim
 from tensorsh.core.arithmetic import EXACT, Arithmetic
 from tensorsh.core.dtypes import DType, bool_, f64, i64, u8, u64
@@ -95,7 +95,12 @@ def _rescaled(x: Node, axes: Shape) -> tuple[Node, Node]:
 )
 @op("reduction", "sum(ones((1000, 2), bf16), axis=0)")
 def sum_(
-    x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False, *, arithmetic: Arithmetic | None = None
+    x: Node,
+    axis: Axes | None = None,
+    dtype: DType | None = None,
+    keepdims: bool = False,
+    *,
+    arithmetic: Arithmetic | None = None,
 ) -> Node:
     """Add up. Floats give the exact sum, rounded once; integers give i64 or u64."""
     axes = check_axes(axis, x.shape)
@@ -149,7 +154,12 @@ def _products_of_the_others(rows: Tensor) -> Tensor:
 )
 @op("reduction", "nansum(bf16([3, nan, 5]))")
 def nansum(
-    x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False, *, arithmetic: Arithmetic | None = None
+    x: Node,
+    axis: Axes | None = None,
+    dtype: DType | None = None,
+    keepdims: bool = False,
+    *,
+    arithmetic: Arithmetic | None = None,
 ) -> Node:
     """The sum, skipping NaN."""
     return sum_.function(_without_nan(x, 0), axis, dtype, keepdims, arithmetic=arithmetic)
@@ -164,7 +174,13 @@ nansum.defvjp(lambda dy, y, x, axis, *rest, **options: ops.where(x == x, kept(dy
     numpy="cumsum(x, axis, dtype)",
 )
 @op("opaque", "cumsum(ones(3000, f16))[-1]")
-def cumsum(x: Node, axis: int | None = None, dtype: DType | None = None, *, arithmetic: Arithmetic | None = None) -> Node:
+def cumsum(
+    x: Node,
+    axis: int | None = None,
+    dtype: DType | None = None,
+    *,
+    arithmetic: Arithmetic | None = None,
+) -> Node:
     """The running sum: each element is the `sum` up to it."""
     x, axis = flat_unless(axis, x if x.ndim else views.flatten(x))
     x, dtype = _terms(x, dtype)
@@ -182,9 +198,17 @@ cumsum.defvjp(
 
 @known_as(numpy="nancumsum(x, axis, dtype)")
 @composite("opaque", "nancumsum(f32([1, nan, 2]))")
-def nancumsum(x: Tensor, axis: int | None = None, dtype: DType | None = None, *, arithmetic: Arithmetic | None = None) -> Any:
+def nancumsum(
+    x: Tensor,
+    axis: int | None = None,
+    dtype: DType | None = None,
+    *,
+    arithmetic: Arithmetic | None = None,
+) -> Any:
     """The running sum, skipping NaN."""
-    return cumsum(where(isnan(x), 0, x) if x.dtype.is_float else x, axis, dtype, arithmetic=arithmetic)
+    return cumsum(
+        where(isnan(x), 0, x) if x.dtype.is_float else x, axis, dtype, arithmetic=arithmetic
+    )
 
 
 @known_as(
@@ -196,7 +220,12 @@ def nancumsum(x: Tensor, axis: int | None = None, dtype: DType | None = None, *,
 )
 @op("reduction", "mean(f16([60000, 60000]))")
 def mean(
-    x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False, *, arithmetic: Arithmetic | None = None
+    x: Node,
+    axis: Axes | None = None,
+    dtype: DType | None = None,
+    keepdims: bool = False,
+    *,
+    arithmetic: Arithmetic | None = None,
 ) -> Node:
     """The exact average, rounded once."""
     axes = check_axes(axis, x.shape)
@@ -217,7 +246,12 @@ def _count(x: Tensor, axis: Axes | None) -> int:
 )
 @op("reduction", "nanmean(f16([3, nan, 5]))")
 def nanmean(
-    x: Node, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False, *, arithmetic: Arithmetic | None = None
+    x: Node,
+    axis: Axes | None = None,
+    dtype: DType | None = None,
+    keepdims: bool = False,
+    *,
+    arithmetic: Arithmetic | None = None,
 ) -> Node:
     """The average, skipping NaN."""
     axes, wide = check_axes(axis, x.shape), cast(x, f64)

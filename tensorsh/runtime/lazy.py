@@ -104,6 +104,9 @@ def changed(runtime: Runtime, mode: str | None = None, **settings: Any) -> Runti
         raise TensorshError(f"unknown mode `{mode}`", "the modes are pynative (or eager) and graph")
     if isinstance(settings.get("device"), str):
         settings["device"] = open_device(settings["device"])
+    arithmetic = settings.get("arithmetic", runtime.arithmetic)
+    if not isinstance(arithmetic, Arithmetic):
+        settings["arithmetic"] = Arithmetic(str(arithmetic))
     count = settings.get("threads")
     if count is not None and not (isinstance(count, int) and 1 <= count <= threads.MOST):
         raise TensorshError(f"the number of threads must be from 1 to {threads.MOST}")

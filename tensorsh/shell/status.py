@@ -1,4 +1,4 @@
-"""The status bar: device, mode, the last input's time, and the call being typed."""
+"""The status bar: device, mode, any inexact arithmetic, the last time, and the call typed."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 
+from tensorsh.core.arithmetic import EXACT
 from tensorsh.core.errors import printable
 from tensorsh.language.completion.place import Call, Place
 from tensorsh.render.digits import duration
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
 
 def status(session: Session, typed: str, seconds: float | None, width: int) -> StyleAndTextTuples:
     """One line. `typed` is the input up to the cursor."""
-    facts = [session.device, session.mode, *([] if seconds is None else [duration(seconds)])]
+    facts = [session.device, session.mode]
+    facts += [] if session.arithmetic == EXACT else [repr(session.arithmetic)]
+    facts += [] if seconds is None else [duration(seconds)]
     line: StyleAndTextTuples = [("", f" {' · '.join(facts)} ")]
     if call := Place(session, typed, {}).call():
         line += [("", "│ "), *_signature(call, width - len(line[0][1]) - 2)]

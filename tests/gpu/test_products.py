@@ -85,3 +85,26 @@ def test_which_native_products_use_tensor_cores(emulator, device, left, right, c
     emulator.on_tensor_cores.clear()
     on(device, f'matmul(ones((4, 4), {left}), ones((4, 4), {right}), arithmetic="native")')
     assert emulator.on_tensor_cores == cublas_types
+
+
+@pytest.mark.parametrize(
+    ("dtype", "arithmetic"),
+    [
+        ("bf16", '"a100"'),
+        ("f8e4m3", 'arithmetic("h100", promote=32)'),
+        ("f8e5m2", 'arithmetic("h100-sync", accumulate=f16)'),
+        ("f32", "arithmetic(order=16, ftz=True)"),
+        ("f16", 'arithmetic(order="pairwise", accumulate=bf16)'),
+    ],
+)
+def test_emulation_has_the_cpus_bits(card, dtype, arithmetic):
+    a, b = operands("normal", dtype, (2, 9, 83), (17, 83))
+    source = f"matmul(a[::-1], b.T, add=f32(b[:, 0]), arithmetic={arithmetic})"
+    assert_same(on("gpu", source, a=a, b=b), on("cpu", source, a=a, b=b))
+
+
+@pytest.mark.parametrize("function", ["sum", "cumsum"])
+def test_serial_sums(card, function):
+    x = operands("normal", "f32", (200, 30), (1, 1))[0]
+    want = np.add.accumulate(x)[-1 if function == "sum" else ...]
+    assert_same(on("gpu", f"{function}(x, 0, arithmetic=arithmetic())", x=x), want)

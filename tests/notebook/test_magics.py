@@ -50,6 +50,14 @@ def test_a_cell_that_fails_hands_nothing_back(shell, attempt, read, rest):
     assert read("a") == 1
 
 
+@pytest.mark.parametrize("quote", ["", "'"])
+@pytest.mark.parametrize("arithmetic", ["h100-sync", 'arithmetic("ada", promote=128)'])
+def test_an_arithmetic_for_one_cell(run, quote, arithmetic):
+    cell = f"%%tensor --arithmetic {quote}{arithmetic}{quote} --mode graph\n:arithmetic"
+    assert run(cell).texts == [arithmetic]
+    assert run("%%tensor\n:arithmetic").texts == ["exact"]
+
+
 def test_options_last_for_one_input_and_commands_for_good(run, attempt):
     assert run("%%tensor --mode graph --device cpu\n:mode\n:device").texts == ["graph", "cpu"]
     assert run("page = %tensor --mode=graph :mode", "display(page)").texts == ["graph"]

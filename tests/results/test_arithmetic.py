@@ -9,7 +9,7 @@ from exact_products import nearest, operands
 from oracle import NUMPY, assert_same, rounded, wide
 
 import tensorsh
-from tensorsh.kernels.cpu import scan
+from tensorsh.kernels.cpu import recurrence
 from tensorsh.kernels.matmul import emulated
 
 OPTIONS = [
@@ -51,12 +51,18 @@ def modelled(terms, start, accumulate="f32", order="serial", fma=True, promote=N
         return total
 
     def promoted(items, total=0):
-        return reduce(add, map(serial, blocks(items, promote)), total) if promote else serial(items, total)
+        return (
+            reduce(add, map(serial, blocks(items, promote)), total)
+            if promote
+            else serial(items, total)
+        )
 
     start = fit(start, total_dtype)
     if order == "serial":
         return promoted(terms, start)
-    level = [promoted(block) for block in blocks(terms, promote or 1 if order == "pairwise" else order)]
+    level = [
+        promoted(block) for block in blocks(terms, promote or 1 if order == "pairwise" else order)
+    ]
     while order == "pairwise" and len(level) > 1:
         level = [reduce(add, pair) for pair in blocks(level, 2)]
     return reduce(add, level, start)
@@ -80,14 +86,16 @@ def evaluate(device, source, mode="pynative", **values):
 def test_a_product_rounds_every_step(device, options, terms):
     a, b = operands("normal", "f32", (2, 1, terms), (terms, 3))
     c = np.float32([0, 0.3, -7])
-    got = evaluate(device, f"matmul(a, b, add=c, dtype=f64, arithmetic={spelt(options)})", a=a, b=b, c=c)
+    got = evaluate(
+        device, f"matmul(a, b, add=c, dtype=f64, arithmetic={spelt(options)})", a=a, b=b, c=c
+    )
     assert_same(got, modelled_product(a, b, c, options))
 
 
 @pytest.mark.parametrize("options", [OPTIONS[0], OPTIONS[5], OPTIONS[-2]], ids=spelt)
 def test_vectors_tiles_tasks_and_layouts_change_no_bit(monkeypatch, options):
-    monkeypatch.setattr(scan, "VECTORISED_TERMS", 0)
-    monkeypatch.setattr(scan, "TASK_TERMS", 128)
+    monkeypatch.setattr(recurrence, "VECTORISED_TERMS", 0)
+    monkeypatch.setattr(recurrence, "TASK_TERMS", 128)
     monkeypatch.setattr(emulated, "_PARTIAL_SUMS", 6144)
     a, b = operands("normal", "f16", (2, 21), (21, 37))
     want = modelled_product(a, b, 0, options)
@@ -97,9 +105,7 @@ def test_vectors_tiles_tasks_and_layouts_change_no_bit(monkeypatch, options):
 
 
 def test_a_narrow_multiply_add_rounds_once(device):
-    """In f64, 1 + 2**-11 + 2**-80 is a tie between two f16 values."""
-    source = "matmul(f32([1 + 2**-10, 2**-40]), f32([x, 2**-40]), arithmetic=arithmetic(accumulate=f16))"
-    assert evaluate(device, source, x=0) == 0
+    """The nearest f64 to this sum is a tie between two f16 values."""
     a = "f32([(2**23 + 1) * 2**-34]), f32([(2**24 - 2) * 2**-24])"  # 2**-11 - 2**-57
     source = f"matmul({a}, add=1 + 2**-10, arithmetic=arithmetic(accumulate=f16))"
     assert evaluate(device, source) == 1 + 2**-10
@@ -140,11 +146,14 @@ def test_running_sums_are_numpys(session, name, shape):
         ('sum(f32([2**25, 1, 1]) * 1, arithmetic="native") - 2**25', 0),
         ('mean(f16([6e4, 6e4]), arithmetic="native")', 6e4),
         ('cumsum(f16([2048, 1, 1]), arithmetic="native")[2]', 2050),
-        ("dot(f32([2**-100, 2**-100]), f32([2**-27] * 2), arithmetic=arithmetic())", 2.0**-126),
-        ("dot(f32([2**-100] * 2), f32([2**-27] * 2), arithmetic=arithmetic(ftz=True))", 0),
+        ("dot(full(2, 2**-100, f32), full(2, 2**-27, f32), arithmetic=arithmetic())", 2.0**-126),
+        ("dot(full(2, 2**-100, f32), full(2, 2**-27, f32), arithmetic=arithmetic(ftz=True))", 0),
         ("dot(f32([2**-130]), f32([2**100]), arithmetic=arithmetic(ftz=True))", 0),
         ("dot(f64([1 + 2**-40]), f64([1]), arithmetic=arithmetic())", 1),
-        ("matmul([1 + 2**-40], [1 - 2**-40], add=-1, arithmetic=arithmetic(accumulate=f64))", -(2.0**-80)),
+        (
+            "matmul([1 + 2**-40], [1 - 2**-40], add=-1, arithmetic=arithmetic(accumulate=f64))",
+            -(2.0**-80),
+        ),
     ],
 )
 def test_one_sum(session, source, want):

@@ -11,9 +11,8 @@ from tensor_core_model import UNITS, cases, modelled
 import tensorsh
 
 # The recordings of Khattak and Mikaitis are not part of this repository: see docs/arithmetic.md.
-RECORDINGS = Path(
-    os.environ.get("TENSORSH_RECORDINGS") or Path(__file__).parents[2] / "shared/tensor-cores/recorded.npz"
-)
+FOUND = [x for folder in Path(__file__).parents for x in folder.glob("shared/tensor-cores/*.npz")]
+RECORDINGS = os.environ.get("TENSORSH_RECORDINGS") or next(iter(FOUND), None)
 
 
 def product(device, card, dtype, accumulate, a, b, c, other=None):
@@ -23,7 +22,7 @@ def product(device, card, dtype, accumulate, a, b, c, other=None):
     return np.asarray(tensorsh.evaluate(source, device=device, a=a, b=b, c=c)).ravel()
 
 
-@pytest.mark.skipif(not RECORDINGS.exists(), reason="needs the recordings")
+@pytest.mark.skipif(not RECORDINGS, reason="needs the recordings")
 def test_every_recording(device):
     count = 0
     for name, rows in np.load(RECORDINGS).items():
@@ -44,7 +43,9 @@ def test_the_ends_of_the_range(device, card, dtype, accumulate):
 def test_promotion_and_split_k_start_the_unit_again(session):
     session.eval("a = f8e4m3(randn(20, 300)); b = f8e4m3(randn(300, 40)); c = f32(randn(40))")
     session.eval(":arithmetic h100")
-    session.eval("p = a[:, :128] @ b[:128]; q = a[:, 128:256] @ b[128:256]; r = a[:, 256:] @ b[256:]")
+    session.eval(
+        "p = a[:, :128] @ b[:128]; q = a[:, 128:256] @ b[128:256]; r = a[:, 256:] @ b[256:]"
+    )
     for options, parts in {
         "promote=128": "c + p + q + r",
         "order=128": "c + p + q + r",

@@ -78,12 +78,12 @@ class CpuDevice(Device):
     def matmul(self, node: Node, operands: Sequence[Array], options: Options) -> Array:
         return matmul.multiply(self, node, operands, options)
 
-    def scan(
+    def recur(
         self, program: Program, states: Array, operands: Sequence[Array], options: Options
     ) -> None:
-        from tensorsh.kernels.cpu import scan
+        from tensorsh.kernels.cpu import recurrence
 
-        scan.run(program, states, operands, options.threads)
+        recurrence.run(program, states, operands, options.threads)
 
     def blas_product(self, a: Array, b: Array, dtype: DType) -> Array:
         a, b = self._for_blas(a, b)

@@ -163,11 +163,11 @@ class GpuDevice(Device):
         with self._scope:
             return matmul.multiply(self, node, operands, options)
 
-    def scan(
+    def recur(
         self, program: Program, states: Array, operands: Sequence[Array], options: Options
     ) -> None:
         with self._scope:
-            self._launcher.scan(program, states, operands)
+            self._launcher.recur(program, states, operands)
 
     def blas_product(self, a: Array, b: Array, dtype: DType) -> Array:
         shape = result_shape(a, b)

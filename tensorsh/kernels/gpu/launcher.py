@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorsh.core.errors import TensorshError
 from tensorsh.kernels.device import Array
-from tensorsh.kernels.gpu import scan
+from tensorsh.kernels.gpu import recurrence
 from tensorsh.kernels.gpu.compiler import Nvrtc, compile_cached
 from tensorsh.kernels.gpu.layout import ACCESS_BYTES, Memory, lay_out
 from tensorsh.kernels.gpu.source import ENTRY, generate
@@ -67,11 +67,15 @@ class Launcher:
             partials = [targets[at] for at in launch.reductions]
             self.launch(launch.fold, partials, [outputs[at] for at in launch.reductions])
 
-    def scan(self, program: Program, states: Array, operands: Sequence[Array]) -> None:
+    def recur(self, program: Program, states: Array, operands: Sequence[Array]) -> None:
         space, steps = states.shape[:-1], operands[0].shape[-2:]
         arrays = [states[..., None], *(self._cupy.broadcast_to(x, space + steps) for x in operands)]
-        function = self._function(scan.generate, program, len(space), len(arrays), steps[1])
-        function((-(-math.prod(space) // scan.BLOCK),), (scan.BLOCK,), (scan.arguments(arrays),))
+        function = self._function(recurrence.generate, program, len(space), len(arrays), steps[1])
+        function(
+            (-(-math.prod(space) // recurrence.BLOCK),),
+            (recurrence.BLOCK,),
+            (recurrence.arguments(arrays),),
+        )
 
     def sum_depth(self, kernel: Kernel, operands: Sequence[Any]) -> int:
         memory = tuple(map(_memory, operands))

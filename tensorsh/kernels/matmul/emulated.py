@@ -1,6 +1,6 @@
 """Sums of products in a fixed order, with every step rounded as an arithmetic says.
 
-Each order is built from `Device.scan`. The terms lie along the last axis of the operands, and
+Each order is built from `Device.recur`. The terms lie along the last axis of the operands, and
 partial sums along the first axis of theirs.
 """
 
@@ -64,7 +64,9 @@ class EmulatedProduct:
     def _serial(self, start: Typed | None, a: Array, b: Array) -> Typed:
         total = start or self._zero(self.arithmetic.accumulate)
         for x, y in zip(blocks(a, self.width), blocks(b, self.width), strict=True):
-            total = _scanned(self.run, self.step, total, Typed(x, self.left), Typed(y, self.right))
+            total = _continued(
+                self.run, self.step, total, Typed(x, self.left), Typed(y, self.right)
+            )
         return total
 
     def _in_blocks(self, each: _Sum, size: int, a: Array, b: Array) -> list[Typed]:
@@ -75,7 +77,7 @@ class EmulatedProduct:
     def _added(self, total: Typed, *partials: Typed) -> Typed:
         for x, dtype in partials:
             terms = Typed(x.transpose((*range(1, x.ndim), 0))[..., None], dtype)
-            total = _scanned(self.run, (steps.add, self.arithmetic), total, terms)
+            total = _continued(self.run, (steps.add, self.arithmetic), total, terms)
         return total
 
     def _tree(self, leaves: Typed, last: Typed | None = None) -> Typed:
@@ -102,18 +104,18 @@ def running_sums(run: Runner, x: Typed, arithmetic: Arithmetic) -> Array:
     totals = run.device.allocate((*space, count + 1), x.dtype)
     words(totals)[..., 0][...] = run.device.xp.zeros((), words(totals).dtype)
     terms = Typed(x.array[..., None], x.dtype)
-    run.scan(steps.add, (arithmetic,), Typed(totals, x.dtype), terms)
+    run.recur(steps.add, (arithmetic,), Typed(totals, x.dtype), terms)
     return run.device.copy(totals[..., 1:])
 
 
-def _scanned(
+def _continued(
     run: Runner, step: tuple[Formula, *tuple[Hashable, ...]], start: Typed, *terms: Typed
 ) -> Typed:
     xp, (formula, *constants) = run.device.xp, step
     space = broadcast_shapes(start.array.shape, *(x.array.shape[:-2] for x in terms))
     total = run.device.copy(xp.broadcast_to(start.array, space))
     in_place = xp.broadcast_to(total[..., None], (*space, terms[0].array.shape[-2] + 1))
-    run.scan(formula, constants, Typed(in_place, start.dtype), *terms)
+    run.recur(formula, constants, Typed(in_place, start.dtype), *terms)
     return Typed(total, start.dtype)
 
 

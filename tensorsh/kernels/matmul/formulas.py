@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from tensorsh.kernels.primitives import Reduction
 from tensorsh.core.dtypes import DType, f32, f64
 from tensorsh.kernels.node import Node, apply, literal, minimum, select
+from tensorsh.kernels.primitives import Reduction
 
 _EXPONENT = 0x7FF << 52
 _FRACTION = (1 << 52) - 1

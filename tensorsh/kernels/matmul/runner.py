@@ -40,13 +40,13 @@ class Runner(NamedTuple):
         """The most additions that a term of a sum along the last axis goes through."""
         return self.device.sum_depth(*_prepared(formula, arguments, -1), self.options)
 
-    def scan(
+    def recur(
         self, formula: Formula, constants: Sequence[Hashable], states: Typed, *operands: Typed
     ) -> None:
         """The formula gets the constants, the state, and one step's terms of each operand."""
         terms = (_Input(x.dtype) for x in operands for _ in range(x.array.shape[-1]))
         program = _program(formula, (*constants, _Input(states.dtype), *terms))
-        self.device.scan(program, states.array, [x.array for x in operands], self.options)
+        self.device.recur(program, states.array, [x.array for x in operands], self.options)
 
     def in_same_layout(
         self, formula: Formula, matrices: Typed, *constants: Hashable, axis: int | None = None

@@ -21,7 +21,7 @@ from tensorsh.render.values import Page
 if TYPE_CHECKING:
     from tensorsh.language.session import Session
 
-_SETTING_COMMANDS = ("device", "mode", "threads", "set")
+_SETTING_COMMANDS = ("device", "mode", "arithmetic", "threads", "set")
 # These change nothing. What `:run` ran is in the history itself.
 _UNSAVED_COMMANDS = ("help", "vars", "devices", "run", "save")
 _PATH = re.compile(r"""(?:"([^"]+)"|'([^']+)'|([^"'\s].*?))(\s+--force)?(?:\s+#.*)?\s*""")

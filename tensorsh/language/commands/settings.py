@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tensorsh.core.arithmetic import NAMES
 from tensorsh.core.errors import Span, TensorshError, did_you_mean
 from tensorsh.kernels.cpu.threads import available
 from tensorsh.language.commands import command, words
@@ -56,9 +57,19 @@ def mode(session: Session, argument: Span) -> Page | None:
     return None
 
 
+@command("[NAME | EXPR]", lambda typed: {} if typed else dict.fromkeys(NAMES, ""))
+def arithmetic(session: Session, argument: Span) -> Page | None:
+    """Show or choose how sums and products add up: exact, native, as a card such as h100 does, or
+    as `arithmetic(...)` says."""
+    if not words(argument):
+        return Page(Line(repr(session.arithmetic)))
+    session.arithmetic = session.arithmetic_of(argument)
+    return None
+
+
 @command("[N | auto]")
 def threads(session: Session, argument: Span) -> int | None:
-    """Show or set how many CPU threads a kernel uses. No result outside matmul depends on it."""
+    """Show or set how many CPU threads a kernel uses. No exact result depends on it."""
     count = " ".join(words(argument))
     if not count:
         return session.threads or available()
@@ -104,7 +115,7 @@ def _setting_value(name: str, word: str) -> Any:
 
 
 def _setting_hint(name: str) -> str:
-    if name in ("device", "mode", "threads"):
+    if name in ("device", "mode", "arithmetic", "threads"):
         return f"that is a command of its own: `:{name}`"
     if name == "precision":
         return "write `:set digits N`"

@@ -1,4 +1,4 @@
-"""`Device.scan` as native code, with vectors and threads across sums that are independent.
+"""`Device.recur` as native code, with vectors and threads across sums that are independent.
 
 The function is `kernel(sizes, strides, bases, _)`. It goes through rows, then steps, then lanes. So
 it reads the operands in order, and no step waits for the one before it.

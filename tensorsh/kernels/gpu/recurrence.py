@@ -1,4 +1,4 @@
-"""`Device.scan` as CUDA source, with one thread for each sum."""
+"""`Device.recur` as CUDA source, with one thread for each sum."""
 
 from __future__ import annotations
 

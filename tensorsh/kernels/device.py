@@ -58,9 +58,9 @@ class Device(ABC):
     def fuses_rows(self, shape: Shape, axes: Shape) -> bool:
         """Whether one kernel can reduce these axes and go on to use the result."""
 
-    def fuses_scans(self, shape: Shape, axes: Shape) -> bool:
-        """Whether a kernel over this space can have scans, and reductions beside them."""
-        return self.fuses_rows(shape, axes)
+    @abstractmethod
+    def most_scans(self, shape: Shape, axes: Shape) -> float:
+        """How many scans a kernel over this space can have, with reductions beside them."""
 
     @abstractmethod
     def sum_depth(self, kernel: Kernel, operands: Sequence[Any], options: Options) -> int:

@@ -16,10 +16,11 @@ import tensorsh
         ("sum", "f64", (12, 50), 0),
         ("nanmean", "bf16", (40, 9), 1),
         ("cumsum", "f32", (20, 40), 1),
-        ("cumsum", "f64", (12, 20), 0),
+        ("cumsum", "f64", (6, 20), 0),
     ],
 )
-def test_against_fractions(card, function, dtype, shape, axis):
+def test_against_fractions(card, monkeypatch, function, dtype, shape, axis):
+    monkeypatch.setattr("tensorsh.kernels.summation.accumulator.BLOCK_RESULTS", 15)
     rows = exact_sums.with_specials(hard_terms(dtype, shape))
     exact_sums.check(tensorsh.Session("gpu", "graph"), function, rows, axis)
 

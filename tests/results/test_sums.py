@@ -50,8 +50,7 @@ class TestCompiledInManyTasks:
         exact_sums.check(graph, function, exact_sums.with_specials(hard_terms(dtype, shape)), axis)
 
     @pytest.mark.parametrize("function", SUMS)
-    def test_rows_longer_than_a_block(self, graph, function, monkeypatch):
-        monkeypatch.setattr("tensorsh.kernels.summation.accumulator.BLOCK_RESULTS", 900)
+    def test_rows_longer_than_a_task(self, graph, function):
         rows = hard_terms("f64", (3, 2100), seed=2)
         rows[abs(rows) > 1e100], rows[abs(rows) < 1e-100] = 1e100, 1e-100
         exact_sums.check(graph, function, rows)

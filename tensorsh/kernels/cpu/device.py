@@ -63,8 +63,8 @@ class CpuDevice(Device):
     def fuses_rows(self, shape: Shape, axes: Shape) -> bool:
         return blocks.rows_fit_in_cache(shape, axes)
 
-    def fuses_scans(self, shape: Shape, axes: Shape) -> bool:
-        return True  # A scan keeps only its last value, however long the row.
+    def most_scans(self, shape: Shape, axes: Shape) -> float:
+        return math.inf  # A scan keeps only its last value, however long the row.
 
     def pick(self, x: Array, indices: Sequence[Array], threads: int | None = 1) -> Array:
         return gathering.gather(x, indices, threads)

@@ -28,6 +28,7 @@ from tensorsh.kernels.program import Kernel, Program, Step
 _DEFAULT_STREAM = 1  # As DLPack numbers it.
 _FULL_PRECISION = (1, 2)  # CuPy's compute types "default" and "pedantic".
 _LONGEST_BLAS_AXIS = (1 << 31) - 1
+_MOST_SCANS = 8  # In one kernel, where each holds a whole row in registers.
 _LARGEST_SCAN = 1 << 30  # CuPy's scan pads its rows, and counts in 32 bits.
 
 
@@ -82,6 +83,9 @@ class GpuDevice(Device):
         # Rows that are long, or that lie across memory, are better cut up between many blocks.
         length = math.prod(shape[axis] for axis in axes)
         return length == math.prod(shape[min(axes) :]) and length <= LONGEST_RESIDENT_ROW
+
+    def most_scans(self, shape: Shape, axes: Shape) -> float:
+        return _MOST_SCANS if self.fuses_rows(shape, axes) else 0
 
     def sum_depth(self, kernel: Kernel, operands: Sequence[Any], options: Options) -> int:
         return self._launcher.sum_depth(kernel, operands)

@@ -50,7 +50,7 @@ def cumulative_sum(device: Device, node: Node, x: Array, options: Options) -> Ar
     def exactly(space: Space) -> list[Array]:
         return [accumulator.running_sums(space.compiling(), dtype)]
 
-    if space.fuses_scans and estimate.running_sums_apply(dtype, space.length):
+    if space.most_scans and estimate.running_sums_apply(dtype, space.length):
         return _settled(space, roughly, exactly)[0]
     return exactly(space)[0]
 

@@ -1,8 +1,8 @@
 """Sums with no error, in a long fixed-point accumulator.
 
 Each term is cut into digits, counted down from the top of its row's largest term. The digits are
-so short that those of one place add up in f64 exactly, in any order. Integer arithmetic on these
-totals then carries, divides and rounds. A row has only as many places as its terms span.
+so short that those of one place add up in f64 exactly, in any order. These totals are then
+carried, divided and rounded. A row has only as many places as its terms span.
 """
 
 from __future__ import annotations
@@ -23,9 +23,10 @@ from tensorsh.kernels.summation.space import Space, fold, operand, scan
 
 BLOCK_RESULTS = 1 << 19  # So many are worked on at once,
 _BLOCK_DIGITS = 1 << 22  # unless they would have more digits than this.
-_PLACES_PER_PASS = 6
-_FUSED_PLACES = 10  # Enough for any f32 row of up to 2**25. More would compile slowly.
+_PLACES_PER_PASS = 10
+_PLACES_PER_SCALING = 16  # The bits of many more would underflow when a term is scaled.
 _LOWEST_EXPONENT = -1074
+_WIDEST_SPAN = f64.bias + 1 - _LOWEST_EXPONENT
 _KEPT_BITS = 62  # Of a result before it is rounded. They fit an i64 with room for a carry.
 
 
@@ -50,7 +51,7 @@ def running_sums(space: Space, dtype: DType) -> Array:
     terms, width = Program.of([operand(0, dtype)]), _digit_width(space.length)
     span, top, special = space.run(_survey(terms), (False,) * 3)
     places = _places(space, span, width)
-    if space.fuses_scans and places <= _FUSED_PLACES:
+    if places < space.most_scans:
         program = _scanned(dtype, places, bool(space.device.download(special).any()))
         return space.given(top, np.int64(width)).run(program, (True,))[0]
     (axis,), device = space.axes, space.device
@@ -137,29 +138,47 @@ def _digits_of(
     """From the highest place down. The operand after the first `count` holds each row's top."""
     digits: list[Array] = []
     space = space._replace(operands=space.operands[: count + 1])
-    for place in range(0, places, _PLACES_PER_PASS):
-        now = min(places, _PLACES_PER_PASS)
-        numbers = np.int64(place * width), np.int64(width)
-        digits += space.given(*numbers).run(_digits(terms, count, now, summed), (not summed,) * now)
+    each = math.ceil(places / math.ceil(places / _PLACES_PER_PASS))
+    skips = summed and each < places  # Terms of very different sizes leave places empty.
+    program, whole = _digits(terms, count, each, summed, skips), (not summed,) * (each + skips)
+    while len(digits) < places:
+        found = space.given(np.int64(len(digits) * width), np.int64(width)).run(program, whole)
+        digits += found[:each]
+        if skips:
+            empty = int(space.device.download(found[-1]).min()) // width - len(digits)
+            digits += [np.float64(0)] * empty
     return digits[:places]
 
 
 @lru_cache(maxsize=256)
-def _digits(terms: Program, count: int, places: int, summed: bool) -> Program:
-    """So many digits of each term, starting some bits below its row's top."""
+def _digits(terms: Program, count: int, places: int, summed: bool, skips: bool) -> Program:
+    """So many digits of each term, starting some bits below its row's top. If it `skips`, a last
+    output counts the bits from the top within which these digits leave nothing more."""
     top, skipped, width = (operand(count + at, i64) for at in range(3))
-    digits = _cut(bits.widened(terms.graph()[0]), top - skipped, width, places)
-    return Program.of([fold("sum", digit) for digit in digits] if summed else digits)
+    x = bits.widened(terms.graph()[0])
+    digits = _cut(x, top - skipped, width, places)
+    outputs = [fold("sum", digit) for digit in digits] if summed else digits
+    if skips:
+        end = top - skipped - width * places
+        # Only a term that is smaller than this can have a bit below the digits.
+        limit = _scaled(literal(1, f64), end + F64_PRECISION)
+        magnitude = abs(x.convert(f64))
+        rest = bits.largest(select(magnitude < limit, magnitude, 0))
+        clear = top - (bits.exponent_field(rest) - (f64.bias - 1))
+        outputs.append(select(rest.eq(0), _WIDEST_SPAN, clear))
+    return Program.of(outputs)
 
 
 def _cut(x: Node, top: Node, width: Node, places: int) -> list[Node]:
     """The first signed digits of `x` below `2**top`. Those of inf and NaN are zero."""
-    x = _scaled(x.convert(f64), -top)
-    x = select(abs(x) < 2.0**F64_PRECISION, x, 0)  # A larger one has no bits down here.
-    whole, digits = apply("trunc", x), []
-    for _ in range(places):
-        x = (x - whole) * bits.power_of_two(width)
-        whole = apply("trunc", x)
+    digits = []
+    for place in range(places):
+        if place % _PLACES_PER_SCALING == 0:
+            rest = _scaled(x.convert(f64), width * place - top)
+            rest = select(abs(rest) < 2.0**F64_PRECISION, rest, 0)  # A larger one has no bits here.
+            whole = apply("trunc", rest)
+        rest = (rest - whole) * bits.power_of_two(width)
+        whole = apply("trunc", rest)
         digits.append(whole)
     return digits
 
@@ -189,8 +208,12 @@ def _value(
     totals: Sequence[Node], width: Node, top: Node, precision: int, divisor: Node | None = None
 ) -> Node:
     """The number with these totals in its places, over any divisor, rounded as `_rounded` says."""
-    if len(totals) <= 2 and not divisor:
-        return _scaled(_sum_of_two(totals, width, precision), top - width)
+    # Scaling these sums rounds nothing more: one that becomes subnormal has few enough bits.
+    if not divisor and precision < F64_PRECISION and len(totals) <= _PLACES_PER_SCALING:
+        return _scaled(bits.to_odd(_odd_sum(totals, width), precision), top - width)
+    if not divisor and len(totals) <= 2:  # One addition is rounded correctly.
+        low = totals[1] * bits.power_of_two(-width) if totals[1:] else 0
+        return _scaled(totals[0] + 0 + low, top - width)
     whole = [total.convert(i64) for total in totals]
     negative = _carried(whole, width)[0] < 0
     digits = _carried([select(negative, -total, total) for total in whole], width)
@@ -202,15 +225,24 @@ def _value(
     return select(negative, -magnitude, magnitude)
 
 
-def _sum_of_two(totals: Sequence[Node], width: Node, precision: int) -> Node:
-    """One addition of floats is rounded correctly, so two places need no carries. Scaling the sum
-    rounds nothing more: if it becomes subnormal, it had few enough bits to be exact."""
-    low = totals[1] * bits.power_of_two(-width) if totals[1:] else literal(0, f64)
-    total, rest = bits.two_sum(totals[0] + 0, low)
-    if precision == F64_PRECISION:
-        return total
-    toward_zero = total.bits - (total * rest < 0).convert(u64)
-    return bits.to_odd((toward_zero | rest.ne(0).convert(u64)).bitcast(f64), precision)
+def _odd_sum(totals: Sequence[Node], width: Node) -> Node:
+    """In units of the first place, rounded to odd at 52 bits or more, with floats alone.
+
+    Carries leave each digit within half of the radix, so that what follows a digit cannot cancel
+    it. Rounding to odd from the last place up then loses nothing that a later rounding needs.
+    """
+    radix, inverse = bits.power_of_two(width), bits.power_of_two(-width)
+    value = carry = literal(0, f64)
+    for place, total in reversed(list(enumerate(totals))):
+        digit, fraction = total + carry, value * inverse
+        if place:
+            carry = apply("rint", digit * inverse)
+            digit -= carry * radix
+        value = digit + fraction
+        lost = fraction - (value - digit)
+        toward_zero = value.bits - (value * lost < 0).convert(u64)
+        value = (toward_zero | lost.ne(0).convert(u64)).bitcast(f64)
+    return value
 
 
 def _carried(totals: Sequence[Node], width: Node) -> list[Node]:

@@ -41,13 +41,6 @@ def power_of_two(exponent: Node) -> Node:
     return ((exponent + f64.bias).bitcast(u64) << f64.fraction_bits).bitcast(f64)
 
 
-def two_sum(a: Node, b: Node) -> tuple[Node, Node]:
-    """The rounded sum, and exactly what it lacks."""
-    total = a + b
-    part = total - a
-    return total, (a - (total - part)) + (b - part)
-
-
 def to_odd(x: Node, precision: int) -> Node:
     """A normal f64 cut to `precision` bits, the last of which is set if anything is lost."""
     dropped = (1 << (F64_PRECISION - precision)) - 1

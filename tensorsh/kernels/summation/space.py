@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ def fold(op: Reduction, term: Node) -> Node:
 
 
 def scan(term: Node) -> Node:
-    """The running sum along the rows, for a space that `fuses_scans`."""
+    """The running sum along the rows, of which a program can have `Space.most_scans`."""
     return Node("scan", (term,), term.dtype)
 
 
@@ -53,8 +54,8 @@ class Space(NamedTuple):
         return row_shape(self.shape, self.axes)
 
     @property
-    def fuses_scans(self) -> bool:
-        return self.device.fuses_scans(self.shape, self.axes)
+    def most_scans(self) -> float:
+        return self.device.most_scans(self.shape, self.axes)
 
     def compiling(self) -> Space:
         """The same space for long programs, which are worth compiling in either mode."""
@@ -86,14 +87,15 @@ class Space(NamedTuple):
         return space.run(program, (True,) * len(program.outputs))
 
     def blocks(self, axes: Sequence[int], most: int) -> Iterator[Block]:
-        """Cut along `axes`, in C order, until those span `most` elements at most."""
-        sides = list(self.shape)
+        """Cut along `axes` until those span `most` elements at most. The last changes fastest."""
+        cuts: dict[int, list[slice]] = {}
         for axis in reversed(axes):
-            sides[axis] = min(sides[axis], most)
-            most //= sides[axis]
-        counts = [-(-size // side) for size, side in zip(self.shape, sides, strict=True)]
-        for place in np.ndindex(*counts):
-            yield tuple(slice(k * n, (k + 1) * n) for k, n in zip(place, sides, strict=True))
+            side = min(self.shape[axis], most)
+            cuts[axis] = [slice(at, at + side) for at in range(0, self.shape[axis], side)]
+            most //= side
+        for parts in product(*(cuts[axis] for axis in axes)):
+            chosen = dict(zip(axes, parts, strict=True))
+            yield tuple(chosen.get(axis, slice(None)) for axis in range(len(self.shape)))
 
     def cut(self, block: Block) -> Space:
         shape = tuple(len(range(n)[part]) for n, part in zip(self.shape, block, strict=True))

@@ -24,7 +24,7 @@ class WeakScalars:
 
     __slots__ = ("default_dtype", "is_dynamic", "shape", "values")
 
-    def __init__(self, values: list[Number], shape: Shape = ()) -> None:
+    def __init__(self, values: list[Any], shape: Shape = ()) -> None:
         self.values = values
         self.shape = shape
         kinds = set(map(type, values))
@@ -107,7 +107,8 @@ def as_odd_float(value: Number) -> float:
     magnitude = abs(int(value))
     cut = max(0, magnitude.bit_length() - 53)
     kept = (magnitude >> cut | (magnitude & ((1 << cut) - 1) != 0)) << cut
-    return as_float(-kept if value < 0 else kept)
+    rounded: float = as_float(-kept if value < 0 else kept)
+    return rounded
 
 
 def _to_integer(value: Number, low: int, high: int, dtype: DType) -> int:

@@ -110,7 +110,7 @@ def _check_shape(node: Node) -> None:
         raise TensorshError(f"{node.ndim} axes are past the limit of {limits.RANK}")
     elements = node.dtype.itemsize
     for size in node.shape:
-        elements *= 1 if type(size) is Dim else size or 1
+        elements *= (size or 1) if isinstance(size, int) else 1
     if elements > _MOST_ELEMENTS:
         raise TensorshError("this tensor is too large for any memory: the limit is 2**62 bytes")
 

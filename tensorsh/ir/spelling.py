@@ -92,7 +92,7 @@ def fields_of(op: AnyOp, arguments: Sequence[Any], result: Node) -> dict[str, An
     fields = {x.name: x.default for x in op.parameters} | {"result": result}
     fields |= {x.name: value for x, value in zip(op.parameters, arguments, strict=False)}
     if "axis" in fields and isinstance(x := fields.get("x"), Node):
-        axis = range(x.ndim) if fields["axis"] is None else fields["axis"]
+        axis: Any = range(x.ndim) if fields["axis"] is None else fields["axis"]
         axes = fields["axes"] = (axis,) if isinstance(axis, int) else tuple(axis)
         fields["count"] = math.prod(x.shape[k] for k in axes if -x.ndim <= k < x.ndim)
     return fields

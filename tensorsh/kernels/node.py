@@ -9,7 +9,7 @@ from itertools import zip_longest
 from typing import Any
 
 from tensorsh.core import dtypes
-from tensorsh.core.dim import Dim, broadcast
+from tensorsh.core.dim import broadcast
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.kernels.attributes import Attributes
@@ -198,7 +198,7 @@ def _broadcast_pair(a: Shape, b: Shape) -> Shape:
     rank = max(len(a), len(b))
     pairs = list(zip((1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b, strict=True))
     for axis, (m, n) in enumerate(pairs, -rank):
-        if Dim not in (type(m), type(n)) and m != n and 1 not in (m, n):
+        if isinstance(m, int) and isinstance(n, int) and m != n and 1 not in (m, n):
             raise TensorshError(
                 f"shapes {a} and {b} do not broadcast",
                 f"axis {axis} has sizes {m} and {n}; they must be equal, or one must be 1",

@@ -23,7 +23,7 @@ _FRACTION = (1 << f64.fraction_bits) - 1
 
 def product(x: Node, axes: Shape) -> Node:
     """Of f64 values, with the axes kept."""
-    if type(x.size) is Dim or not x.size:  # No tree of fixed depth fits a dynamic length.
+    if isinstance(x.size, Dim) or not x.size:  # No tree of fixed depth fits a dynamic length.
         return views.reduce("prod", x, axes)
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     length = math.prod(x.shape[axis] for axis in axes)

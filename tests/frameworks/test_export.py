@@ -402,3 +402,11 @@ def test_a_new_op_needs_no_spelling(session, evaluate_model, monkeypatch):
 def test_an_op_that_onnx_has_is_that_op(session, body, nodes):
     found = session.eval(f"f(x: f32[n, 4]) = {body}\nexport(f, path)").ops
     assert [kind for kind in found if kind not in ("Slice", "Reshape")] == nodes
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int8", "uint8", "uint32"])
+@pytest.mark.parametrize("body", ["x @ x[0]", "sum(x, 0)", "x**2", "where(x > 3, x, 1)", "max(x)"])
+def test_small_and_unsigned_dtypes(session, load_model, dtype, body):
+    run = exported(session, f"f(x: {dtype}[n, 3]) = f32({body})", load_model)
+    feeds = {"x": np.arange(6, dtype=dtype).reshape(2, 3)}
+    assert_close(run(feeds), expected(session, feeds))

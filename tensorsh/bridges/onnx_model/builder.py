@@ -13,7 +13,7 @@ from tensorsh.bridges.translation import Missing
 from tensorsh.compiler.constants import store
 from tensorsh.core import dtypes
 from tensorsh.core.dim import Dim
-from tensorsh.core.dtypes import DType, bool_, f16, f32, i32, i64
+from tensorsh.core.dtypes import DType, bool_, f16, f32, i32, i64, u32
 from tensorsh.kernels.narrow import HostArray
 
 OPSET = 23
@@ -30,6 +30,7 @@ _ONLY_ON_WIDE = {
     *("Where", "Max", "Min", "Clip", "Relu", "Pow", "TopK", "ArgMax", "ArgMin", "Expand", "Trilu"),
     *("Equal", "Less", "LessOrEqual", "ReduceMax", "ReduceMin", "Pad", "Div"),
 }
+_BLIND_TO_SIGN = {"Where", "Trilu", "ReduceSum", "ReduceProd", "CumSum", "Einsum"}
 
 
 def element_type(dtype: DType) -> int:
@@ -90,11 +91,11 @@ class Builder:
         results = [attributes.get("to") or bound.get(x.type_str) or _first(x) for x in outputs]
         results = results[:1] if kind == "LayerNormalization" else results
         own = bound[variables[kind == "Where"]]
-        if kind in _ONLY_ON_WIDE and own.bits < 32 and own is not f16 and not self.literal:
-            wide = f32 if own.is_float else i32
-            data = variables[kind == "Where"]
+        wide = own if self.literal else _supported(kind, own, attributes.get("reduction"))
+        if wide is not own:
             values = [
-                x.to(wide) if x and v == data else x for v, x in zip(variables, values, strict=True)
+                x.to(wide) if x and x.dtype is own and (at or kind != "Where") else x
+                for at, x in enumerate(values)
             ]
             return list(map(Value.to, self.node(kind, values, attributes), results))
         for at, x in enumerate(values):
@@ -147,6 +148,14 @@ class Builder:
     def _name(self, stem: str) -> str:
         """No parameter can have such a name."""
         return f"{stem}/{next(self._serials)}"
+
+
+def _supported(kind: str, dtype: DType, reduction: str | None) -> DType:
+    """The dtype in which runtimes can do this, with the same result."""
+    if dtype.kind == "uint" and dtype.bits >= 32:
+        return i64 if kind in _BLIND_TO_SIGN or (dtype is u32 and kind in _ONLY_ON_WIDE) else dtype
+    widens = (kind in _ONLY_ON_WIDE and dtype is not f16) or reduction not in (None, "none")
+    return dtype if dtype.bits >= 32 or not widens else f32 if dtype.is_float else i32
 
 
 @cache

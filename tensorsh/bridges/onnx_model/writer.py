@@ -16,6 +16,7 @@ from tensorsh.core import dim
 from tensorsh.core.dim import Atom, Dim, DynamicSizeError
 from tensorsh.core.dtypes import DType, bool_, f16, f32, f64, i32, i64, u64
 from tensorsh.ir.arguments import leaves, replaced
+from tensorsh.ir.op import AnyOp
 from tensorsh.ir.spelling import Spelling
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node
@@ -82,37 +83,34 @@ class Writer(Translator[Value]):
         result = fields["result"].dtype
         data = [x for name, x in fields.items() if name not in (*_INDICES, "condition", "result")]
         operands = list(leaves(data[:1] if spelling.op.kind == "update" else data, Operand))
-        choose = partial(self._operand_dtype, spelling, operands, result)
         indices = [fields[name] for name in _INDICES if name in fields]
         calls = (x.func for x in ast.walk(spelling.tree) if isinstance(x, ast.Call))
         kinds = [x.id for x in calls if isinstance(x, ast.Name) and x.id[0].isupper()]
-        nodes = {kind: partial(self._node, choose, indices, kind) for kind in kinds}
+        dtype = self._operand_dtype(spelling.op, kinds, operands, result)
+        nodes = {kind: partial(self._node, dtype, indices, kind) for kind in kinds}
         made = spelling.evaluate(spelling.tree, fields | nodes)
         first, *others = made if isinstance(made, list) else [made]
         # ONNX's own dtype is its answer, as is that of any framework.
         return [first if self.literal else first.to(result), *others]
 
     def _operand_dtype(
-        self, spelling: Spelling, operands: list[Operand], result: DType, kind: str
+        self, op: AnyOp, kinds: list[str], operands: list[Operand], result: DType
     ) -> DType:
-        """The dtype that an op computes in."""
-        common = result_dtype(*operands)
-        if spelling.op.kind == "cast":
-            return common
+        """The dtype that an op computes in, as these ONNX ops."""
+        common, data = result_dtype(*operands), [(kind, kind == "Where") for kind in kinds]
         alike = common.is_float == result.is_float and common is not bool_
-        if self.literal and alike and common in accepted(kind, kind == "Where"):
+        if op.kind == "cast" or (self.literal and alike and common in accepted(*data[-1])):
             return common
-        widens = result.is_float or (
-            result.is_integer and not common.is_float and common is not u64
-        )
-        dtype = result if widens else common
-        only_moves = "tensor(string)" in formal(kind, kind == "Where").types and result is not bool_
-        single = spelling.function and spelling.op.kind == "elementwise"
-        stays = only_moves or (single and all(getattr(x, "dtype", None) is f16 for x in operands))
+        whole = result.is_integer and not common.is_float and common is not u64
+        dtype = result if result.is_float or whole else common
+        # An op that takes strings can only be moving its data.
+        moves = result is not bool_ and all("tensor(string)" in formal(*x).types for x in data)
+        single = len(kinds) == 1 and op.kind == "elementwise"
+        stays = moves or (single and all(getattr(x, "dtype", None) is f16 for x in operands))
         return f32 if dtype.is_narrow and not stays and not self.literal else dtype
 
     def _node(
-        self, choose: Any, indices: list[Node], kind: str, *inputs: Any, **attributes: Any
+        self, data: DType, indices: list[Node], kind: str, /, *inputs: Any, **attributes: Any
     ) -> Any:
         def operand(position: int, x: Any) -> Any:
             if kind == "Expand" and not position and isinstance(x, int):
@@ -121,7 +119,7 @@ class Writer(Translator[Value]):
                 return x
             takes = accepted(kind, position)
             is_index = takes <= {i32, i64} or (x in indices and kind == "Reshape")
-            dtype = bool_ if takes == {bool_} else i64 if is_index else choose(kind)
+            dtype = bool_ if takes == {bool_} else i64 if is_index else data
             if self.literal and isinstance(x, Node):
                 return self.value(x).to(dtype)
             return self.value(as_node(x, dtype))

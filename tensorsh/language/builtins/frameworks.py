@@ -13,7 +13,7 @@ from tensorsh.runtime.values import Function, describe
 
 
 @host('m(x: f32[2, ?, 4, 5]) = mish(x); export(m, "m.onnx")')
-def export(context: Context, function: Function, path: str, **inputs: Any) -> Report:
+def export(context: Context, /, function: Function, path: str, **inputs: Any) -> Report:
     """Write a function with annotated parameters as an ONNX model. `?` and names are dynamic.
 
     A keyword states an input in place of an annotation, as in `x="f32[?, 4]"`, or by an example.

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from tensorsh.core import dim, dtypes
-from tensorsh.core.dim import Dim
+from tensorsh.core.dim import Dim, Size
 from tensorsh.core.dtypes import DType, f8e8m0, f32, i8
 from tensorsh.core.errors import TensorshError
 from tensorsh.diagnosis.quantized import Quantized
@@ -48,7 +48,7 @@ def quantize(
     from tensorsh.diagnosis.comparison.comparison import decibels, errors
 
     import_module("tensorsh.render.reports.quantized")
-    if type(x.size) is not Dim and not x.size:
+    if dim.same(x.size, 0):
         raise TensorshError(f"there is nothing to quantise in a tensor of shape {x.shape}")
     scheme = _scheme(x.shape, dtype, axis, block, scale)
     values, scales = context.call(quantized, x, scheme)
@@ -144,7 +144,7 @@ def _block(shape: Shape, axis: Axes | None, sides: Shape | None) -> Shape:
     )
 
 
-def _whole(size: int) -> int:
+def _whole(size: Size) -> Size:
     """The side of a block that spans an axis."""
     return size if type(size) is Dim else max(size, 1)
 
@@ -164,8 +164,7 @@ def _laid_out(
             raise
         counts = (1,) * (len(shape) - scale.ndim) + scale.shape
         block = tuple(
-            _whole(size) if type(n) is int and n == 1 else 1
-            for size, n in zip(shape, counts, strict=True)
+            _whole(size) if dim.same(n, 1) else 1 for size, n in zip(shape, counts, strict=True)
         )
         return context.apply("broadcast_to", scale, block_counts(shape, block)), block
     block = _block(shape, None, sides)

@@ -285,7 +285,7 @@ def invert(x: Node) -> Node:
 def _scaled(dtype: DType, a: Operand, b: Operand) -> Node:
     """`a << b`, for floats too."""
     if not any(isinstance(x, Node) and x.dtype.is_float for x in (a, b)):
-        return left_shift.lower(a, b)
+        return SHIFTING.around(left_shift.function)(a, b)
     return as_node(a, f64) * apply("exp2", minimum(as_node(b, f64), 128))
 
 

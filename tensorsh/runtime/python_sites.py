@@ -34,7 +34,7 @@ def _loops(frame: FrameType) -> Iterator[Frame]:
     """Python counts no iterations, so only numbers and strings among its variables tell them."""
     for target, names in _loops_around(frame.f_code, _span(frame)):
         values = frame.f_locals
-        if plain := [(k, v) for k in names if type(v := values.get(k)) in (int, float, str)]:
+        if plain := [(k, values[k]) for k in names if type(values.get(k)) in (int, float, str)]:
             yield Frame(target, None, 0, tuple(plain))
 
 

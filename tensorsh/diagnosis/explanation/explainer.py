@@ -107,8 +107,8 @@ class Explainer(NumberShadowing):
 
     def report(self, value: Any, depth: int | None) -> Explanation:
         ends = [(self._final_step(x), self._histories[x.value]) for x in self._results(value)]
-        for _, history in ends:
-            self._unread.pop(history.step, None)
+        for _, end in ends:
+            self._unread.pop(end.step, None)
         result, history = max(ends, key=_gravity, default=(None, None))
         culprit = self._earliest(history.culprit) if history else None
         damaged = bool(history and history.damaged)

@@ -51,7 +51,7 @@ def _runs(steps: Sequence[Step], depth: int) -> list[list[Step]]:
 def layers(fold: Fold) -> Iterator[tuple[str, Fold]]:
     """The outermost iterations and numbered modules, each with its number."""
     for part in fold.parts:
-        if index := next((level.index for level in part.levels if level.index), ""):
-            yield index, part
+        if number := next((level.layer for level in part.levels if level.layer), ""):
+            yield number, part
         else:
             yield from layers(part)

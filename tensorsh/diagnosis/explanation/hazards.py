@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from functools import cached_property, reduce
 from typing import Literal, NamedTuple
@@ -129,7 +130,7 @@ class Inspection(Sides):
         kept_one = ((got == a) & (b != 0)) | ((got == b) & (a != 0))
         yield "absorb", np.ravel(kept_one & (got != 0) & np.isfinite(got))
         # Where bits cancel, either addend is as large as the other.
-        magnitude, addend = abs(got), abs(max(a, b, key=np.size))
+        magnitude, addend = abs(got), abs(a if a.size >= b.size else b)
         shrunk = np.ravel(magnitude < addend * 2.0**-_FEW_BITS)
         if np.count_nonzero(shrunk) > _SHARES["cancel"] * shrunk.size:
             half_lost = (magnitude < addend * 2.0 ** -((dtype.fraction_bits + 1) / 2)) & (got != 0)
@@ -140,7 +141,7 @@ class Inspection(Sides):
     def _had(self, test: Callable[[HostArray], HostArray]) -> HostArray:
         """Where an operand that the element depends on passes a test."""
         found = [test(x) if self.elementwise else test(x).any() for x in self.values]
-        return np.broadcast_to(reduce(np.logical_or, found, not found), self.shape).ravel()
+        return np.broadcast_to(reduce(operator.or_, found, np.array(not found)), self.shape).ravel()
 
 
 def _is_special(x: HostArray) -> HostArray:

@@ -68,7 +68,7 @@ class Level(NamedTuple):
     """A call, an iteration or a module, by which steps are folded."""
 
     label: str
-    index: str = ""  # Which of a row of layers it is, if it is one.
+    layer: str = ""  # Which of a row of layers it is, if it is one.
     frame: Frame | None = None
 
 

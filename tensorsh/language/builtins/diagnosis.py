@@ -100,7 +100,7 @@ def sweep(
 
 @host("rms(x) = x / sqrt(mean(x * x)); explain(rms, f16([25984, 1]))")
 def explain(
-    context: Context, f: Function, *inputs: Any, depth: int | None = None, **named: Any
+    context: Context, /, f: Function, *inputs: Any, depth: int | None = None, **named: Any
 ) -> Report:
     """Run `f` on the inputs, each step beside the same step in f64, and name the one at fault.
 

@@ -46,7 +46,7 @@ def _finding(cause: Cause, lead: str, display: Display) -> list[Line]:
         lines += [Line("  ", line), Line("  ", Piece(marks, "bad"))]
     lines += wrapped(details, display.width)
     levels = [level for level in step._levels if level.frame]
-    if any(level.index for level in levels):
+    if any(level.layer for level in levels):
         labels = [level.label for level in levels]
         if len(labels) > _LEVELS_SHOWN:
             labels[_LEVELS_SHOWN // 2 : -_LEVELS_SHOWN // 2] = ["…"]

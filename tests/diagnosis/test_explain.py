@@ -240,3 +240,11 @@ def test_an_overflow_in_the_backward_pass_is_put_down_to_the_forward_line(sessio
     report = session.eval("f(x) = sum(log(x) * 100); explain(grad(f), f16([1, 1e-3]))")
     assert (report.culprit, report.hazard) == ("log(x)", "inf")
     assert "the derivative of this overflows" in repr(report)
+
+
+def test_an_emulated_sum_is_not_its_own_reference(session):
+    session.eval("narrow = arithmetic(accumulate=bf16); x = ones(300, bf16)")
+    report = session.eval(":explain dot(x, x, arithmetic=narrow)")
+    assert (report.value.item(), report.trace[-1].shadow) == (256, 300)
+    session.arithmetic = session.eval("narrow")
+    assert session.eval(":explain x @ x").rel_l2 == pytest.approx(44 / 300)

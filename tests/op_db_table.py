@@ -108,6 +108,29 @@ def index_put(x, indices, values, accumulate=False):
     return x.at[tuple(indices)].set(values)
 
 
+def adaptive_pool(name):
+    def call(x, size, *args, **kwargs):
+        sizes = size if isinstance(size, tuple | list) else [size]
+        differs_if(0 in sizes, "an adaptive pool has at least one window")
+        return getattr(ts, name)(x, size, *args, **kwargs)
+
+    return call
+
+
+def channel_norm(name):
+    def call(x, *args, **kwargs):
+        differs_if(x.ndim < 2, "even an empty input needs a batch and channels")
+        differs_if(kwargs.get("eps", 0) < 0, "`eps` cannot be negative")
+        return getattr(ts, name)(x, *args, **kwargs)
+
+    return call
+
+
+def attention(q, k, v, attn_mask=None, dropout_p=0, is_causal=False, enable_gqa=False, scale=None):
+    differs_if(dropout_p, "`attention` has no dropout")
+    return ts.attention(q, k, v, attn_mask, causal=is_causal, scale=scale)
+
+
 SAME = """
 abs acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf erfc exp exp2 expm1 floor fmax
 fmin fmod hypot log log10 log1p log2 logaddexp maximum minimum mul neg positive pow reciprocal
@@ -116,6 +139,10 @@ isinf isnan signbit isclose allclose logical_and logical_or logical_xor logical_
 bitwise_or bitwise_xor bitwise_not floor_divide true_divide nan_to_num clamp matmul dot outer trace
 broadcast_to reshape ravel permute tile unsqueeze nextafter take diag bincount ones_like zeros_like
 """
+
+WINDOWED = ("conv", "conv_transpose", "max_pool", "avg_pool")
+RESAMPLING = ("nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area")
+LAYERS = ("linear", "cross_entropy", "kl_div", "one_hot")
 
 OPS = {
     **{name: ours(name) for name in SAME.split()},
@@ -156,6 +183,17 @@ OPS = {
     ),
     "nn.functional.layer_norm": last_axis_norm("layernorm"),
     "nn.functional.rms_norm": last_axis_norm("rmsnorm"),
+    **{f"nn.functional.{name}{n}d": ours(f"{name}{n}d") for name in WINDOWED for n in (1, 2, 3)},
+    **{
+        f"nn.functional.adaptive_{name}_pool{n}d": adaptive_pool(f"adaptive_{name}_pool{n}d")
+        for name in ("avg", "max")
+        for n in (1, 2, 3)
+    },
+    **{f"nn.functional.interpolate.{mode}": ours("interpolate") for mode in RESAMPLING},
+    **{f"nn.functional.{name}": ours(name) for name in LAYERS},
+    "nn.functional.batch_norm": channel_norm("batchnorm"),
+    "nn.functional.group_norm": channel_norm("groupnorm"),
+    "nn.functional.scaled_dot_product_attention": attention,
     "nn.functional.softplus": softplus,
     "nn.functional.pad.constant": pad("constant"),
     "nn.functional.pad.reflect": pad("reflect"),

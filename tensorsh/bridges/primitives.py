@@ -54,6 +54,15 @@ def _diagonal(node: Node, x: Node) -> Node:
     return views.move_axis(picked, 0, node.ndim - 1)
 
 
+def _windows(node: Node, x: Node) -> Node:
+    axis, stride, dilation = node.sliding
+    grid = (node.shape[axis], node.shape[-1])
+    starts, taps = (views.positions(grid, [k]) for k in (0, 1))
+    places = starts * number(stride, i64) + taps * number(dilation, i64)
+    picked = views.gather(views.move_axis(x, axis, 0), places)
+    return views.move_axis(views.move_axis(picked, 1, x.ndim), 0, axis)
+
+
 def _scatter(node: Node, x: Node, values: Node, *indices: Node) -> Node | Call:
     """As one index into the flattened tensor."""
     ranges, order = node.window
@@ -85,6 +94,7 @@ _TABLE: dict[str, Callable[..., Node | Call]] = {
     "transpose": lambda node, x: ("transpose", x, node.axes),
     "slice": lambda node, x: ("index", x, tuple(map(as_slice, node.ranges))),
     "diagonal": _diagonal,
+    "windows": _windows,
     "matmul": _matmul,
     "concatenate": lambda node, *parts: ("concatenate", list(parts), node.axis),
     "gather": lambda node, x, *indices: ("index", x, indices),

@@ -62,6 +62,11 @@ def diagonal(x: Node, first: int, second: int) -> Node:
     return Node("diagonal", (x,), x.dtype, (*others, x.shape[first]), (first, second))
 
 
+def windows(x: Node, axis: int, count: int, taps: int, stride: int, dilation: int) -> Node:
+    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :], taps)
+    return Node("windows", (x,), x.dtype, shape, (axis, stride, dilation))
+
+
 def concatenate(parts: Sequence[Node], axis: int) -> Node:
     shape = list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)

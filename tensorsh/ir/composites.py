@@ -58,8 +58,13 @@ def primitives_of(op: AnyOp, device: Device, arithmetic: Arithmetic, *arguments:
         if not flushes:
             return result
         return flush_subnormals(result) if type(result) is Node else _like(result, flush_subnormals)
+    return (op.lowering or inlined)(op, device, arithmetic, *bound)
+
+
+def inlined(op: AnyOp, device: Device, arithmetic: Arithmetic, *arguments: Any) -> Any:
+    """A composite on nodes, as the primitives of the ops that it is made of."""
     inliner = _Inliner(device, arithmetic)
-    return inliner.nodes(decompose(op, replaced(bound, Node, inliner.tensor), inliner))
+    return inliner.nodes(decompose(op, replaced(arguments, Node, inliner.tensor), inliner))
 
 
 def _computes(op: AnyOp, arguments: list[Any]) -> bool:

@@ -58,6 +58,8 @@ class Attributes:
     ranges = Attribute[Ranges]("slice")  # The positions to keep along each axis.
     # A range along each axis, and an order of the axes, whose first ones the indices index.
     window = Attribute[tuple[Ranges, Integers]]("scatter")
+    # The axis that they slide along, the step from one to the next, and that between their taps.
+    sliding = Attribute[tuple[int, int, int]]("windows")
     arithmetic = Attribute[Arithmetic]("matmul")
     routine = Attribute[Callable[..., Any]]("routine")
     error = Attribute[tuple[str, str | None]]("check")  # Its cause and its hint.

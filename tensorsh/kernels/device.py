@@ -129,6 +129,13 @@ class Device(ABC):
     def diagonal(self, node: Node, x: Array) -> Array:
         return x.diagonal(0, *node.axes)
 
+    def windows(self, node: Node, x: Array) -> Array:
+        """The axis numbers the windows, which may overlap, and a new last axis their taps."""
+        axis, stride, dilation = node.sliding
+        strides = [*x.strides, x.strides[axis] * dilation * (node.shape[-1] > 1)]
+        strides[axis] *= stride * (node.shape[axis] > 1)
+        return self.xp.lib.stride_tricks.as_strided(x, node.shape, tuple(strides))
+
     def concatenate(self, node: Node, *parts: Array) -> Array:
         """CuPy's own cuts the strides of many parts to 32 bits."""
         result, start = self.allocate(node.shape, node.dtype), 0

@@ -52,7 +52,7 @@ Library = Literal[Exponential, Circular, Hyperbolic, OfTwo]
 Reduction = Literal["sum", "prod", "max", "min", "exact_sum"]
 
 # The methods of Device that have these names say what each does.
-View = Literal["reshape", "transpose", "broadcast", "slice", "diagonal"]
+View = Literal["reshape", "transpose", "broadcast", "slice", "diagonal", "windows"]
 Opaque = Literal["concatenate", "gather", "scatter", "sort", "argsort", "cumsum", "matmul"]
 # Work that the host directs, such as a loop over tiles.
 Hosted = Literal["exact_cumsum", "routine"]

@@ -132,6 +132,14 @@ def _is_well_shaped(node: Node, operands: list[Shape]) -> bool:
         case "diagonal":
             others = (size for axis, size in enumerate(first) if axis not in node.axes)
             return {first[k] for k in node.axes} == {shape[-1]} and shape[:-1] == tuple(others)
+        case "windows":
+            axis, stride, dilation = node.sliding
+            last = (shape[axis] - 1) * stride + (shape[-1] - 1) * dilation
+            return last < first[axis] and shape[:-1] == (
+                *first[:axis],
+                shape[axis],
+                *first[axis + 1 :],
+            )
         case "concatenate":
             rests = {(*x[: node.axis], *x[node.axis + 1 :]) for x in (shape, *operands)}
             return len(rests) == 1 and shape[node.axis] == sum(x[node.axis] for x in operands)

@@ -227,6 +227,13 @@ def broadcast_to(x, shape):
     return x._viewed(np.broadcast_to(x.host, shape))
 
 
+def _as_strided(x, shape, strides):
+    return x._viewed(np.lib.stride_tricks.as_strided(x.host, shape, strides))
+
+
+lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=_as_strided))
+
+
 def broadcast_arrays(*arrays):
     return [broadcast_to(x, np.broadcast_shapes(*(x.shape for x in arrays))) for x in arrays]
 

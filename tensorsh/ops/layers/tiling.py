@@ -1,0 +1,86 @@
+"""Run a composite tile by tile, so that what it makes on the way is never held whole.
+
+Its operands and its result share their leading axes, on which a size of 1 broadcasts. A tile is a
+slice of each of those axes. Exporters and `grad` still see the whole formula.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import product
+from types import EllipsisType
+from typing import Any, NamedTuple
+
+from tensorsh.core.arithmetic import Arithmetic
+from tensorsh.core.dtypes import DType
+from tensorsh.ir.arguments import leaves, replaced
+from tensorsh.ir.composites import inlined
+from tensorsh.ir.op import AnyOp
+from tensorsh.ir.routines import Launcher, routine
+from tensorsh.ir.tensor import Tensor
+from tensorsh.kernels.device import Array, Device, words
+from tensorsh.kernels.node import Node, Shape
+
+Tile = tuple[slice, ...]
+
+
+class Tiled(NamedTuple):
+    """A composite's `lowering`."""
+
+    plan: Callable[..., Iterable[Tile]]  # From a launcher, the result's shape and the arguments.
+
+    def __call__(self, op: AnyOp, device: Device, arithmetic: Arithmetic, *arguments: Any) -> Node:
+        whole: Node = inlined(op, device, arithmetic, *arguments)
+        operands = list(leaves(arguments, Node))
+        form = replaced(arguments, Node, lambda _: ...)
+        loop = _Loop(self.plan, op, arithmetic, form, whole.dtype, whole.shape)
+        return routine(loop, operands, whole.dtype, whole.shape)
+
+
+class _Loop(NamedTuple):
+    plan: Callable[..., Iterable[Tile]]
+    op: AnyOp
+    arithmetic: Arithmetic
+    form: tuple[Any, ...]  # The arguments, with `...` for each operand.
+    dtype: DType
+    shape: Shape
+
+    def __call__(self, launcher: Launcher, *operands: Tensor) -> Array:
+        device = launcher.device
+        launcher = Launcher(device, launcher.options._replace(compile=True))
+        result = device.allocate(self.shape, self.dtype)
+        compute = partial(launcher.compute, inlined, self.op, device, self.arithmetic)
+        for tile in self.plan(launcher, self.shape, *self._arguments(operands)):
+            parts = [Tensor.of(_part(x.array, tile), x.dtype, device) for x in operands]
+            _part(words(result), tile)[...] = words(compute(*self._arguments(parts)).array)
+        return result
+
+    def _arguments(self, operands: Sequence[Tensor]) -> list[Any]:
+        supply = iter(operands)
+        return list(replaced(self.form, EllipsisType, lambda _: next(supply)))
+
+
+def _part(x: Array, tile: Tile) -> Array:
+    return x[tuple(slice(None) if n == 1 else cut for cut, n in zip(tile, x.shape, strict=False))]
+
+
+def tiles(shape: Shape, order: Iterable[int], room: int) -> Iterator[Tile]:
+    """Cut the axes in `order` so that a tile has at most `room` places on them, or else one.
+
+    The first in the order are the last to be cut, and cuts are even.
+    """
+    if 0 in shape:
+        return iter(())
+    extents = list(shape)
+    for axis in order:
+        pieces = -(-shape[axis] // max(room, 1))
+        extents[axis] = -(-shape[axis] // pieces)
+        room //= extents[axis]
+    return product(*map(_cuts, shape, extents))
+
+
+def _cuts(size: int, extent: int) -> list[slice]:
+    if extent == size:  # An operand may be longer on an axis that the result reduces.
+        return [slice(0, None)]
+    return [slice(start, start + extent) for start in range(0, size, extent)]

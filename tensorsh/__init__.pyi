@@ -21,6 +21,7 @@ from tensorsh.diagnosis.quantized import Quantized
 from tensorsh.files.reports import Difference
 from tensorsh.files.reports import Fits
 from tensorsh.files.reports import Listing
+from tensorsh.ops.layers.pooling import Maxima
 
 class Parts(NamedTuple):
     mantissa: Tensor
@@ -1403,6 +1404,217 @@ def explain(f: Callable[..., Any], *inputs: Any, depth: builtins.int | None = No
     Long runs are folded by call, loop and module; `depth` says how many levels to open.
 
     In the language: rms(x) = x / sqrt(mean(x * x)); explain(rms, f16([25984, 1]))
+    """
+
+def conv(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, stride: builtins.int | Sequence[builtins.int] = 1, padding: Any = 0, dilation: builtins.int | Sequence[builtins.int] = 1, groups: builtins.int = 1, *, arithmetic: Arithmetic | None = None) -> Tensor:
+    """Cross-correlate (N, C, *sizes) with a `weight` of (C_out, C / groups, *kernel), accumulating
+    from `bias` as `matmul` does. `padding` may also be a pair (before, after) for each axis, "same"
+    or "valid".
+
+    In the language: conv(f32([[[1, 2, 3, 4]]]), [[[1, 10]]], padding=[(1, 0)])
+    """
+
+def conv_transpose(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, stride: builtins.int | Sequence[builtins.int] = 1, padding: Any = 0, output_padding: builtins.int | Sequence[builtins.int] = 0, groups: builtins.int = 1, dilation: builtins.int | Sequence[builtins.int] = 1, *, arithmetic: Arithmetic | None = None) -> Tensor:
+    """The adjoint of `conv`, with a `weight` of (C, C_out / groups, *kernel). `padding` is taken
+    off the result, and `output_padding` is added at its end.
+
+    In the language: conv_transpose(f32([[[1, 2]]]), [[[1, 10, 100]]], stride=2)
+    """
+
+def conv1d(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, stride: builtins.int | Sequence[builtins.int] = 1, padding: Any = 0, dilation: builtins.int | Sequence[builtins.int] = 1, groups: builtins.int = 1, *, arithmetic: Arithmetic | None = None) -> Tensor:
+    """`conv` of shape (N, C, L), or of one sample without N.
+
+    In the language: conv1d(ones((1, 3), f32), ones((1, 1, 2), f32))
+    """
+
+def conv2d(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, stride: builtins.int | Sequence[builtins.int] = 1, padding: Any = 0, dilation: builtins.int | Sequence[builtins.int] = 1, groups: builtins.int = 1, *, arithmetic: Arithmetic | None = None) -> Tensor:
+    """`conv` of shape (N, C, H, W), or of one sample without N.
+
+    In the language: conv2d(ones((1, 1, 3), f32), ones((1, 1, 1, 2), f32))
+    """
+
+def conv3d(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, stride: builtins.int | Sequence[builtins.int] = 1, padding: Any = 0, dilation: builtins.int | Sequence[builtins.int] = 1, groups: builtins.int = 1, *, arithmetic: Arithmetic | None = None) -> Tensor:
+    """`conv` of shape (N, C, D, H, W), or of one sample without N.
+
+    In the language: conv3d(ones((1, 1, 1, 3), f32), ones((1, 1, 1, 1, 2), f32))
+    """
+
+def conv_transpose1d(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, stride: builtins.int | Sequence[builtins.int] = 1, padding: Any = 0, output_padding: builtins.int | Sequence[builtins.int] = 0, groups: builtins.int = 1, dilation: builtins.int | Sequence[builtins.int] = 1, *, arithmetic: Arithmetic | None = None) -> Tensor:
+    """`conv_transpose` of shape (N, C, L), or of one sample without N.
+
+    In the language: conv_transpose1d(ones((1, 3), f32), ones((1, 1, 2), f32))
+    """
+
+def conv_transpose2d(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, stride: builtins.int | Sequence[builtins.int] = 1, padding: Any = 0, output_padding: builtins.int | Sequence[builtins.int] = 0, groups: builtins.int = 1, dilation: builtins.int | Sequence[builtins.int] = 1, *, arithmetic: Arithmetic | None = None) -> Tensor:
+    """`conv_transpose` of shape (N, C, H, W), or of one sample without N.
+
+    In the language: conv_transpose2d(ones((1, 1, 3), f32), ones((1, 1, 1, 2), f32))
+    """
+
+def conv_transpose3d(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, stride: builtins.int | Sequence[builtins.int] = 1, padding: Any = 0, output_padding: builtins.int | Sequence[builtins.int] = 0, groups: builtins.int = 1, dilation: builtins.int | Sequence[builtins.int] = 1, *, arithmetic: Arithmetic | None = None) -> Tensor:
+    """`conv_transpose` of shape (N, C, D, H, W), or of one sample without N.
+
+    In the language: conv_transpose3d(ones((1, 1, 1, 3), f32), ones((1, 1, 1, 1, 2), f32))
+    """
+
+def max_pool(x: ArrayLike, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: Any = 0, dilation: builtins.int | Sequence[builtins.int] = 1, ceil_mode: builtins.bool = False, return_indices: builtins.bool = False) -> Tensor | Maxima:
+    """The largest value in each window of (N, C, *sizes). `stride` is by default the kernel's size,
+    and `padding` is as in `conv`. `return_indices` adds each one's place in the flattened sizes.
+
+    In the language: max_pool(f32([[[1, 5, 2, 3, 4]]]), 2, ceil_mode=True)
+    """
+
+def avg_pool(x: ArrayLike, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: Any = 0, ceil_mode: builtins.bool = False, count_include_pad: builtins.bool = True, divisor_override: builtins.int | None = None, dilation: builtins.int | Sequence[builtins.int] = 1) -> Tensor:
+    """The exact mean of each window of (N, C, *sizes), rounded once. The windows are those of
+    `max_pool`. What `ceil_mode` adds past the padding is never counted.
+
+    In the language: avg_pool(f32([[[1, 5, 2, 3]]]), 3, 1, padding=1, count_include_pad=False)
+    """
+
+def adaptive_avg_pool(x: ArrayLike, output_size: Any) -> Tensor:
+    """`avg_pool` of (N, C, *sizes) to the given sizes. Of `m` windows along an axis of `n`, window
+    `i` runs from `floor(i * n / m)` to `ceil((i + 1) * n / m)`.
+
+    In the language: adaptive_avg_pool(f32([[[1, 5, 2, 3, 4]]]), 2)
+    """
+
+def adaptive_max_pool(x: ArrayLike, output_size: Any, return_indices: builtins.bool = False) -> Any:
+    """`max_pool` over the windows of `adaptive_avg_pool`.
+
+    In the language: adaptive_max_pool(f32([[[1, 5, 2, 3, 4]]]), 2)
+    """
+
+def max_pool1d(x: ArrayLike, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: Any = 0, dilation: builtins.int | Sequence[builtins.int] = 1, ceil_mode: builtins.bool = False, return_indices: builtins.bool = False) -> Tensor | Maxima:
+    """`max_pool` of shape (N, C, L), or of one sample without N.
+
+    In the language: max_pool1d(f32([1, 5, 2, 3]).reshape(1, 4), 2)
+    """
+
+def max_pool2d(x: ArrayLike, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: Any = 0, dilation: builtins.int | Sequence[builtins.int] = 1, ceil_mode: builtins.bool = False, return_indices: builtins.bool = False) -> Tensor | Maxima:
+    """`max_pool` of shape (N, C, H, W), or of one sample without N.
+
+    In the language: max_pool2d(f32([1, 5, 2, 3]).reshape(1, 1, 4), (1, 2))
+    """
+
+def max_pool3d(x: ArrayLike, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: Any = 0, dilation: builtins.int | Sequence[builtins.int] = 1, ceil_mode: builtins.bool = False, return_indices: builtins.bool = False) -> Tensor | Maxima:
+    """`max_pool` of shape (N, C, D, H, W), or of one sample without N.
+
+    In the language: max_pool3d(f32([1, 5, 2, 3]).reshape(1, 1, 1, 4), (1, 1, 2))
+    """
+
+def avg_pool1d(x: ArrayLike, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: Any = 0, ceil_mode: builtins.bool = False, count_include_pad: builtins.bool = True, divisor_override: builtins.int | None = None, dilation: builtins.int | Sequence[builtins.int] = 1) -> Tensor:
+    """`avg_pool` of shape (N, C, L), or of one sample without N.
+
+    In the language: avg_pool1d(f32([1, 5, 2, 3]).reshape(1, 4), 2)
+    """
+
+def avg_pool2d(x: ArrayLike, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: Any = 0, ceil_mode: builtins.bool = False, count_include_pad: builtins.bool = True, divisor_override: builtins.int | None = None, dilation: builtins.int | Sequence[builtins.int] = 1) -> Tensor:
+    """`avg_pool` of shape (N, C, H, W), or of one sample without N.
+
+    In the language: avg_pool2d(f32([1, 5, 2, 3]).reshape(1, 1, 4), (1, 2))
+    """
+
+def avg_pool3d(x: ArrayLike, kernel_size: builtins.int | Sequence[builtins.int], stride: builtins.int | Sequence[builtins.int] | None = None, padding: Any = 0, ceil_mode: builtins.bool = False, count_include_pad: builtins.bool = True, divisor_override: builtins.int | None = None, dilation: builtins.int | Sequence[builtins.int] = 1) -> Tensor:
+    """`avg_pool` of shape (N, C, D, H, W), or of one sample without N.
+
+    In the language: avg_pool3d(f32([1, 5, 2, 3]).reshape(1, 1, 1, 4), (1, 1, 2))
+    """
+
+def adaptive_avg_pool1d(x: ArrayLike, output_size: Any) -> Tensor:
+    """`adaptive_avg_pool` of shape (N, C, L), or of one sample without N.
+
+    In the language: adaptive_avg_pool1d(f32([1, 5, 2, 3]).reshape(1, 4), 2)
+    """
+
+def adaptive_avg_pool2d(x: ArrayLike, output_size: Any) -> Tensor:
+    """`adaptive_avg_pool` of shape (N, C, H, W), or of one sample without N.
+
+    In the language: adaptive_avg_pool2d(f32([1, 5, 2, 3]).reshape(1, 1, 4), (1, 2))
+    """
+
+def adaptive_avg_pool3d(x: ArrayLike, output_size: Any) -> Tensor:
+    """`adaptive_avg_pool` of shape (N, C, D, H, W), or of one sample without N.
+
+    In the language: adaptive_avg_pool3d(f32([1, 5, 2, 3]).reshape(1, 1, 1, 4), (1, 1, 2))
+    """
+
+def adaptive_max_pool1d(x: ArrayLike, output_size: Any, return_indices: builtins.bool = False) -> Any:
+    """`adaptive_max_pool` of shape (N, C, L), or of one sample without N.
+
+    In the language: adaptive_max_pool1d(f32([1, 5, 2, 3]).reshape(1, 4), 2)
+    """
+
+def adaptive_max_pool2d(x: ArrayLike, output_size: Any, return_indices: builtins.bool = False) -> Any:
+    """`adaptive_max_pool` of shape (N, C, H, W), or of one sample without N.
+
+    In the language: adaptive_max_pool2d(f32([1, 5, 2, 3]).reshape(1, 1, 4), (1, 2))
+    """
+
+def adaptive_max_pool3d(x: ArrayLike, output_size: Any, return_indices: builtins.bool = False) -> Any:
+    """`adaptive_max_pool` of shape (N, C, D, H, W), or of one sample without N.
+
+    In the language: adaptive_max_pool3d(f32([1, 5, 2, 3]).reshape(1, 1, 1, 4), (1, 1, 2))
+    """
+
+def interpolate(x: ArrayLike, size: builtins.int | Sequence[builtins.int] | None = None, scale_factor: Any = None, mode: Literal['nearest', 'nearest-exact', 'linear', 'bilinear', 'trilinear', 'bicubic', 'lanczos', 'area'] = 'nearest', align_corners: builtins.bool | None = None, recompute_scale_factor: builtins.bool | None = None, antialias: builtins.bool = False) -> Tensor:
+    """Resample (N, C, *sizes) to a `size` or by a `scale_factor`, in f64, and round once.
+    `antialias` widens the filter where the result is smaller, as Pillow does.
+
+    In the language: interpolate(f32([[[0, 4]]]), scale_factor=2, mode="linear")
+    """
+
+def batchnorm(x: ArrayLike, running_mean: ArrayLike | None = None, running_var: ArrayLike | None = None, weight: ArrayLike | None = None, bias: ArrayLike | None = None, training: builtins.bool = False, momentum: builtins.float = 0.1, eps: builtins.float = 1e-05) -> Tensor:
+    """`(x - mean) / sqrt(var + eps) * weight + bias` for each channel of (N, C, ...), rounded once
+    to the dtype of `x`. `training` takes the batch's own statistics. Tensors are values, so the
+    running ones are never updated, and `momentum` has no effect.
+
+    In the language: batchnorm(f32([[1, 10], [3, 30]]), [2, 20], [1, 100], eps=0)
+    """
+
+batch_norm = batchnorm
+
+def groupnorm(x: ArrayLike, num_groups: builtins.int, weight: ArrayLike | None = None, bias: ArrayLike | None = None, eps: builtins.float = 1e-05) -> Tensor:
+    """`layernorm` over each group of channels in each sample of (N, C, ...), with a `weight` and a
+    `bias` for each channel. It is rounded once to the dtype of `x`.
+
+    In the language: groupnorm(f32([[1, 3, 10, 30]]), 2, eps=0)
+    """
+
+group_norm = groupnorm
+
+def linear(x: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, *, arithmetic: Arithmetic | None = None) -> Tensor:
+    """`x @ weight.T + bias`, as one sum that starts from `bias`.
+
+    In the language: linear(f32([1, 2]), [[1, 0], [1, 1]], [10, 20])
+    """
+
+def attention(q: ArrayLike, k: ArrayLike, v: ArrayLike, mask: ArrayLike | None = None, *, causal: builtins.bool = False, scale: builtins.float | None = None, arithmetic: Arithmetic | None = None) -> Tensor:
+    """`softmax(q @ k.mT * scale + mask) @ v` of (..., heads, length, features), in f32 or wider and
+    rounded once. `k` and `v` may have fewer heads. A bool `mask` is True where a key is seen, and
+    with `causal`, query `i` sees keys 0 to `i`. A query that sees none gives zeros.
+
+    In the language: x = f32([[1, 0], [0, 1]])
+    attention(x, x, x, causal=True)
+    """
+
+def cross_entropy(x: ArrayLike, target: ArrayLike, weight: ArrayLike | None = None, *, ignore_index: builtins.int = -100, reduction: Literal['mean', 'sum', 'none'] = 'mean', label_smoothing: builtins.float = 0.0) -> Tensor:
+    """The negative log-likelihood of logits (C,) or (N, C, ...), rounded once. `target` holds
+    either classes, without the axis C, or probabilities in the shape of `x`.
+
+    In the language: cross_entropy(f32([[20, 0], [0, 0]]), [0, 1], reduction='none')
+    """
+
+def kl_div(x: ArrayLike, target: ArrayLike, *, reduction: Literal['mean', 'batchmean', 'sum', 'none'] = 'mean', log_target: builtins.bool = False) -> Tensor:
+    """`target * (log(target) - x)` for log-probabilities `x`, rounded once. A target of 0 adds
+    nothing. "batchmean" gives the divergence for each sample; "mean" divides by all elements.
+
+    In the language: kl_div(log(f32([0.5, 0.5])), [1, 0], reduction='sum')
+    """
+
+def one_hot(x: ArrayLike, num_classes: builtins.int = -1) -> Tensor:
+    """A new last axis of i64, with a 1 at each class. By default it ends at the largest.
+
+    In the language: one_hot([0, 2], 3)
     """
 
 def i4(x: ArrayLike) -> Tensor:

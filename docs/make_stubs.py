@@ -104,5 +104,5 @@ def _methods():
         first = next(iter(signature(builtin.definition).parameters.values()), None)
         takes_tensor = first and re.match(r"ArrayLike|Any\b", first.annotation)
         if takes_tensor and not hasattr(Tensor, name):
-            lines.append(f"    {name} = tensorsh.{name}")
+            lines.append(f"    {name} = tensorsh.{builtin.name}")
     return "\n".join(lines) + "\n"

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from tensorsh import kernels
 from tensorsh.core.errors import Source, TensorshError
-from tensorsh.language.session import MODES, Session
+from tensorsh.language.session import Session
 from tensorsh.language.syntax.lexer import scan
 from tensorsh.language.syntax.scripts import read_script
 from tensorsh.render import to_text
+from tensorsh.runtime.lazy import MODES
 
 _LINES_KEPT = 60
 
@@ -37,7 +38,7 @@ def targets(devices: Sequence[str] = (), modes: Sequence[str] = ()) -> list[Targ
     names = [kernels.open_device(name).name for name in devices] or kernels.available_devices()
     if not devices and names == ["cpu"]:
         names = ["cpu", "gpu"]
-    chosen = ["graph" if MODES[mode] else "pynative" for mode in modes or MODES]
+    chosen = [MODES[mode].mode for mode in modes or MODES]
     absences = {name: _why_absent(name) for name in names}
     return [
         Target(name, mode, why) for name, why in absences.items() for mode in dict.fromkeys(chosen)

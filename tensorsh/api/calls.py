@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tensorsh.core.errors import TensorshError
 from tensorsh.core.tracebacks import trim
 from tensorsh.ir import ambient
 from tensorsh.ir.tensor import Tensor
@@ -59,7 +60,7 @@ def _converting(
                 *[from_python(value, device, loan) for value in arguments],
                 **{name: from_python(value, device, loan) for name, value in keywords.items()},
             )
-        except BaseException as error:
+        except TensorshError as error:
             trim(error)  # Our frames hold them too.
             raise
         finally:

@@ -15,7 +15,7 @@ from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Shown
 from tensorsh.core.tracebacks import entry_point
 from tensorsh.ir import ambient
-from tensorsh.ir.arguments import replaced
+from tensorsh.ir.arguments import like
 from tensorsh.ir.methods import Methods
 from tensorsh.ir.operators import Operators
 from tensorsh.ir.value import Value
@@ -108,12 +108,13 @@ class Tensor(Operators, Methods, Shown):
     def item(self) -> bool | int | float:
         if self.size != 1:
             raise TensorshError(f"expected one element, found a tensor of shape {self.shape}")
-        value: bool | int | float
-        if (context := ambient.CURRENT.get()) and context.python_root:
-            # As a built-in, so that `explain` follows the number.
-            value = ambient.enter(lambda context, x: context.apply("item", x), self)
-        else:
-            value = self.values().item()
+        # In a user's function it goes through the built-in, so that `explain` follows the number.
+        context = ambient.CURRENT.get()
+        value: bool | int | float = (
+            ambient.enter(lambda context, x: context.apply("item", x), self)
+            if context and context.python_root
+            else self.values().item()
+        )
         return value
 
     def tolist(self) -> Any:
@@ -168,14 +169,15 @@ class Tensor(Operators, Methods, Shown):
     @entry_point
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         """An operator with an array on its left is ours. Any other ufunc is NumPy's own."""
-        if method == "__call__" and ufunc in _REFLECTED and inputs[1] is self and not options:
+        is_operator = method == "__call__" and ufunc in _REFLECTED and not options
+        if is_operator and inputs[0] is not self:
             return getattr(self, _REFLECTED[ufunc])(inputs[0])
         return self.__array_function__(getattr(ufunc, method), (), inputs, options)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         """NumPy's functions get NumPy's arrays, or `np.sum` would call our method of that name."""
-        named = {name: replaced(x, Tensor, np.asarray) for name, x in options.items()}
-        return function(*replaced(arguments, Tensor, np.asarray), **named)
+        named = {name: _as_arrays(value) for name, value in options.items()}
+        return function(*_as_arrays(arguments), **named)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self.device.export(self.array, self.dtype, **options)
@@ -194,6 +196,12 @@ class Tensor(Operators, Methods, Shown):
         array = self.device.copy(self.array).view(numpy_dtype(self.dtype))
         self.device.synchronize()  # The caller may be on any stream.
         return array
+
+
+def _as_arrays(nest: Any) -> Any:
+    if isinstance(nest, list | tuple):
+        return like(nest, [_as_arrays(item) for item in nest])
+    return np.asarray(nest) if isinstance(nest, Tensor) else nest
 
 
 def tensors_of(result: Any) -> tuple[Tensor, ...]:

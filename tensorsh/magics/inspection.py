@@ -11,7 +11,7 @@ from tensorsh.language.evaluator.scopes import built_in
 from tensorsh.magics.namespaces import Namespaces
 from tensorsh.magics.source import Cursor, cursor_in
 from tensorsh.render import to_text
-from tensorsh.runtime.context import Function
+from tensorsh.runtime.values import Function
 
 
 class Inspector:

@@ -69,6 +69,23 @@ def test_what_cannot_be_a_collection_is_refused():
             ts.ls(value)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(ts.hist, ts.heat, ts.plot, ts.bits, ts.stats),
+        lambda x: ts.plot(x, x),
+        lambda x: ts.compare(x, x + 1),
+        lambda x: ts.explain(lambda t: t[::2], x),
+        lambda x: ts.f16({"x": x})["x"],
+    ],
+)
+def test_a_report_does_not_follow_the_array_it_came_from(call):
+    x = np.arange(8, dtype=np.float64)
+    want, report = repr(call(x.copy())), call(x)
+    x[:] = 7
+    assert repr(report) == want
+
+
 def test_to_dict():
     data = ts.compare((ts.f16([1, 2]), W), (ts.f16([1, 4]), W)).to_dict()
     assert (data["items"][0]["max_abs"], data["items"][0]["worst"]) == (2, [1])

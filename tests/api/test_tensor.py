@@ -50,6 +50,7 @@ def test_numpys_functions_and_updates_stay_numpys():
         assert type(function(t)) is type(function(A))
         np.testing.assert_array_equal(function(t), function(A), strict=True)
     np.testing.assert_allclose(t, A)
+    assert np.stack(ts.topk(t[0], 1)).tolist() == [[7], [0]]
 
 
 @pytest.mark.parametrize(

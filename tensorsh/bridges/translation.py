@@ -48,6 +48,7 @@ class Translator(Interpreter, Generic[V]):
         self.captured: dict[Node, Tensor] = {}  # The inputs that no op of the graph gave.
         self.written: dict[Node, V] = {}
         self.nodes: dict[Value, Node] = {}
+        self._refusals: dict[AnyOp, str] = {}  # Why an op's own spelling last failed.
         self.derived: dict[str, None] = {}  # The ops that went as tensorsh's formulas.
 
     @abstractmethod
@@ -135,8 +136,8 @@ class Translator(Interpreter, Generic[V]):
         for spelling in (x for key in keys for x in spellings(op, key) if x.fits(fields)):
             try:
                 return self.spell(spelling, fields, count)
-            except Missing:
-                continue
+            except TensorshError as error:  # Such as a dtype or a number that it cannot take.
+                self._refusals[op] = error.cause
         return None
 
     def _primitives(self, op: AnyOp, lowered: Lowered, operands: list[Node]) -> list[V]:
@@ -152,7 +153,13 @@ class Translator(Interpreter, Generic[V]):
         try:
             return list(map(self.value, outputs))
         except Missing as error:
-            if not error.cause.startswith("no dtype"):
+            if error.cause.startswith("no dtype"):
+                raise
+            if op in self._refusals:
+                error.cause = (
+                    f"no op `{op.name}` in {self.target} for these operands: {self._refusals[op]}"
+                )
+            else:
                 error.cause = (
                     f"no op `{op.name}` in {self.target}, and its formula needs {error.cause}"
                 )

@@ -192,6 +192,12 @@ def test_a_missing_dtype_is_a_row(session):
 
 
 @frameworks
+@pytest.mark.parametrize("source", ["u8([1, 255]) < 256", "clip(i32([-9, 9]), -5, 2**40)"])
+def test_a_number_outside_the_dtype_reaches_onnx(session, source):
+    assert session.eval(f":across {source} --on tensorsh,ort").agree
+
+
+@frameworks
 def test_sweep_on_torch(session):
     import torch
 

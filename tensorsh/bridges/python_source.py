@@ -72,7 +72,9 @@ class _Writer(Translator[str]):
             stored = node.data if node.op == "constant" else store([node.value], node.dtype)
         return self.tensor(self.runtime.upload(np.reshape(stored, node.shape), node.dtype))
 
-    def spell(self, spelling: Spelling, fields: dict[str, Any], count: int | None) -> list[str]:
+    def spell(
+        self, spelling: Spelling, fields: dict[str, Any], count: int | None, is_primitive: bool
+    ) -> list[str]:
         expression = _Expression(self, spelling, fields).text(spelling.tree, as_tensor=False)
         names = [f"y{self._results + number}" for number in range(count or 1)]
         self._results += len(names)

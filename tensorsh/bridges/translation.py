@@ -52,7 +52,9 @@ class Translator(Interpreter, Generic[V]):
         self.derived: dict[str, None] = {}  # The ops that went as tensorsh's formulas.
 
     @abstractmethod
-    def spell(self, spelling: Spelling, fields: dict[str, Any], count: int | None) -> list[V]:
+    def spell(
+        self, spelling: Spelling, fields: dict[str, Any], count: int | None, is_primitive: bool
+    ) -> list[V]:
         """Write one op, which gives a tensor or else a tuple of `count`."""
 
     @abstractmethod
@@ -74,7 +76,7 @@ class Translator(Interpreter, Generic[V]):
             return self.runtime.apply(op, arguments)
         bound = replaced(list(arguments), Tensor, self.node)
         count = None if lowered.is_single else len(lowered.outputs)
-        values = self._spelt(op, bound, lowered.outputs[0], count, self.op_spellings)
+        values = self._spelt(op, bound, lowered.outputs[0], count, False)
         if values is None and op.is_composite:
             first, *others = dim.outcomes(partial(decompose, op, arguments, self))
             if others:
@@ -119,7 +121,7 @@ class Translator(Interpreter, Generic[V]):
         if isinstance(call, Node):
             return self.value(call)
         op = getattr(self.context.find(call[0]), "op", None)
-        values = op and self._spelt(op, call[1:], node, None, self.primitive_spellings)
+        values = op and self._spelt(op, call[1:], node, None, True)
         if not values:
             raise Missing(f"`{call[0]}` of {node.args[0].dtype}" if op else "tensorsh to run it")
         return values[0]
@@ -130,12 +132,13 @@ class Translator(Interpreter, Generic[V]):
         arguments: Sequence[Any],
         result: Node,
         count: int | None,
-        keys: Sequence[str],
+        is_primitive: bool,
     ) -> list[V] | None:
+        keys = self.primitive_spellings if is_primitive else self.op_spellings
         fields = fields_of(op, arguments, result)
         for spelling in (x for key in keys for x in spellings(op, key) if x.fits(fields)):
             try:
-                return self.spell(spelling, fields, count)
+                return self.spell(spelling, fields, count, is_primitive)
             except TensorshError as error:  # Such as a dtype or a number that it cannot take.
                 self._refusals[op] = error.cause
         return None

@@ -100,7 +100,7 @@ def across(
     tables = [_table(runtime, answers, k, reference) for k, reference in enumerate(references)]
     for table in tables:
         table._reference_failure, table._notes, table._sources = failure, [], {}
-    tables[-1]._notes = _notes(graph, requests, absent)
+    tables[-1]._notes = _notes(graph, answers, absent)
     if with_sources:
         tables[-1]._sources = {name: x.text for name, x in requests.items() if x.text}
     return tables
@@ -208,7 +208,7 @@ def _difference(runtime: Runtime, group: str, value: Tensor, first: Tensor) -> D
     return Difference(group, found.mismatches, at, ours.item(), theirs.item())
 
 
-def _notes(graph: Graph, requests: dict[str, Request], absent: Sequence[str]) -> list[str]:
+def _notes(graph: Graph, answers: Sequence[Answer], absent: Sequence[str]) -> list[str]:
     floors = any(
         apply.lowered.outputs[0].dtype.kind == "int"
         and (
@@ -217,14 +217,15 @@ def _notes(graph: Graph, requests: dict[str, Request], absent: Sequence[str]) ->
         )
         for apply in graph.applies
     )
-    notes = []
-    if floors and any(not hasattr(adapter_of(name), "IMPORTS") for name in requests):
+    notes, frameworks = [], {x.target.framework for x in answers} - {TENSORSH}
+    if floors and any(not hasattr(adapter_of(name), "IMPORTS") for name in frameworks):
         notes.append("ONNX's one integer division, Div, truncates; `export` corrects it to floor")
     lacking: dict[str, list[str]] = {}
-    for name, request in requests.items():
-        if request.derived:
-            lacking.setdefault(", ".join(f"`{op}`" for op in request.derived), []).append(name)
-    for ops, names in lacking.items():
+    for name, ops in {x.target.framework: x.formulas for x in answers if x.formulas}.items():
+        lacking.setdefault(", ".join(f"`{op}`" for op in ops), []).append(name)
+    for lacked, names in lacking.items():
         verb = "lack" if len(names) > 1 else "lacks"
-        notes.append(f"{', '.join(names)} {verb} {ops} as called here, and ran tensorsh's formula")
+        notes.append(
+            f"{', '.join(names)} {verb} {lacked} as called here, and ran tensorsh's formula"
+        )
     return notes + [f"not installed: {', '.join(absent)}"] * bool(absent)

@@ -175,7 +175,7 @@ def frexp(x: Operand) -> Parts:
 frexp.defvjp(lambda dy, y, x: ldexp(dy.mantissa, -y.exponent))
 
 
-@known_as("ldexp(x, exponent)", torch="ldexp(x, number(exponent))", mindspore="")
+@known_as(numpy="ldexp(x, asarray(listed(exponent)))", torch="ldexp(x, number(exponent))")
 @op("elementwise", "ldexp(f16([0.75, 1]), [3, -25])")
 def ldexp(x: Operand, exponent: Operand) -> Node:
     """`x * 2**exponent` for an integer exponent, rounded once."""

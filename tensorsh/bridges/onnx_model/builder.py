@@ -69,10 +69,8 @@ class Value:
 
 
 class Builder:
-    """With `literal`, each node is written as it is asked for, whether or not a runtime has it."""
-
-    def __init__(self, literal: bool, size: Callable[[Dim, DType], Value]) -> None:
-        self.literal, self.size = literal, size
+    def __init__(self, size: Callable[[Dim, DType], Value]) -> None:
+        self.size = size
         self.nodes: list[Any] = []
         self.initializers: list[Any] = []
         self._serials = count()
@@ -81,8 +79,13 @@ class Builder:
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
         return self.node(kind, inputs, attributes)[0]
 
-    def node(self, kind: str, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Value]:
-        """A number takes the dtype of the values beside it; a list is of sizes."""
+    def node(
+        self, kind: str, inputs: Sequence[Any], attributes: dict[str, Any], as_is: bool = False
+    ) -> list[Value]:
+        """A number takes the dtype of the values beside it; a list is of sizes.
+
+        Unless it is written `as_is`, a node moves to a dtype that runtimes have for it.
+        """
         variables = [formal(kind, at).type_str for at in range(len(inputs))]
         bound = {v: x.dtype for v, x in zip(variables, inputs, strict=True) if isinstance(x, Value)}
         values = [self._input(x, bound.get(v, i64)) for v, x in zip(variables, inputs, strict=True)]
@@ -91,7 +94,7 @@ class Builder:
         results = [attributes.get("to") or bound.get(x.type_str) or _first(x) for x in outputs]
         results = results[:1] if kind == "LayerNormalization" else results
         own = bound[variables[kind == "Where"]]
-        wide = own if self.literal else _supported(kind, own, attributes.get("reduction"))
+        wide = own if as_is else _supported(kind, own, attributes.get("reduction"))
         if wide is not own:
             values = [
                 x.to(wide) if x and x.dtype is own and (at or kind != "Where") else x

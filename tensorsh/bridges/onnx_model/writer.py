@@ -37,7 +37,7 @@ class Writer(Translator[Value]):
         super().__init__(context)
         self.op_spellings = ("onnx_nearest", "onnx") if literal else ("onnx",)
         self.literal = literal
-        self.graph = Builder(literal, self._size)
+        self.graph = Builder(self._size)
         self.inputs: dict[str, Tensor] = {}
         self._axes: dict[str, tuple[Value, int]] = {}  # Where each named size is first found.
         self._sizes: dict[tuple[str, DType], Value] = {}
@@ -79,27 +79,29 @@ class Writer(Translator[Value]):
             return primitives.ON_NODES[node.op](node, *operands)
         return super().primitive(node).to(node.dtype)
 
-    def spell(self, spelling: Spelling, fields: dict[str, Any], count: int | None) -> list[Value]:
-        result = fields["result"].dtype
+    def spell(
+        self, spelling: Spelling, fields: dict[str, Any], count: int | None, is_primitive: bool
+    ) -> list[Value]:
+        result, as_is = fields["result"].dtype, self.literal and not is_primitive
         data = [x for name, x in fields.items() if name not in (*_INDICES, "condition", "result")]
         operands = list(leaves(data[:1] if spelling.op.kind == "update" else data, Operand))
         indices = [fields[name] for name in _INDICES if name in fields]
         calls = (x.func for x in ast.walk(spelling.tree) if isinstance(x, ast.Call))
         kinds = [x.id for x in calls if isinstance(x, ast.Name) and x.id[0].isupper()]
-        dtype = self._operand_dtype(spelling.op, kinds, operands, result)
-        nodes = {kind: partial(self._node, dtype, indices, kind) for kind in kinds}
+        dtype = self._operand_dtype(spelling.op, kinds, operands, result, as_is)
+        nodes = {kind: partial(self._node, dtype, indices, as_is, kind) for kind in kinds}
         made = spelling.evaluate(spelling.tree, fields | nodes)
         first, *others = made if isinstance(made, list) else [made]
         # ONNX's own dtype is its answer, as is that of any framework.
-        return [first if self.literal else first.to(result), *others]
+        return [first if as_is else first.to(result), *others]
 
     def _operand_dtype(
-        self, op: AnyOp, kinds: list[str], operands: list[Operand], result: DType
+        self, op: AnyOp, kinds: list[str], operands: list[Operand], result: DType, as_is: bool
     ) -> DType:
         """The dtype that an op computes in, as these ONNX ops."""
         common, data = result_dtype(*operands), [(kind, kind == "Where") for kind in kinds]
         alike = common.is_float == result.is_float and common is not bool_
-        if op.kind == "cast" or (self.literal and alike and common in accepted(*data[-1])):
+        if op.kind == "cast" or (as_is and alike and common in accepted(*data[-1])):
             return common
         whole = result.is_integer and not common.is_float and common is not u64
         dtype = result if result.is_float or whole else common
@@ -107,10 +109,17 @@ class Writer(Translator[Value]):
         moves = result is not bool_ and all("tensor(string)" in formal(*x).types for x in data)
         single = len(kinds) == 1 and op.kind == "elementwise"
         stays = moves or (single and all(getattr(x, "dtype", None) is f16 for x in operands))
-        return f32 if dtype.is_narrow and not stays and not self.literal else dtype
+        return f32 if dtype.is_narrow and not stays and not as_is else dtype
 
     def _node(
-        self, data: DType, indices: list[Node], kind: str, /, *inputs: Any, **attributes: Any
+        self,
+        data: DType,
+        indices: list[Node],
+        as_is: bool,
+        kind: str,
+        /,
+        *inputs: Any,
+        **attributes: Any,
     ) -> Any:
         def operand(position: int, x: Any) -> Any:
             if kind == "Expand" and not position and isinstance(x, int):
@@ -120,13 +129,15 @@ class Writer(Translator[Value]):
             takes = accepted(kind, position)
             is_index = takes <= {i32, i64} or (x in indices and kind == "Reshape")
             dtype = bool_ if takes == {bool_} else i64 if is_index else data
-            if self.literal and isinstance(x, Node):
+            if as_is and isinstance(x, Node):
                 return self.value(x).to(dtype)
             return self.value(as_node(x, dtype))
 
         if any(isinstance(x, Dim) for x in leaves(list(attributes.values()))):
             raise Missing(f"{kind} with a dynamic attribute")
-        values = self.graph.node(kind, list(map(operand, range(len(inputs)), inputs)), attributes)
+        values = self.graph.node(
+            kind, list(map(operand, range(len(inputs)), inputs)), attributes, as_is
+        )
         return values if len(values) > 1 else values[0]
 
     def _size(self, size: Dim, dtype: DType) -> Value:

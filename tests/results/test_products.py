@@ -8,7 +8,7 @@ from exact_products import KINDS, exact_einsum, exact_matmul, operands, scattere
 from oracle import assert_same, rounded, sample, wide
 
 import tensorsh
-from tensorsh.kernels import matmul, open_device
+from tensorsh.kernels import open_device
 from tensorsh.kernels.matmul import exact, tiling
 
 SHAPES = [((5, 19), (19, 6)), ((2, 1, 3, 9), (2, 9, 3)), ((2, 70), (70, 3)), ((2, 4, 3), (3, 5))]
@@ -55,7 +55,6 @@ class TestAgainstFractions:
 
 @pytest.mark.parametrize("name", ["f32", "bf16"])
 def test_in_compiled_kernels(one, monkeypatch, name):
-    monkeypatch.setattr(matmul, "_COMPILED_ELEMENTS", 0)
     monkeypatch.setattr("tensorsh.kernels.cpu.device.COMPILED_ELEMENTS", 8)
     for kind in KINDS:
         a, b = operands(kind, name, *SHAPES[0])

@@ -27,16 +27,13 @@ from tensorsh.kernels.matmul.runner import Runner
 from tensorsh.kernels.matmul.tiling import is_thin, panels, result_shape, tiles
 from tensorsh.kernels.node import Node
 
-_COMPILED_ELEMENTS = 1 << 21  # In the operands and the result. Fewer do not repay compiling.
-
 
 @np.errstate(all="ignore")
 def multiply(device: Device, node: Node, operands: Sequence[Array], options: Options) -> Array:
     """No operand is empty."""
     a, b = operands[:2]
     left, right = (arg.dtype for arg in node.args[:2])
-    large = a.size + b.size + node.size > _COMPILED_ELEMENTS
-    runner = Runner(device, options._replace(compile=options.compile or large))
+    runner = Runner(device, options._replace(compile=True))
     side = device.tile_side * (4 if is_thin(a, b) else 1)  # A thin product widens nothing.
     product: Callable[..., Array]
     if node.dtype.is_integer:

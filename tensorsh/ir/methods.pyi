@@ -235,9 +235,9 @@ class Methods:
     adaptive_max_pool3d = tensorsh.adaptive_max_pool3d
     interpolate = tensorsh.interpolate
     batchnorm = tensorsh.batchnorm
-    batch_norm = tensorsh.batch_norm
+    batch_norm = tensorsh.batchnorm
     groupnorm = tensorsh.groupnorm
-    group_norm = tensorsh.group_norm
+    group_norm = tensorsh.groupnorm
     linear = tensorsh.linear
     attention = tensorsh.attention
     cross_entropy = tensorsh.cross_entropy

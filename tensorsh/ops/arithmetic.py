@@ -164,7 +164,7 @@ def fmod(a: Node, b: Node) -> Node:
     return apply("fmod", a, b) if a.dtype.is_float else apply("rem", a, _safe_divisor(b))
 
 
-fmod.defvjp(lambda dy, y, a, b: (dy, -dy * div(a, b, "trunc")))
+fmod.defvjp(lambda dy, y, a, b: (dy, -dy * ops.div(a, b, "trunc")))
 
 
 @known_as(
@@ -177,7 +177,7 @@ fmod.defvjp(lambda dy, y, a, b: (dy, -dy * div(a, b, "trunc")))
 def div(a: Operand, b: Operand, rounding: Literal["floor", "trunc"] | None = None) -> Node:
     """Division, rounded down ("floor"), toward zero ("trunc") or, by default, not at all."""
     if rounding is None:
-        return divide.lower(a, b)
+        return FLOATING.around(divide.function)(a, b)
     return COUNTING.around(floor_divide.function if rounding == "floor" else _quotient)(a, b)
 
 

@@ -108,7 +108,7 @@ def arange(
             raise TensorshError("the bounds of `arange` must be finite")
         count = dim.maximum(0, math.ceil(steps))
         stride = first + stride - first  # NumPy steps by the difference of the first two values.
-        if count and dtype and dtype.is_integer:
+        if type(count) is int and count and dtype and dtype.is_integer:
             _check_ends(int(first), int(first + (count - 1) * stride), dtype)
         places = views.positions((count,)).convert(f64)
         return cast(places * number(stride, f64) + number(first, f64), dtype or f64)
@@ -132,24 +132,30 @@ def linspace(
 ) -> Node:
     """`num` evenly spaced values from `start` to `stop`. An integer dtype rounds them down."""
     places, dtype = views.positions(check_sizes((num,))).convert(f64), dtype or f64
-    if not (math.isfinite(as_float(start)) and math.isfinite(as_float(stop))):
-        raise TensorshError("the bounds of `linspace` must be finite")
-    first, last, gaps = Fraction(start), Fraction(stop), dim.maximum(1, num - endpoint)
-    if dtype.is_integer and num:
-        _check_ends(math.floor(first), math.floor(first + (last - first) * (num - 1) / gaps), dtype)
+    gaps = dim.maximum(1, num - endpoint)
+    if dim.Dim in (type(start), type(stop)):
+        scale, ends = 1.0, [DoubleDouble.of(number(end, f64)) for end in (start, stop)]
+    else:
+        scale, ends = _scaled_ends(start, stop)
+        if dtype.is_integer and type(num) is int and num:
+            last = Fraction(start) + (Fraction(stop) - Fraction(start)) * (num - 1) / gaps
+            _check_ends(math.floor(start), math.floor(last), dtype)
     # A weighted mean of the ends, in 100 bits, is exact wherever the true value is a float.
-    # The scale keeps the products from overflowing or underflowing.
-    scale = Fraction(2) ** (math.frexp(max(abs(first), abs(last)))[1] - 1)
     count = number(gaps, f64)
-    values = (
-        DoubleDouble.nearest(first / scale, number) * DoubleDouble.of(count - places)
-        + DoubleDouble.nearest(last / scale, number) * DoubleDouble.of(places)
-    ) / DoubleDouble.of(count)
-    values = values.scaled(number(float(scale), f64))
+    total = ends[0] * DoubleDouble.of(count - places) + ends[1] * DoubleDouble.of(places)
+    values = (total / DoubleDouble.of(count)).scaled(number(scale, f64))
     if dtype.is_integer:
         return _floor(values).convert(dtype)
     inner = select(places.eq(count), number(stop, f64), values.high)
     return cast(select(places.eq(0), number(start, f64), inner), dtype)
+
+
+def _scaled_ends(*ends: Number) -> tuple[float, list[DoubleDouble]]:
+    """A power of two, and the ends in that unit, so that no product overflows or underflows."""
+    if not all(math.isfinite(as_float(end)) for end in ends):
+        raise TensorshError("the bounds of `linspace` must be finite")
+    scale = math.ldexp(0.5, math.frexp(max(map(abs, ends)))[1])
+    return scale, [DoubleDouble.nearest(Fraction(end) / Fraction(scale), number) for end in ends]
 
 
 def _floor(x: DoubleDouble) -> Node:

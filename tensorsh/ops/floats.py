@@ -172,7 +172,7 @@ def frexp(x: Operand) -> Parts:
     return Parts(mantissa.convert(dtype if holds else f32), exponent.convert(i32))
 
 
-frexp.defvjp(lambda dy, y, x: ldexp(dy.mantissa, -y.exponent))
+frexp.defvjp(lambda dy, y, x: ops.ldexp(dy.mantissa, -y.exponent))
 
 
 @known_as(numpy="ldexp(x, asarray(listed(exponent)))", torch="ldexp(x, number(exponent))")

@@ -372,7 +372,7 @@ def _(dy: Tensor, y: Tensor, x: Tensor, ord: Any, axis: Axes | None, keepdims: b
 
 
 def _vector_norm(magnitude: Node, order: float, axes: Shape, dtype: DType) -> Node:
-    dominant = "max" if order > 0 else "min"
+    dominant: Reduction = "max" if order > 0 else "min"
     if math.isinf(order):
         return extreme(dominant, magnitude, axes)
     if order in (0, 1):

@@ -13,7 +13,6 @@ from results.test_formats import MODES, by_gfloat, described, inputs_for
 
 import tensorsh
 from tensorsh import TensorshError
-from tensorsh.core.arithmetic import Arithmetic
 
 FORMATS = {
     "f32": formats.format_info_binary32,
@@ -198,7 +197,7 @@ def test_ftz_flushes_operands_and_results(device, mode, dtype):
         return np.where(abs(wide(x)) < FORMATS[dtype].smallest_normal, wide(x) * 0, wide(x))
 
     session = tensorsh.Session(device, mode)
-    session.runtime.arithmetic = Arithmetic("exact", ftz=True)
+    session.eval(':arithmetic arithmetic("exact", ftz=True)')
     x = session["x"] = every_value(dtype)
     session["wide"] = wide(x)
     with np.errstate(all="ignore"):

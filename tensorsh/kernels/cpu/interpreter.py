@@ -18,6 +18,7 @@ from tensorsh.kernels.primitives import REDUCTIONS
 from tensorsh.kernels.program import Kernel, Program, Ramp, Step
 
 BLOCK_ELEMENTS = 1 << 16
+_LONG_PROGRAM = 20  # Steps. A longer one has many values alive at once, so its blocks are smaller.
 
 
 class Interpreter:
@@ -41,6 +42,10 @@ class Interpreter:
                 ]
                 along_rows = step.op in REDUCTIONS or step.op == "scan"
                 self.code.append((at, function, step.args, along_rows, spent))
+
+    @property
+    def block_elements(self) -> int:
+        return BLOCK_ELEMENTS // 4 if len(self.code) > _LONG_PROGRAM else BLOCK_ELEMENTS
 
     @np.errstate(all="ignore")
     def __call__(self, operands: Sequence[Any], shape: Shape = (), axes: Shape = ()) -> list[Any]:
@@ -85,11 +90,16 @@ def _slow_path(program: Program, needed: Any, usual: Any, *operands: Any) -> Any
     return result
 
 
-def launch(kernel: Kernel, operands: Sequence[Any], thread_count: int | None) -> list[HostArray]:
-    interpret = kernel.prepared.get(Interpreter)
+def _interpreter_of(kernel: Kernel) -> Interpreter:
+    interpret: Interpreter | None = kernel.prepared.get(Interpreter)
     if interpret is None:
         interpret = kernel.prepared[Interpreter] = interpreter_for(kernel.program)
-    if kernel.size > BLOCK_ELEMENTS:
+    return interpret
+
+
+def launch(kernel: Kernel, operands: Sequence[Any], thread_count: int | None) -> list[HostArray]:
+    interpret = _interpreter_of(kernel)
+    if kernel.size > interpret.block_elements:
         return _launch_in_blocks(kernel, interpret, operands, thread_count)
     whole = [_ramp(x, [slice(0, n) for n in x.shape]) if type(x) is Ramp else x for x in operands]
     values = interpret(whole, kernel.shape, kernel.axes)
@@ -103,13 +113,14 @@ def launch(kernel: Kernel, operands: Sequence[Any], thread_count: int | None) ->
 
 def sum_depth(kernel: Kernel, operands: Sequence[Any]) -> int:
     """NumPy promises no order within a block."""
-    block = _block(kernel) if kernel.size > BLOCK_ELEMENTS else kernel.shape
+    block = _block(kernel) if kernel.size > _interpreter_of(kernel).block_elements else kernel.shape
     sides = (block, blocks.grid(kernel.shape, block))
     return sum(math.prod(counts[axis] for axis in kernel.axes) for counts in sides)
 
 
 def _block(kernel: Kernel) -> Shape:
-    return blocks.extents(kernel.shape, kernel.axes, BLOCK_ELEMENTS, kernel.needs_whole_rows)
+    elements = _interpreter_of(kernel).block_elements
+    return blocks.extents(kernel.shape, kernel.axes, elements, kernel.needs_whole_rows)
 
 
 def _launch_in_blocks(

@@ -9,7 +9,6 @@ from tensorsh.cli import FAILED, MISUSED, looking, report
 from tensorsh.core.errors import TensorshError
 from tensorsh.diagnosis.checkpoints.changes import Allowance
 from tensorsh.diagnosis.checkpoints.difference import difference
-from tensorsh.files.collection import Collection
 from tensorsh.render.reports.differences import ROWS_SHOWN, difference_layout
 
 _DESCRIPTION = """Compare two tensor files or folders. The status is 0 if they are the same or
@@ -48,18 +47,11 @@ def _run(arguments: list[str]) -> int:
     allowance = Allowance(*(getattr(options, name) for name in Allowance._fields))
     with looking.as_misuse():
         first, second = looking.opened(options, options.first, options.second)
-        if options.only:
-            first, second = _only(first, second, options.only)
-        found = difference(first, second, allowance, looking.workers(options), options.order)
+        workers, only = looking.workers(options), options.only or ()
+        found = difference(first, second, allowance, workers, options.order, only=only)
     if options.json:
         looking.show_json(found)
     else:
         rows = None if options.all else ROWS_SHOWN
         looking.show(options, lambda display: difference_layout(found, display, rows))
     return 0 if found.ok else MISUSED if found.undecided else FAILED
-
-
-def _only(first: Collection, second: Collection, globs: list[str]) -> list[Collection]:
-    """A glob must match in one of the two. What it misses in the other is a difference."""
-    names = first.of((first.entries | second.entries).values()).matching(globs).entries
-    return [side.of(x for x in side if x.name in names) for side in (first, second)]

@@ -57,6 +57,10 @@ class Findings(Report):
         raise self.no_verdict()
 
 
+class Encoded(Report):
+    """A tensor in another form, such as a quantised one. It has `shape`, `T` and `mT`."""
+
+
 class Container(Shown):
     """A value that a script can index, measure with `len` and loop over, such as a checkpoint."""
 

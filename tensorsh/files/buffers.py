@@ -27,6 +27,17 @@ def pieces_of(array: Array, length: int, download: Download = np.asarray) -> Ite
         yield np.ascontiguousarray(_flat_range(array, start, min(start + length, size), download))
 
 
+def in_pieces(runs: Iterator[HostArray], size: int, length: int) -> Iterator[HostArray]:
+    """The first `size` elements of runs of any lengths, `length` at a time."""
+    held = next(runs)
+    for start in range(0, size, length):
+        count = min(length, size - start)
+        while held.size < count:
+            held = np.concatenate([held, next(runs)])
+        yield held[:count]
+        held = held[count:]
+
+
 def _flat_range(array: Array, start: int, stop: int, download: Download) -> HostArray:
     """`array.ravel()[start:stop]`, without a copy of the rest: a broadcast can outgrow memory."""
     row = math.prod(array.shape[1:])
@@ -82,13 +93,11 @@ def unpacked(
 ) -> Iterator[HostArray]:
     """`size` codes from pieces of bytes, `length` at a time and each in a byte of its own."""
     group = math.lcm(bits, 8) // 8  # The fewest bytes that hold whole codes.
-    held = np.empty(0, np.uint8)
-    for start in range(0, size, length):
+    nbytes = -(-size * bits // 8)
+    pieces = in_pieces(packed, nbytes, -(-length * bits // 8)) if size else ()
+    for start, piece in zip(range(0, size, length), pieces, strict=True):
         count = min(length, size - start)
-        nbytes = -(-count * bits // 8)
-        while held.size < nbytes:
-            held = np.concatenate([held, next(packed)])
-        rows, held = np.pad(held[:nbytes], (0, -nbytes % group)).reshape(-1, group), held[nbytes:]
+        rows = np.pad(piece, (0, -piece.size % group)).reshape(-1, group)
         columns = []
         for byte, shift in (divmod(at, 8) for at in range(0, 8 * group, bits)):
             column = rows[:, byte] >> shift

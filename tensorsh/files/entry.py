@@ -25,8 +25,16 @@ Shape = tuple[int, ...]
 PIECE = 1 << 20
 
 
+class Origin(NamedTuple):
+    path: str  # Absolute.
+    format: str
+    name: str  # In that file.
+
+
 class Entry:
     """A subclass gives `pieces` or `read`, whichever suits it, and gets the other."""
+
+    origin: Origin | None = None
 
     def __init__(self, name: str, dtype: DType, shape: Shape) -> None:
         self.name = name

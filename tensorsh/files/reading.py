@@ -8,6 +8,7 @@ from importlib import import_module
 
 from tensorsh.core.errors import TensorshError
 from tensorsh.files.collection import Collection
+from tensorsh.files.entry import Origin
 from tensorsh.files.formats.config import flattened, json_object
 from tensorsh.files.formats.safetensors import natural
 from tensorsh.files.request import Request
@@ -60,6 +61,9 @@ def read_source(source: Source, request: Request) -> Collection:
     reader = import_module(f"tensorsh.files.formats.{name}")
     request.refuse_all_but(reader.OPTIONS, source.path)
     collection: Collection = reader.read(source, request)
+    path = os.path.abspath(source.path)
+    for entry in collection:
+        entry.origin = Origin(path, name, entry.name)
     return collection
 
 

@@ -92,6 +92,7 @@ Kind = Literal[
     "underflow",  # An exact cast, which flushed much of the tensor to zero.
     "unreadable",  # Its values cannot be read, and it is stored differently.
     "uncompared",  # Not even what is stored of it can be found.
+    "quantized",  # A side is quantised, and was compared as the values that it stands for.
     "close",  # Its values differ, within the tolerance.
     "cast",
     "dtype",  # The same values in another dtype.
@@ -121,6 +122,7 @@ class Change(Report):
     rel_l2: float
     worst: Shape | None
     values: tuple[int | float, int | float] | None  # At `worst`.
+    reason: str | None  # Why the layout of a quantised side cannot be told.
     severity: float  # The error at `worst`, over the first's root mean square.
 
 
@@ -132,10 +134,12 @@ class Difference(_Verdict):
     added: tuple[str, ...]
     damaged: tuple[str, ...]
     casts: tuple[str, ...]
+    quantized: tuple[str, ...]
     metadata: tuple[str, ...]  # The keys whose values differ, or that just one side has.
     omitted: tuple[str, ...]  # What either side holds that was not compared.
     _collections: tuple[Collection, Collection]
     _labels: Labels
+    _caveats: list[str]
     _allowance: str
     _by_metadata: bool  # Whether the files hold nothing else, so that it decides.
     _in_order: tuple[Change, ...] | None  # Every tensor, if the files' order was asked for.

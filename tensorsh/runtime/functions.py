@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from tensorsh.compiler.constants import WeakScalars, flatten_nest
 from tensorsh.core import dim
 from tensorsh.core.dim import Dim, DynamicSizeError
-from tensorsh.core.shown import Container
+from tensorsh.core.shown import Container, Encoded
 from tensorsh.ir.lowering import lower
 from tensorsh.ir.op import AnyOp, Definition, Op
 from tensorsh.ir.tensor import Tensor
@@ -81,6 +81,8 @@ class Builtin(Function):
             variant = context.find(f"{self.name}_collection")
             if isinstance(variant, Builtin) and not self._has_own(keywords, variant):
                 return variant.call(context, arguments, keywords)
+        if self.name == "matmul" and any(isinstance(x, Encoded) for x in arguments):
+            return context.apply("matmul_quantized", *arguments, **keywords)
         if self.op is None:
             run = partial(self._run, context, arguments, keywords)
             return context.interpreter.call_host(self.definition, arguments, run)

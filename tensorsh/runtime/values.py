@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tensorsh.core.dim import Dim
 from tensorsh.core.dtypes import DType
 from tensorsh.core.services import service
-from tensorsh.core.shown import Container, Report, Shown
+from tensorsh.core.shown import Container, Encoded, Report, Shown
 from tensorsh.core.tracebacks import entry_point
 from tensorsh.ir.tensor import Tensor
 
@@ -52,6 +52,8 @@ def describe(value: Any) -> str:
         return "`...`" if value is ... else str(value)
     if isinstance(value, int | float):
         return f"the number {value}" if abs(value) < 1e30 or type(value) is float else "a number"
+    if isinstance(value, Encoded):
+        return "a quantised tensor"
     kinds = {str: "string", tuple: "tuple", Report: "report", Container: "collection"}
     known = (name for kind, name in kinds.items() if isinstance(value, kind))
     return f"a {next(known, type(value).__name__)}"

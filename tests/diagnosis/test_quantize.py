@@ -1,10 +1,14 @@
+from fractions import Fraction
+
 import gfloat
 import ml_dtypes
 import numpy as np
 import pytest
 from gfloat import formats
 
+import tensorsh
 from tensorsh import TensorshError
+from tensorsh.ops.schemes import NF4
 
 WEIGHTS = (np.random.default_rng(2).standard_t(3, (6, 80)) / 50).astype(np.float32)
 
@@ -118,8 +122,151 @@ def test_i4_casts_as_other_integers_do(session):
         ("dequantize(ones(200), scale=ones(2))", "need `block=`"),
         ("dequantize(ones(200), scale=ones(2), block=32)", r"need scales of shape \(7,\)"),
         ("i4(8)", "does not fit in i4"),
+        ("u4(-1)", "does not fit in u4"),
+        ("dequantize(ones(4), scale=u8([127]))", r"bitcast\(scale, f8e8m0\)"),
+        ("quantize(ones(4), i8, scale=u8(127))", r"bitcast\(scale, f8e8m0\)"),
+        ("quantize(ones(4), i8, scale=0.0)", "positive and finite"),
+        ("quantize(f32([nan]), i8, scale=1.0)", "i8 has no NaN"),
+        ("quantize(f32([1, -inf]), u8, zero=True)", "NaN or inf has no scale"),
+        ("quantize(f32([1, nan]), u8, zero=True)", "NaN or inf has no scale"),
+        ("quantize(ones(4), f8e4m3, zero=True)", "no zero points"),
+        ("quantize(ones(4), u4, zero=8)", "needs a given `scale`"),
+        ("quantize(ones(4), u4, scale=1.0, zero=16)", "from 0 to 15"),
+        ("quantize(ones(4), i8, global_scale=2)", "nvfp4"),
+        ("quantize(ones(4), i8) @ ones(3)", "inner sizes 4 and 3"),
+        ("pack([1, 16])", "16 does not fit in 4 bits"),
+        ("pack([1, 2, 3])", "no multiple"),
+        ("pack(ones(2))", "not f64"),
+        ("unpack(f32([1]))", "words are integers"),
+        ("unpack(u8([1]), u8)", "gives u4, i4 or f4e2m1"),
     ],
 )
 def test_misuse(session, source, message):
     with pytest.raises(TensorshError, match=message):
         session.eval(source)
+
+
+def test_zero_points_are_those_of_onnx(session):
+    from onnx.reference.ops.op_dynamic_quantize_linear import DynamicQuantizeLinear
+
+    for x in (*WEIGHTS, abs(WEIGHTS[0]), -abs(WEIGHTS[1])):
+        session["x"] = x
+        q, parts = session.eval("quantize(x, u8, zero=True)"), DynamicQuantizeLinear.eval(x)
+        for got, want in zip((q.values, q.scale, q.zero), parts, strict=True):
+            np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize(("target", "zeros"), [("u4", [[3, 0]]), ("i4", [[-5, -8]])])
+def test_zero_points_in_blocks(session, target, zeros):
+    q = session.eval(f"q = quantize(f32([[-3, 12, 1, 30, 4]]), {target}, block=3, zero=True); q")
+    assert (q.scale.tolist(), q.zero.tolist(), q.rel_l2) == ([[1, 2]], zeros, 0)
+    assert q.bits == (5 * 4 + 2 * 32 + 2 * 4) / 5
+    restored = session.eval("dequantize(q.values, scale=q.scale, zero=q.zero, block=3)")
+    assert restored.tolist() == [[-3, 12, 1, 30, 4]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "values"),
+    [
+        ("i8, scale=0.5", [[2, -6], [127, 0]]),
+        ("f8e4m3, scale=0.5", [[2, -6], [448, 0.5]]),
+        ("u8, scale=0.5, zero=4", [[6, 0], [255, 4]]),
+        ("i8, scale=f16([[1], [8]])", [[1, -3], [125, 0]]),
+        ("i4, axis=0, scale=f32([100, 1])", [[0, -3], [7, 0]]),
+        ('"nvfp4", global_scale=0.25', [[2, -6], [6, 0]]),
+    ],
+)
+def test_static_scales(session, arguments, values):
+    q = session.eval(f"quantize(f32([[1, -3], [1000, 0.25]]), {arguments})")
+    assert q.values.tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("source", "want"),
+    [
+        ("pack(u4([1, 2, 15, 0]))", [0x21, 0x0F]),
+        ("pack(i4([-1, 2, -8, 7]), u16)", [0x782F]),
+        ("pack(arange(8, 16), i32)", [0xFEDCBA98 - 2**32]),
+        ("pack(f4e2m1([0.5, -6]))", [0xF1]),
+        ("pack([[1, 2], [3, 4]], axis=0)", [[0x31, 0x42]]),
+        ("unpack(i32([-0x12345678]))", [8, 8, 9, 10, 11, 12, 13, 14]),
+        ("unpack(u8([0x8F]), i4)", [-1, -8]),
+        ("unpack(u8([0xF1]), f4e2m1)", [0.5, -6]),
+        ("unpack(u8([[0x31, 0x42]]), axis=0)", [[1, 2], [3, 4]]),
+    ],
+)
+def test_packing(session, source, want):
+    assert session.eval(source).tolist() == want
+
+
+def exact(x):
+    return np.vectorize(Fraction, [object])(np.array(x.tolist(), object))
+
+
+def fractions(q):
+    """The exact value of each element."""
+    if not hasattr(q, "scale"):
+        return exact(q)
+    blocks = tuple(np.indices(q.shape)[k] // side for k, side in enumerate(q.block))
+    blocks = blocks[: q.scale.ndim]
+    values = exact(np.array(NF4)[q.values.values()] if "nf4" in repr(q) else q.values)
+    values = values if q.zero is None else values - exact(q.zero)[blocks]
+    return (
+        values * exact(q.scale)[blocks] * (1 if q.global_scale is None else exact(q.global_scale))
+    )
+
+
+PRODUCTS = [
+    ("quantize(x, f8e4m3)", "quantize(w, f8e4m3, block=(4, 32)).T"),
+    ("quantize(x, u8, axis=-1, zero=True)", "quantize(w, u4, block=24, zero=True).mT"),
+    ('quantize(x, "nvfp4")', 'quantize(w, "mxfp4").T'),
+    ("x", 'quantize(w, "nf4").T'),
+    ("quantize(x[0], i8, block=32)", "quantize(w.T, i8, axis=0)"),
+    ("quantize(x, i8, block=(2, 32))", "quantize(w[0], i8, block=48)"),
+]
+
+
+@pytest.mark.parametrize(("left", "right"), PRODUCTS)
+def test_a_product_is_exact_and_near_that_in_any_arithmetic(session, left, right):
+    session["w"], session["x"] = WEIGHTS, WEIGHTS[:3, ::-1].copy()
+    a, b, product = session.eval(f"a = {left}; b = {right}; a, b, a @ b")
+    want = (fractions(a) @ fractions(b)).astype(float).astype(np.float32)
+    np.testing.assert_array_equal(product, want, strict=True)
+    native = session.eval('matmul(a, b, arithmetic="native")')
+    np.testing.assert_allclose(native, want, atol=1e-6 * abs(want).max(), strict=True)
+
+
+def test_a_card_sums_the_stored_values_and_the_scales_come_after(session):
+    session.eval("a = quantize(rand(4, 512), f8e4m3); b = quantize(rand(512, 4), f8e4m3)")
+    got = session.eval('matmul(a, b, arithmetic="h100")')
+    want = session.eval('matmul(a.values, b.values, arithmetic="h100") * (a.scale * b.scale)')
+    assert got.tolist() == want.tolist() != session.eval("a @ b").tolist()
+
+
+def test_an_inf_meets_quantised_weights(session):
+    assert session.eval("f32([inf, 1]) @ quantize(f32([1, 0.3]), i8)").item() == np.inf
+
+
+def test_products_from_python():
+    q = tensorsh.quantize(np.float32([[127, -1], [0, 2]]), tensorsh.i8)
+    assert (np.float32([1, 10]) @ q).tolist() == [127, 19]
+    assert (q @ q.T).tolist() == [[16130, -2], [-2, 4]]
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize(
+    "body",
+    [
+        "dequantize(quantize(x, u8, axis=-1, zero=True))",
+        "dequantize(quantize(x, i8))",
+        'quantize(x, f8e4m3, block=32) @ quantize(w, "nf4").T',
+        "unpack(pack(quantize(x, i4, block=16).values), i4)",
+    ],
+)
+def test_exports_with_a_dynamic_batch(session, tmp_path, body):
+    import onnxruntime
+
+    session["w"], session["path"] = WEIGHTS, str(tmp_path / "f.onnx")
+    session.eval(f'f(x) = {body}\nexport(f, path, x="f32[?, 80]")')
+    (got,) = onnxruntime.InferenceSession(session["path"]).run(None, {"x": WEIGHTS})
+    np.testing.assert_allclose(got, session.eval("f(w)"), atol=1e-7)

@@ -15,6 +15,7 @@ from tensorsh.diagnosis.checkpoints.deviation import Batch, Bounds, Deviation, E
 from tensorsh.diagnosis.checkpoints.roundings import Rounding
 from tensorsh.diagnosis.measures.scanning import index_of
 from tensorsh.files.entry import Entry, Unsupported
+from tensorsh.files.quantized.weight import Weight
 from tensorsh.files.reports import Change, Kind, Labels
 from tensorsh.kernels.narrow import values_of
 
@@ -63,8 +64,12 @@ def change_of(first: Entry | None, second: Entry | None, kind: Kind, **found: An
         kind=kind,
         dtypes=tuple(side and side.stored_as for side in sides),
         shapes=tuple(side and side.shape for side in sides),
-        **{"ok": kind == "same"} | blank | {"severity": 0.0} | found,
+        **{"ok": kind == "same"} | blank | {"reason": None, "severity": 0.0} | found,
     )
+
+
+def is_quantized(pair: Entries) -> bool:
+    return any(isinstance(side, Weight) for side in pair)
 
 
 def needs_values(first: Entry, second: Entry) -> bool:
@@ -89,17 +94,18 @@ def compare_values(
     if all(same):
         return verdicts
     batch = batch.only([row for row, equal in enumerate(same) if not equal])
-    direct = roundings.direct(first, second)
+    quantized = is_quantized(pairs[0])  # Then all are, and no cast is looked for.
+    direct = None if quantized else roundings.direct(first, second)
     deviations = batch.deviations(direct, allowance.bounds)
     worsts = {n: x.worst for n, x in enumerate(deviations) if x.counts.changed and x.worst}
-    others = _other_casts(batch, worsts)
+    others = {} if quantized else _other_casts(batch, worsts)
     for row, (pair, found) in enumerate(zip(batch.pairs, deviations, strict=True)):
         verdicts.append(_verdict(pair, found, direct, others.get(row), allowance, labels))
     return verdicts
 
 
 def _unchanged(first: Entry, second: Entry, allowance: Allowance) -> Verdict:
-    retyped = first.stored_as != second.stored_as
+    retyped = first.stored_as != second.stored_as or is_quantized((first, second))
     ok = not retyped or bool(str(allowance)) or allowance.casts
     return Verdict(change_of(first, second, "dtype" if retyped else "same", ok=ok))
 
@@ -143,6 +149,7 @@ def _judged(
 ) -> Change:
     counts, worst, within = found.counts, found.worst, allowance.admits(found)
     kind = _kind(found, rounding, allowance)
+    kind = "quantized" if is_quantized(pair) and kind != "nonfinite" else kind
     first, second = pair
     values = worst and (
         values_of(worst.first, first.dtype).item(),

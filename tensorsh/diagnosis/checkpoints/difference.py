@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import get_args
 
@@ -11,6 +12,7 @@ from tensorsh.diagnosis.checkpoints.changes import (
     change_of,
     compare_stored,
     compare_values,
+    is_quantized,
     needs_values,
 )
 from tensorsh.diagnosis.checkpoints.deviation import batches
@@ -18,6 +20,8 @@ from tensorsh.diagnosis.checkpoints.jobs import Job
 from tensorsh.diagnosis.checkpoints.workers import Workers
 from tensorsh.files.collection import Collection
 from tensorsh.files.metadata import Metadata, summary
+from tensorsh.files.quantized import pairing
+from tensorsh.files.quantized.weight import Undecoded
 from tensorsh.files.reports import Change, Difference, Kind, Labels, Order
 
 _KINDS = get_args(Kind)
@@ -30,11 +34,16 @@ def difference(
     workers: Workers,
     order: Order = "worst",
     labels: Labels = ("the first", "the second"),
+    only: Sequence[str] = (),
 ) -> Difference:
     """`first` is the original, which errors are relative to."""
     for name, bound in allowance._asdict().items():
         if bound is not None and not bound >= 0:
             raise TensorshError(f"`{name}` must be zero or more, not {bound}")
+    first, second = pairing.comparable(first, second)
+    if only:  # A glob must match in one of the two. What it misses in the other is a difference.
+        chosen = first.of((first.entries | second.entries).values()).matching(only).entries
+        first, second = (side.of(x for x in side if x.name in chosen) for side in (first, second))
     ours, theirs = first.entries, second.entries
     paired_by_name = not (len(first) == len(second) == 1 and (first.bare or second.bare))
     if not paired_by_name:
@@ -43,13 +52,17 @@ def difference(
     found = [change_of(None, b, "added") for name, b in theirs.items() if name not in ours]
     jobs, pairs = [], []
     for name, a in ours.items():
-        if (b := theirs.get(name)) is None or a.shape != b.shape:
+        b = theirs.get(name)
+        if b and (reasons := [x.hint for x in (a, b) if isinstance(x, Undecoded)]):
+            found.append(change_of(a, b, "uncompared", reason=reasons[0]))
+        elif b is None or a.shape != b.shape:
             found.append(change_of(a, b, "shape" if b else "missing"))
         elif needs_values(a, b):
             pairs.append((a, b))
         else:
             jobs.append(Job(partial(compare_stored, (a, b), allowance), a.size))
-    for batch in batches(pairs):
+    plain, quantized = ([x for x in pairs if is_quantized(x) is flag] for flag in (False, True))
+    for batch in (*batches(plain), *batches(quantized)):
         size = sum(a.size for a, _ in batch)
         jobs.append(Job(partial(compare_values, batch, allowance, labels), size))
     verdicts = [verdict for part in workers.run(jobs, "diff") for verdict in part]
@@ -78,12 +91,14 @@ def difference(
         added=names("added"),
         damaged=names("shape", "nonfinite", "overflow", "values", "underflow"),
         casts=names("cast", "dtype"),
+        quantized=names("quantized"),
         metadata=metadata,
         omitted=omitted,
         _by_metadata=by_metadata,
         _in_order=tuple(found) if order == "file" else None,
         _collections=(first.headers(), second.headers()),
         _labels=labels,
+        _caveats=pairing.caveats(first) or pairing.caveats(second),
         _allowance=str(allowance),
     )
 
@@ -97,4 +112,5 @@ def _differing(first: Metadata, second: Metadata) -> tuple[str, ...]:
 
 def _rank(change: Change) -> tuple[float, ...]:
     """An error counts by its size beside the tensor's values. In ULP, a flush would come first."""
-    return _KINDS.index(change.kind), -change.new_nans - change.new_infs, -change.severity
+    size = change.rel_l2 if change.kind == "quantized" else change.severity
+    return _KINDS.index(change.kind), -change.new_nans - change.new_infs, -size

@@ -7,10 +7,11 @@ kept as a list of numbers goes through the onnx package.
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorsh.core import dtypes, limits
 from tensorsh.core.dtypes import DType
@@ -56,11 +57,15 @@ _COMPLEX = {"complex64": dtypes.f32, "complex128": dtypes.f64}
 _MODEL_TEXTS = {2: "producer_name", 3: "producer_version", 4: "domain", 6: "doc_string"}
 _GRAPH, _OPSET, _PROPERTY, _TRAINING, _FUNCTION = 7, 8, 14, 20, 25
 _NODE, _INITIALIZER, _SPARSE_INITIALIZER, _FUNCTION_NODE, _FUNCTION_DEFAULT = 1, 5, 15, 7, 11
-_OUTPUT, _OP_TYPE, _ATTRIBUTE, _DOMAIN = 2, 4, 5, 7
+_INPUT, _OUTPUT, _OP_TYPE, _ATTRIBUTE, _DOMAIN = 1, 2, 4, 5, 7
 _TENSORS, _SUBGRAPHS, _SPARSE_TENSORS = (5, 10), (6, 11), (22, 23)
 _FLOAT, _INT, _STRING, _FLOATS, _INTS, _STRINGS = 2, 3, 4, 7, 8, 9
 _DIMS, _DATA_TYPE, _NAME, _RAW_DATA, _EXTERNAL_DATA = 1, 2, 8, 9, 13
 _LISTS = (4, 5, 6, 7, 10, 11)
+
+_BIAS_INPUTS = {"QGemm": 6, "QLinearConv": 8}
+# The nodes whose weights have a scale for each output channel.
+_BY_OUTPUT = r"(QLinear|DynamicQuantize)?(MatMul|Conv)(Integer(ToFloat)?)?|Q(Gemm|Attention)"
 
 
 class Listed(Entry):
@@ -104,6 +109,22 @@ def read(source: Source, request: Request) -> Collection:
     return Collection(source.path, numbered(entries), metadata, omitted=["the graph"])
 
 
+class Channels(NamedTuple):
+    """How a node spreads a tensor's scales along an axis: one for each place, or in blocks."""
+
+    axis: int
+    block: int  # 0 for none.
+    factors: tuple[str, ...] = ()  # A bias has no scales of its own, but the product of these.
+
+
+def channels_in(path: str) -> dict[str, set[Channels]]:
+    """By the name of each input of a node that takes quantised weights."""
+    source, found = Source(path), defaultdict(set)
+    for name, channels in _Reader(source).channels(Span(0, source.size), (_GRAPH,), 0):
+        found[name].add(channels)
+    return found
+
+
 class _Reader:
     def __init__(self, source: Source) -> None:
         self.source, self.wire = source, Wire(source)
@@ -141,6 +162,30 @@ class _Reader:
                 yield from self._node(node, prefix, number, 0)
             for _, default in self._messages(function, _FUNCTION_DEFAULT):
                 yield from self._attribute(default, prefix + self._text(default, 1), False, 0)
+
+    def channels(
+        self, holder: Span, fields: tuple[int, ...], depth: int
+    ) -> Iterator[tuple[str, Channels]]:
+        """Of the graphs in these fields of a model or an attribute."""
+        self.source.check_limit(depth, limits.NESTING, "levels of nesting")
+        graphs = self._messages(holder, *fields)
+        for node in (node for _, graph in graphs for _, node in self._messages(graph, _NODE)):
+            kind, given = self._text(node, _OP_TYPE), {}
+            for _, attribute in self._messages(node, _ATTRIBUTE):
+                yield from self.channels(attribute, _SUBGRAPHS, depth + 1)
+                word = dict(self.wire.fields(attribute)).get(_INT, 0)
+                if isinstance(word, int):
+                    given[self._text(attribute, 1)] = (word + 2**63) % 2**64 - 2**63
+            if kind == "DequantizeLinear":
+                use = Channels(given.get("axis", 1), max(0, given.get("block_size", 0)))
+            elif re.fullmatch(_BY_OUTPUT, kind):
+                use = Channels(0 if "Conv" in kind or given.get("transB") else -1, 0)
+            else:
+                continue
+            inputs = [self.wire.text(span) for _, span in self._messages(node, _INPUT)]
+            for at, name in enumerate(inputs):
+                is_bias = at == _BIAS_INPUTS.get(kind)
+                yield name, Channels(-1, 0, (inputs[1], inputs[4])) if is_bias else use
 
     def _node(self, node: Span, prefix: str, number: int, depth: int) -> Iterator[Entry]:
         """A constant has its output's name. Classical models keep their weights in plain lists."""

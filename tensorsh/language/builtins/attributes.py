@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorsh.core.errors import TensorshError, did_you_mean
-from tensorsh.core.shown import Report
+from tensorsh.core.shown import Encoded, Report
 from tensorsh.ir.tensor import Tensor
 from tensorsh.language.builtins import table
 from tensorsh.runtime.context import Context
@@ -29,6 +29,8 @@ def attribute(context: Context, value: Any, name: str) -> Any:
     known = fields(value)
     if name in known:
         return known[name]
+    if isinstance(value, Encoded) and name in ("shape", "T", "mT"):
+        return getattr(value, name)
     numeric = isinstance(value, Tensor | list | int | float)
     if not numeric or name not in TENSOR_ATTRIBUTES:
         names = TENSOR_ATTRIBUTES if numeric else list(known)

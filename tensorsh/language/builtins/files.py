@@ -99,7 +99,7 @@ def save(context: Context, path: str, /, *values: Any, **named: Any) -> None:
 @host('save("m.npz", w=f16([[1, 2]]), ids=[7, 8]); ls("m.npz")')
 def ls(context: Context, x: Any) -> Listing:
     """The names, dtypes, shapes, sizes and metadata of a collection or a path, from its headers."""
-    return listing(_collection(context, x))
+    return listing(collection_of(context, x))
 
 
 @host("stats(bf16([0, 1, 2, 2, 8, nan]))")
@@ -110,7 +110,7 @@ def stats(context: Context, x: Any) -> Any:
     """
     from tensorsh.diagnosis.checkpoints.statistics import of_collection
 
-    collection = _collection(context, x)
+    collection = collection_of(context, x)
     found = of_collection(collection, _workers(context))
     return found.tensors[0] if collection.bare and found.tensors else found
 
@@ -121,13 +121,13 @@ def fits(context: Context, x: Any, *dtypes: DType) -> Fits:
     from tensorsh.diagnosis.checkpoints import fitting
 
     targets = dtypes or (bf16, f16, f8e5m2, f8e4m3)
-    return fitting.fits(_collection(context, x), targets, _workers(context))
+    return fitting.fits(collection_of(context, x), targets, _workers(context))
 
 
 @host('save("m.npz", w=[0.1]); cast(load("m.npz"), f16)', listed=False)
 def cast_collection(context: Context, x: Any, dtype: DType, saturate: bool = False) -> Collection:
     """A collection with its floats converted, each as it is read."""
-    return _collection(context, x).cast(dtype, saturate)
+    return collection_of(context, x).cast(dtype, saturate)
 
 
 @host('save("m.npz", w=[0.1]); m = load("m.npz"); compare(f16(m), m)', listed=False)
@@ -166,7 +166,7 @@ def _workers(context: Context) -> Workers:
     return Workers(context.runtime.threads)
 
 
-def _collection(context: Context, value: Any) -> Collection:
+def collection_of(context: Context, value: Any) -> Collection:
     if isinstance(value, Collection):
         return value
     if isinstance(value, str):
@@ -179,9 +179,9 @@ def _pair(context: Context, first: Any, second: Any) -> tuple[Collection, Collec
     from tensorsh.files.opening import open_pair
 
     if not (isinstance(first, str) and isinstance(second, str)):
-        return _collection(context, first), _collection(context, second)
+        return collection_of(context, first), collection_of(context, second)
     a, b = open_pair([first, second])
-    return _announced(context, a), _announced(context, b)
+    return announced(context, a), announced(context, b)
 
 
 def _columns(value: Any) -> tuple[int | str, ...] | None:
@@ -194,10 +194,10 @@ def _columns(value: Any) -> tuple[int | str, ...] | None:
 def _opened(context: Context, path: str, request: Request | None = None) -> Collection:
     from tensorsh.files.opening import open_path
 
-    return _announced(context, open_path(path, request))
+    return announced(context, open_path(path, request))
 
 
-def _announced(context: Context, collection: Collection) -> Collection:
+def announced(context: Context, collection: Collection) -> Collection:
     if collection.notes:
         context.emit(Page(*map(comment, collection.notes)))
     return collection

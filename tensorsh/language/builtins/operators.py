@@ -8,7 +8,7 @@ from typing import Any
 from tensorsh.core import limits
 from tensorsh.core.dim import Dim
 from tensorsh.core.errors import TensorshError
-from tensorsh.core.shown import Container, Report
+from tensorsh.core.shown import Container, Encoded, Report
 from tensorsh.ir.tensor import Tensor
 from tensorsh.language.builtins import table
 from tensorsh.runtime.context import Context
@@ -54,6 +54,8 @@ def binary(context: Context, symbol: str, a: Any, b: Any) -> Any:
         return found != ("not" in symbol)
     if isinstance(a, _NUMERIC) and isinstance(b, _NUMERIC):
         return _numeric(context, BINARY[symbol], a, b)
+    if symbol == "@" and (isinstance(a, Encoded) or isinstance(b, Encoded)):
+        return context.apply("matmul", a, b)
     if symbol == "+" and {type(a), type(b)} == {list, tuple}:
         hint = "tuples join, as in `x.shape + (1,)`, and lists add element by element"
         raise TensorshError("`+` on a tuple and a list could mean two things", hint)

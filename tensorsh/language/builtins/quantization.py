@@ -3,174 +3,222 @@
 from __future__ import annotations
 
 from importlib import import_module
+from itertools import filterfalse
 from typing import Any
 
-from tensorsh.core import dim, dtypes
-from tensorsh.core.dim import Dim, Size
-from tensorsh.core.dtypes import DType, f8e8m0, f32, i8
+from tensorsh.compiler.constants import WeakScalars
+from tensorsh.core.arithmetic import Arithmetic
+from tensorsh.core.dim import Dim
+from tensorsh.core.dtypes import DType, f4e2m1, f32, i8, u8
 from tensorsh.core.errors import TensorshError
 from tensorsh.diagnosis.quantized import Quantized
 from tensorsh.ir.tensor import Tensor
 from tensorsh.ir.value import NoValues
 from tensorsh.kernels.node import Shape
-from tensorsh.ops.axes import Axes, check_axes, check_broadcasts_to
-from tensorsh.ops.quantization import Scheme, block_counts, dequantized, quantized
+from tensorsh.ops.axes import Axes, check_broadcasts_to
+from tensorsh.ops.quantization import dequantized, quantized, unpacked
+from tensorsh.ops.schemes import Scheme, block_counts, block_for, scheme_for
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.functions import host
 from tensorsh.runtime.values import Function, describe
 
-_MX_BLOCK = 32
-_MX_FORMATS = {
-    "mxfp8": dtypes.f8e4m3,
-    "mxfp8_e4m3": dtypes.f8e4m3,
-    "mxfp8_e5m2": dtypes.f8e5m2,
-    "mxfp6_e2m3": dtypes.f6e2m3,
-    "mxfp6_e3m2": dtypes.f6e3m2,
-    "mxfp4": dtypes.f4e2m1,
-    "mxint8": i8,
-}
+_NIBBLES = {"i4": i8, "u4": u8, "f4e2m1": f4e2m1}
 
 
-@host("w = randn(64, 256); quantize(w, i4, block=32)", "quantise")
+@host("w = randn(64, 256); quantize(w, i4, block=32)", "quantise", takes_paths=True)
 def quantize(
     context: Context,
     x: Tensor,
     dtype: Function | str,
     axis: Axes | None = None,
     block: Shape | None = None,
-    scale: DType | None = None,
+    scale: DType | Tensor | WeakScalars | None = None,
+    *,
+    zero: Any = None,
+    global_scale: Tensor | None = None,
 ) -> Quantized:
-    """Scale and round to `i8`, `i4`, a narrow float, or an MX format such as "mxfp4".
+    """Scale and round to a narrow integer or float, "nf4", "nvfp4" or an MX format.
 
     Elements share a scale along `axis`, as in a reduction, so `axis=-1` gives one for each row;
-    `block` cuts that axis into runs, or the last axes into tiles. `scale` is the scales' dtype.
+    `block` cuts that axis into runs, or the last axes into tiles. `scale` is the scales' dtype, or
+    static scales. `zero=True` adds zero points. Of a collection, it quantises every float matrix.
     """
-    from tensorsh.diagnosis.comparison.comparison import decibels, errors
-
     import_module("tensorsh.render.reports.quantized")
-    if dim.same(x.size, 0):
+    if type(x.size) is not Dim and not x.size:
         raise TensorshError(f"there is nothing to quantise in a tensor of shape {x.shape}")
-    scheme = _scheme(x.shape, dtype, axis, block, scale)
-    values, scales = context.call(quantized, x, scheme)
-    restored = context.call(dequantized, values, scales, scheme.block, _restored(x.dtype))
-    try:
-        _ = restored.value.array
-    except NoValues:  # In a trace, nothing is there to measure.
-        return Quantized(values=values, scale=scales, block=scheme.block, _source=x.dtype)
-    found = errors(context.runtime, restored, x)
-    bits = x.size * scheme.bits + scales.size * scheme.scale.bits
-    return Quantized(
-        values=values,
-        scale=scales,
-        block=scheme.block,
-        bits=bits / x.size,
-        nbytes=-(-bits // 8),
-        rel_l2=found.rel_l2,
-        sqnr=decibels(found.rel_l2),
-        max_abs=found.max_abs,
-        _scheme=scheme,
-        _source=x.dtype,
-    )
+    static = None if scale is None or isinstance(scale, DType) else _scales(context, scale)
+    given_zero = None if zero is None or type(zero) is bool else context.tensor(zero)
+    if given_zero is not None and static is None:
+        raise TensorshError("a given zero point needs a given `scale`", "`zero=True` finds both")
+    scale_dtype = scale if isinstance(scale, DType) else None if static is None else static.dtype
+    has_zero = zero is True or given_zero is not None
+    scheme = scheme_for(x.shape, _target(dtype), axis, block, scale_dtype, has_zero)
+    if static is not None and scheme.per_tensor and not _is_one(static.size):
+        scheme = scheme._replace(block=_broadcast_block(static, x.shape), per_tensor=False)
+    if global_scale is not None and not (scheme.has_global_scale and global_scale.size == 1):
+        raise TensorshError('`global_scale` is one number, and is for "nvfp4"')
+    given = [_for_blocks(context, part, x.shape, scheme.block) for part in (static, given_zero)]
+    given.append(None if global_scale is None else context.call(f32, global_scale))
+    parts = context.call(quantized, x, scheme, *given)
+    return _report(context, x, scheme, dict(zip(scheme.parts, parts, strict=True)))
 
 
-@host("dequantize(quantize(f32([0.1, -1, 0.7]), i8))", "dequantise")
+@host("dequantize(quantize(f32([0.1, -1, 0.7]), i8))", "dequantise", takes_paths=True)
 def dequantize(
     context: Context,
     q: Any,
     dtype: DType | None = None,
     scale: Tensor | None = None,
     block: Shape | None = None,
+    *,
+    zero: Tensor | None = None,
+    global_scale: Tensor | None = None,
 ) -> Tensor:
-    """`values * scale`, rounded once to `dtype`, which is by default that of the original.
+    """`(values - zero) * scale`, rounded once to `dtype`, which is by default the original's.
 
-    For values and scales from a file, pass the values, `scale` and any `block`; they give f32.
+    It takes the result of `quantize`; or values with their `scale` and any `block`, `zero` and
+    `global_scale`; or a checkpoint, whose weights it pairs with their scales. Those give f32.
     """
-    if isinstance(q, Quantized) and scale is None and block is None:
-        values, scale, block, dtype = q.values, q.scale, q.block, dtype or _restored(q._source)
-    elif isinstance(q, Tensor) and scale is not None:
-        values, dtype = q, dtype or f32
-        scale, block = _laid_out(context, scale, q.shape, block)
-    else:
+    _check_float(dtype)
+    if isinstance(q, Quantized) and all(x is None for x in (scale, block, zero, global_scale)):
+        return q.restored(dtype)
+    if not isinstance(q, Tensor) or scale is None:
         raise TensorshError(
             f"`dequantize` cannot take {describe(q)} with these arguments",
             "give the result of `quantize` alone, or a tensor of values and `scale=`",
         )
-    if not dtype.is_float:
-        raise TensorshError(f"`dequantize` gives floats, not {dtype}")
-    result: Tensor = context.call(dequantized, values, scale, block, dtype)
+    if global_scale is not None and global_scale.size != 1:
+        raise TensorshError(f"`global_scale` is one number, not of shape {global_scale.shape}")
+    scale = _scales(context, scale)
+    block = _broadcast_block(scale, q.shape) if block is None else block_for(q.shape, None, block)
+    scale, zero = (_for_blocks(context, part, q.shape, block) for part in (scale, zero))
+    result: Tensor = context.call(dequantized, dtype or f32, q, scale, block, zero, global_scale)
     return result
 
 
-def _restored(source: DType) -> DType:
-    return source if source.is_float and source.bits > 8 else f32
+@host('save("m.npz", w=[[0.1, 1]]); quantize(load("m.npz"), i4, axis=-1)', listed=False)
+def quantize_collection(
+    context: Context,
+    x: Any,
+    dtype: Function | str,
+    axis: Axes | None = None,
+    block: Shape | None = None,
+    scale: DType | None = None,
+    *,
+    zero: bool = False,
+) -> Any:
+    """A collection with each float matrix as values and scales, computed as they are read."""
+    from tensorsh.files.quantized import own
+    from tensorsh.language.builtins.files import collection_of
 
-
-def _scheme(
-    shape: Shape, target: Any, axis: Axes | None, block: Shape | None, scale: DType | None
-) -> Scheme:
-    name = target.lower() if isinstance(target, str) else target.name
-    dtype = i8 if name in ("i4", "int4") else _MX_FORMATS.get(name) or dtypes.BY_NAME.get(name)
-    if dtype is None or dtype.bits > 16 or dtype is f8e8m0 or dtype.kind in ("uint", "bool"):
-        names = ", ".join(f'"{name}"' for name in _MX_FORMATS)
-        raise TensorshError(
-            f"cannot quantise to {name}",
-            f"the targets are i4, i8, i16, floats of 16 bits or fewer, and {names}",
-        )
-    if name in _MX_FORMATS:
-        block = (_MX_BLOCK,) if block is None else block
-    # The 4- and 6-bit floats come from the MX formats, so in blocks they take MX's scales.
-    microscaled = name in _MX_FORMATS or (dtype.bits < 8 and block is not None)
-    scale = scale or (f8e8m0 if microscaled else f32)
-    if not scale.is_float:
-        raise TensorshError(f"`scale` must be a float dtype, not {scale}")
-    bits = 4 if name in ("i4", "int4") else dtype.bits
-    return Scheme(dtype, bits, scale, _block(shape, axis, block), axis is None and block is None)
-
-
-def _block(shape: Shape, axis: Axes | None, sides: Shape | None) -> Shape:
-    """The side of a block along every axis."""
-    if sides is None:
-        axes = check_axes(axis, shape)
-        return tuple(_whole(size) if k in axes else 1 for k, size in enumerate(shape))
-    axes = check_axes(range(-len(sides), 0) if axis is None else axis, shape)
-    if len(axes) != len(sides) or min(sides, default=0) < 1:
-        raise TensorshError(
-            f"`block` needs a size of 1 or more for each axis that it cuts, not {sides}",
-            "as in `block=32`, `axis=0, block=32` or `block=(128, 128)`",
-        )
-    chosen = dict(zip(axes, sides, strict=True))
-    return tuple(
-        dim.minimum(chosen.get(k, 1), dim.maximum(size, 1)) for k, size in enumerate(shape)
+    target = _target(dtype)
+    return own.quantize(
+        collection_of(context, x), lambda shape: scheme_for(shape, target, axis, block, scale, zero)
     )
 
 
-def _whole(size: Size) -> Size:
-    """The side of a block that spans an axis."""
-    return size if type(size) is Dim else max(size, 1)
+@host('save("m.npz", w=i8([[1, 2]]), w_scale=f32(0.5)); dequantize("m.npz")["w"]', listed=False)
+def dequantize_collection(context: Context, q: Any, dtype: DType | None = None) -> Any:
+    """A collection with each quantised weight in place of its values, scales and zero points."""
+    from tensorsh.files.quantized import pairing
+    from tensorsh.language.builtins.files import announced, collection_of
+
+    _check_float(dtype)
+    return announced(context, pairing.dequantize(collection_of(context, q), dtype or f32))
 
 
-def _laid_out(
-    context: Context, scale: Tensor, shape: Shape, sides: Shape | None
-) -> tuple[Tensor, Shape]:
-    """Scales from a file with an axis for each of the values', and their block.
+@host("unpack(u8([0x21, 0xF0]), i4)")
+def unpack(context: Context, words: Tensor, dtype: Function | str = "u4", axis: int = -1) -> Tensor:
+    """The 4-bit values in integer words, with the low nibble first, as `u4`, `i4` or `f4e2m1`."""
+    name = str(_target(dtype))
+    if name not in _NIBBLES:
+        raise TensorshError(f"`unpack` gives u4, i4 or f4e2m1, not {name}")
+    result: Tensor = context.call(unpacked, words, _NIBBLES[name], axis)
+    return result
 
-    The block is never guessed: 200 values with 2 scales may be in blocks of 100 or of 128.
-    """
-    if sides is None:
-        try:
-            check_broadcasts_to(scale.shape, shape)
-        except TensorshError as error:
-            error.hint = "scales for blocks need `block=`; one for each row has shape (rows, 1)"
-            raise
-        counts = (1,) * (len(shape) - scale.ndim) + scale.shape
-        block = tuple(
-            _whole(size) if dim.same(n, 1) else 1 for size, n in zip(shape, counts, strict=True)
-        )
-        return context.apply("broadcast_to", scale, block_counts(shape, block)), block
-    block = _block(shape, None, sides)
-    if scale.shape != block_counts(shape, block):
+
+@host("quantize(ones((1, 2)), f8e4m3) @ quantize(ones((2, 1)), f8e4m3)", listed=False)
+def matmul_quantized(
+    context: Context,
+    a: Quantized | Tensor,
+    b: Quantized | Tensor,
+    *,
+    dtype: DType | None = None,
+    arithmetic: Arithmetic | None = None,
+) -> Any:
+    """It gives f32, or the dtype of a factor that is a float of 16 bits or more."""
+    from tensorsh.language.builtins.quantized_products import product
+
+    _check_float(dtype)
+    plain = (x.dtype for x in (a, b) if isinstance(x, Tensor) and x.dtype.is_float)
+    dtype = dtype or next((x for x in plain if x.bits > 8), f32)
+    return product(a, b, dtype, arithmetic or context.runtime.arithmetic)
+
+
+def _check_float(dtype: DType | None) -> None:
+    if dtype and not dtype.is_float:
+        raise TensorshError(f"scaled values are floats, not {dtype}")
+
+
+def _target(dtype: Any) -> DType | str:
+    """`i4` and `u4` are functions, which name their formats."""
+    return dtype if isinstance(dtype, DType | str) else str(dtype.name)
+
+
+def _scales(context: Context, scale: Tensor | WeakScalars) -> Tensor:
+    tensor: Tensor = scale if isinstance(scale, Tensor) else context.call(f32, scale)
+    if not tensor.dtype.is_float:
         raise TensorshError(
-            f"values of shape {shape} in blocks of {block} need scales of shape "
-            f"{block_counts(shape, block)}, not {scale.shape}"
+            f"scales must be floats, not {tensor.dtype}",
+            "if they are MX exponents, write `bitcast(scale, f8e8m0)`; else cast them to a float",
         )
-    return scale, block
+    return tensor
+
+
+def _broadcast_block(scale: Tensor, shape: Shape) -> Shape:
+    """The block is never guessed: 200 values with 2 scales may be in blocks of 100 or of 128."""
+    try:
+        check_broadcasts_to(scale.shape, shape)
+    except TensorshError as error:
+        error.hint = "scales for blocks need `block=`; one for each row has shape (rows, 1)"
+        raise
+    counts = (1,) * (len(shape) - scale.ndim) + scale.shape
+    return block_for(shape, tuple(axis for axis, n in enumerate(counts) if _is_one(n)), None)
+
+
+def _for_blocks(context: Context, x: Tensor | None, shape: Shape, block: Shape) -> Any:
+    """Scales or zero points with one for each block. A single one serves them all."""
+    if x is None:
+        return None
+    counts = block_counts(shape, block)
+    if _is_one(x.size):
+        return context.apply("broadcast_to", context.apply("reshape", x, ()), counts)
+    if [*filterfalse(_is_one, x.shape)] != [*filterfalse(_is_one, counts)]:
+        raise TensorshError(
+            f"values of shape {shape} in blocks of {block} need scales of shape {counts}, and "
+            f"zero points too, not {x.shape}"
+        )
+    return x
+
+
+def _is_one(size: int) -> bool:
+    return type(size) is int and size == 1
+
+
+def _report(context: Context, x: Tensor, scheme: Scheme, parts: dict[str, Tensor]) -> Quantized:
+    from tensorsh.diagnosis.comparison.comparison import decibels, errors
+
+    fields = dict.fromkeys(("values", "scale", "zero", "global_scale")) | parts
+    q = Quantized(**fields, block=scheme.block, _scheme=scheme, _source=x.dtype)
+    try:
+        _ = x.value.array
+        with context.using(context.runtime):  # Measuring is no step of the user's program.
+            restored = q.restored()
+    except NoValues:  # In a trace, nothing is there to measure.
+        return q
+    widths = {"values": scheme.bits, "zero": scheme.bits}
+    bits = sum(part.size * widths.get(name, part.dtype.bits) for name, part in parts.items())
+    q.bits, q.nbytes = bits / x.size, -(-bits // 8)
+    found = errors(context.runtime, restored, x)
+    q.rel_l2, q.sqnr, q.max_abs = found.rel_l2, decibels(found.rel_l2), found.max_abs
+    return q

@@ -16,6 +16,7 @@ from tensorsh.render.reports.listings import Cell, clipped, folded, some
 
 ROWS_SHOWN = 20
 
+_LAYERS_SHOWN = 1000  # The error of each is what was asked for, so nearly any model shows whole.
 _BAR = 20  # Cells.
 _STEEP = 10  # The least rise from one tensor to the next that is pointed out.
 _HEADINGS: dict[Kind, str] = {
@@ -43,6 +44,8 @@ def difference_layout(found: Difference, display: Display, rows: int | None = RO
     for kind, changes in groups.items():
         if kind in _HEADINGS:
             items += _damage(changes, changes[:rows], found._labels, display)
+        elif kind == "quantized":
+            items += _quantized(changes, changes[: rows and _LAYERS_SHOWN], found, display)
     return Stack([*items, *_harmless(found, display), *_notes(found, rows), _verdict(found)])
 
 
@@ -80,6 +83,8 @@ def _finding(change: Change, labels: Labels) -> Piece:
 
 
 def _types(change: Change) -> str:
+    if change.reason:
+        return change.reason
     sides = zip(change.dtypes, change.shapes, strict=True)
     return " → ".join(f"{x[:30]}{list(shape or ())}" for x, shape in sides if x)
 
@@ -99,6 +104,26 @@ def _damage(
     return [
         Line(Piece(heading, "bad"), Piece(shared and f" ({shared})", "comment")),
         folded(Table(rows), slice(2, -1), display),
+        *[comment(f"and {more:,} more")] * bool(more),
+    ]
+
+
+def _quantized(
+    changes: list[Change], shown: list[Change], found: Difference, display: Display
+) -> list[Layout]:
+    worst, rows = max(change.rel_l2 for change in changes), list[list[Cell]]()
+    for change in shown:
+        outside = f"outside {found._allowance}" * (bool(found._allowance) and not change.ok)
+        height = change.rel_l2 / worst if 0 < worst < math.inf else 0
+        figures = figure(change.rel_l2), figure(change.max_abs), bar(height, _BAR // 2)
+        rows.append(
+            ["", clipped(change.name, 200), _remark(change), *figures, Piece(outside, "bad")]
+        )
+    table = Table(rows, ("", "name", "stored as", "rel L2", "max abs", "", ""), "<<<>>")
+    more = len(changes) - len(shown)
+    return [
+        Line(Piece(f"{counted(len(changes), 'tensor')} compared after dequantising", "heading")),
+        folded(table, slice(2, None), display),
         *[comment(f"and {more:,} more")] * bool(more),
     ]
 
@@ -137,7 +162,7 @@ def _harmless(found: Difference, display: Display) -> list[Line]:
     """One line for each way in which tensors differ that is no damage."""
     groups: dict[tuple[str, bool], list[Change]] = defaultdict(list)
     for change in found.changes:
-        if change.kind not in _HEADINGS:
+        if change.kind not in (*_HEADINGS, "quantized"):
             groups[_predicate(change, found), change.ok].append(change)
     lines = []
     for (predicate, ok), changes in groups.items():
@@ -200,7 +225,7 @@ def _notes(found: Difference, rows: int | None) -> list[Line]:
             )
             if prefix and {prefix + name for name in shorter} <= set(longer):
                 notes.append(f"{side} has the same names behind the prefix `{prefix[:100]}`")
-    return list(map(comment, notes))
+    return list(map(comment, [*notes, *found._caveats]))
 
 
 def _verdict(found: Difference) -> Line:
@@ -230,6 +255,8 @@ def _verdict(found: Difference) -> Line:
     failed = sum(change.kind != "uncompared" for change in failures)
     harmful = sum(change.kind in _HEADINGS and change.kind != "uncompared" for change in failures)
     text = f"different: {failed:,} of {counted(total, 'tensor')}"
-    if harmful < failed:
+    if quantized := sum(change.kind == "quantized" for change in failures):
+        text += f", {quantized:,} of them quantised"
+    elif harmful < failed:
         text += f", {harmful:,} by more than cast noise" if harmful else ", by casts alone"
     return Line(Piece(text, "heading"))

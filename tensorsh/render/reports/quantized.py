@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensorsh.diagnosis.quantized import Quantized
+from tensorsh.ir.tensor import Tensor
 from tensorsh.render import digits
 from tensorsh.render.figures import aside, facts, figure
 from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, comment
@@ -14,19 +15,24 @@ from tensorsh.render.values import layout
 def _quantized(report: Quantized, display: Display) -> Layout:
     scheme, values = report._scheme, report.values
     title = f"{report._source}{list(values.shape)} as {scheme.name}, with {_sharing(report)}"
+    if "bits" not in report.fields():
+        return comment(title)
     packed = f"  {digits.size_in_bytes(report.nbytes)} when packed"
-    reach = f"  from {-scheme.largest:g} to {scheme.largest:g}"
-    scale = Line(Piece(type_of(report.scale), "dtype"))
-    if report.scale.size == 1:
-        scale = Line(scale, "  ", digits.element(report.scale.item(), scheme.scale, display))
+    reach = f"  from {scheme.lowest:g} to {scheme.largest:g}"
+    reach = f"  the numbers of {len(scheme.levels)} levels" if scheme.levels else reach
     rows = [
         ("relative L2", Line(figure(report.rel_l2), aside(f"  SQNR {report.sqnr:.1f} dB"))),
         ("max abs", Line(figure(report.max_abs))),
         ("bits each", Line(f"{report.bits:.4g}", aside(packed))),
         ("values", Line(Piece(type_of(values), "dtype"), aside(reach))),
-        ("scale", scale),
+        *((part, _shared(getattr(report, part), display)) for part in scheme.parts[1:]),
     ]
     return Stack([comment(title), facts([(name, [line]) for name, line in rows])])
+
+
+def _shared(x: Tensor, display: Display) -> Line:
+    value = ["  ", digits.element(x.item(), x.dtype, display)] if x.size == 1 else []
+    return Line(Piece(type_of(x), "dtype"), *value)
 
 
 def _sharing(report: Quantized) -> str:

@@ -1625,26 +1625,69 @@ def i4(x: ArrayLike) -> Tensor:
 
 int4 = i4
 
-def quantize(x: ArrayLike, dtype: Callable[..., Any] | builtins.str, axis: builtins.int | Sequence[builtins.int] | None = None, block: builtins.int | Sequence[builtins.int] | None = None, scale: DTypeLike | None = None) -> Quantized:
-    """Scale and round to `i8`, `i4`, a narrow float, or an MX format such as "mxfp4".
+def u4(x: ArrayLike) -> Tensor:
+    """Cast to the 4-bit integers, 0 to 15, held in u8. It also names them for `quantize`.
+
+    In the language: u4(f32([-1, 2.7, 16]))
+    """
+
+uint4 = u4
+
+def pack(x: ArrayLike, dtype: DTypeLike = u8, axis: builtins.int = -1) -> Tensor:
+    """Pack 4-bit integers or f4e2m1 values into words of `dtype`, with the low nibble first.
+
+    In the language: pack(u4([1, 2, 15, 0]))
+    """
+
+@overload
+def quantize(x: ArrayLike, dtype: Callable[..., Any] | builtins.str, axis: builtins.int | Sequence[builtins.int] | None = None, block: builtins.int | Sequence[builtins.int] | None = None, scale: DTypeLike | ArrayLike | None = None, *, zero: Any = None, global_scale: ArrayLike | None = None) -> Quantized:
+    """Scale and round to a narrow integer or float, "nf4", "nvfp4" or an MX format.
 
     Elements share a scale along `axis`, as in a reduction, so `axis=-1` gives one for each row;
-    `block` cuts that axis into runs, or the last axes into tiles. `scale` is the scales' dtype.
+    `block` cuts that axis into runs, or the last axes into tiles. `scale` is the scales' dtype, or
+    static scales. `zero=True` adds zero points. Of a collection, it quantises every float matrix.
+
+    In the language: w = randn(64, 256); quantize(w, i4, block=32)
+    """
+@overload
+def quantize(x: Any, dtype: Callable[..., Any] | builtins.str, axis: builtins.int | Sequence[builtins.int] | None = None, block: builtins.int | Sequence[builtins.int] | None = None, scale: DTypeLike | None = None, *, zero: builtins.bool = False) -> Any:
+    """Scale and round to a narrow integer or float, "nf4", "nvfp4" or an MX format.
+
+    Elements share a scale along `axis`, as in a reduction, so `axis=-1` gives one for each row;
+    `block` cuts that axis into runs, or the last axes into tiles. `scale` is the scales' dtype, or
+    static scales. `zero=True` adds zero points. Of a collection, it quantises every float matrix.
 
     In the language: w = randn(64, 256); quantize(w, i4, block=32)
     """
 
 quantise = quantize
 
-def dequantize(q: Any, dtype: DTypeLike | None = None, scale: ArrayLike | None = None, block: builtins.int | Sequence[builtins.int] | None = None) -> Tensor:
-    """`values * scale`, rounded once to `dtype`, which is by default that of the original.
+@overload
+def dequantize(q: Any, dtype: DTypeLike | None = None, scale: ArrayLike | None = None, block: builtins.int | Sequence[builtins.int] | None = None, *, zero: ArrayLike | None = None, global_scale: ArrayLike | None = None) -> Tensor:
+    """`(values - zero) * scale`, rounded once to `dtype`, which is by default the original's.
 
-    For values and scales from a file, pass the values, `scale` and any `block`; they give f32.
+    It takes the result of `quantize`; or values with their `scale` and any `block`, `zero` and
+    `global_scale`; or a checkpoint, whose weights it pairs with their scales. Those give f32.
+
+    In the language: dequantize(quantize(f32([0.1, -1, 0.7]), i8))
+    """
+@overload
+def dequantize(q: Any, dtype: DTypeLike | None = None) -> Any:
+    """`(values - zero) * scale`, rounded once to `dtype`, which is by default the original's.
+
+    It takes the result of `quantize`; or values with their `scale` and any `block`, `zero` and
+    `global_scale`; or a checkpoint, whose weights it pairs with their scales. Those give f32.
 
     In the language: dequantize(quantize(f32([0.1, -1, 0.7]), i8))
     """
 
 dequantise = dequantize
+
+def unpack(words: ArrayLike, dtype: Callable[..., Any] | builtins.str = 'u4', axis: builtins.int = -1) -> Tensor:
+    """The 4-bit values in integer words, with the low nibble first, as `u4`, `i4` or `f4e2m1`.
+
+    In the language: unpack(u8([0x21, 0xF0]), i4)
+    """
 
 def hist(x: ArrayLike, bins: builtins.int | None = None, low: builtins.float | None = None, high: builtins.float | None = None, log: builtins.bool = False, logx: builtins.bool = False, path: builtins.str | None = None) -> AnyReport:
     """A histogram of the values from `low` to `high`, with NaN and inf counted apart.

@@ -1,6 +1,7 @@
 """Quantised checkpoints. The samples and their values are those of each layout's own producer."""
 
 import json
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,12 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from tensorsh.files.entry import PIECE
+from tensorsh.core.dtypes import i32, u8
+from tensorsh.files.arrays import InMemory
+from tensorsh.files.collection import Collection
+from tensorsh.files.entry import PIECE, Unsupported
 from tensorsh.files.opening import open_path
+from tensorsh.files.quantized import pairing
 
 SAMPLES = Path(__file__).parent / "samples" / "quantized.safetensors"
 CONFIGS = {name: json.loads(x) for name, x in open_path(str(SAMPLES)).metadata.items()}
@@ -140,6 +145,36 @@ def test_a_quantised_collection_survives_a_file(run, command, options):
     found = command("diff", "--json", "a.safetensors", "q.safetensors").json
     assert (found["same"], found["quantized"], found["metadata"]) == (2, ["fc.w"], ["format"])
     assert found["changes"][0]["rel_l2"] == pytest.approx(q.rel_l2)
+
+
+def test_lost_scales_are_missing_and_scales_are_never_quantised(checkpoint, run, refusal):
+    checkpoint("fp8 blocks")
+    found = run('q = load("quantised"); compare(q[["norm", "fc.weight"]], q)')
+    assert (found.missing, found.same) == (("fc.weight_scale_inv",), 2)
+    assert "quantised already" in refusal("quantize(q, i8)")
+
+
+@pytest.mark.parametrize("layout", CONFIGS)
+def test_parts_of_any_other_shape_or_dtype_end_in_values_or_an_error(layout):
+    samples, random = open_path(str(SAMPLES)), np.random.default_rng(0)
+    parts = [x for x in samples if x.name.startswith(f"{layout}/")]
+    changes = [
+        lambda x: [],
+        lambda x: [InMemory(x.name, x.dtype, x.read().ravel()[:1].reshape(()))],
+        lambda x: [InMemory(x.name, x.dtype, x.read().ravel())],
+        lambda x: [InMemory(x.name, x.dtype, x.read().T.copy())],
+        lambda x: [InMemory(x.name, x.dtype, x.read()[None][..., :1].copy())],
+        lambda x: [InMemory(x.name, x.dtype, np.concatenate([np.atleast_1d(x.read())] * 3))],
+        lambda x: [InMemory(x.name, i32, random.integers(-9, 99, x.shape, "i4"))],
+        lambda x: [InMemory(x.name, u8, random.integers(0, 256, x.shape, "u1"))],
+    ]
+    for part, change in product(parts, changes):
+        entries = [x for x in parts if x is not part] + change(part)
+        for weight in pairing.weights_of(Collection("m", entries)):
+            if isinstance(weight, Unsupported):
+                assert weight.hint
+            else:
+                assert weight.read().shape == weight.shape
 
 
 def test_a_weight_of_several_pieces(run):

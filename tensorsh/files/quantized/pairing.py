@@ -45,7 +45,7 @@ class Group(NamedTuple):
 
 def dequantize(collection: Collection, dtype: DType = f32) -> Collection:
     """Its notes are those that this adds. A weight of unknown layout is an error to read."""
-    weights = list(_Finder(collection).weights())
+    weights = weights_of(collection)
     for weight in weights:
         if isinstance(weight, Weight):
             weight.dtype = dtype
@@ -59,26 +59,41 @@ def dequantize(collection: Collection, dtype: DType = f32) -> Collection:
 
 def comparable(first: Collection, second: Collection) -> list[Collection]:
     """Both with their weights dequantised, but for those that the two store in the same way."""
-    found = [{x.name: x for x in _Finder(side).weights()} for side in (first, second)]
-    alike = {
-        name for name in found[0].keys() & found[1].keys() if _alike(*(x[name] for x in found))
-    }
+    ours, theirs = ({x.name: x for x in weights_of(side)} for side in (first, second))
     sides = []
-    for side, other, weights in zip((first, second), (second, first), found, strict=True):
-        if decoded := [weight for name, weight in weights.items() if name not in alike]:
+    for side, weights, other, others in (
+        (first, ours, second, theirs),
+        (second, theirs, first, ours),
+    ):
+        if decoded := [x for x in weights.values() if not _alike(x, others.get(x.name), other)]:
             side = _without_activations(_replaced(side, decoded), other.entries)
         sides.append(side)
     return sides
+
+
+def weights_of(collection: Collection) -> list[Decoded]:
+    return list(_Finder(collection).weights())
 
 
 def caveats(collection: Collection) -> list[str]:
     return [_AWQ] * any(isinstance(x, Weight) and x.stored_as.startswith("awq") for x in collection)
 
 
-def _alike(first: Decoded, second: Decoded) -> bool:
-    a, b = ({x.name: (x.stored_as, x.shape) for x in w.tensors.values()} for w in (first, second))
-    unknown = isinstance(first, Undecoded) and isinstance(second, Undecoded)
-    return a == b or (unknown and a.keys() == b.keys())
+def _alike(weight: Decoded, twin: Decoded | None, other: Collection) -> bool:
+    """Whether the other side has the same tensors for it, or its values with their scales lost."""
+    ours = _described(weight.tensors.values())
+    if twin is None:
+        values = next(iter(ours))
+        return (
+            values in other.entries and ours[values] == _described([other.entries[values]])[values]
+        )
+    theirs = _described(twin.tensors.values())
+    unknown = isinstance(weight, Undecoded) and isinstance(twin, Undecoded)
+    return ours == theirs or (unknown and ours.keys() == theirs.keys())
+
+
+def _described(entries: Iterable[Entry]) -> dict[str, object]:
+    return {entry.name: (entry.stored_as, entry.shape) for entry in entries}
 
 
 def _replaced(collection: Collection, decoded: Iterable[Decoded]) -> Collection:

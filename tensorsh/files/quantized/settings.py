@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 
+from tensorsh.core.errors import TensorshError
 from tensorsh.files.entry import Shape
 from tensorsh.files.formats.config import flattened, json_object
 from tensorsh.files.metadata import Value
@@ -15,11 +16,19 @@ from tensorsh.ops.schemes import block_counts
 
 # Each file, and the keys in it that are about weights.
 _FILES = {
-    "config.json": r"model_type|(.*\.)?(quantization|compression)_config\.(?!.*_activations\.).*",
+    "config.json": r"model_type|(.*\.)?(quantization|compression)_config\.(?!meta\.|.*_activ).*",
     "quantize_config.json": r"(?!meta\.).*",  # AutoGPTQ and GPTQModel.
     "quant_config.json": r".*",  # AutoAWQ.
     "hf_quant_config.json": r"quantization\..*",  # ModelOpt.
 }
+
+
+def _fields(path: str) -> list[tuple[str, Value]]:
+    try:
+        source = Source(path)
+        return list(flattened(source, json_object(source, 0, source.size, "its text")))
+    except TensorshError as error:
+        raise UnknownLayout(error.cause) from None
 
 
 class Settings:
@@ -27,10 +36,8 @@ class Settings:
         self._values: dict[str, set[Value]] = {}
         for name, pattern in _FILES.items():
             if folder and os.path.isfile(path := os.path.join(folder, name)):
-                source = Source(path)
-                fields = json_object(source, 0, source.size, "its text")
-                for key, value in flattened(source, fields):
-                    if re.fullmatch(pattern, key) and value not in (None, {}):
+                for key, value in _fields(path):
+                    if re.fullmatch(pattern, key) and value is not None:
                         value = value.lower() if isinstance(value, str) else value
                         self._values.setdefault(key.rpartition(".")[2], set()).add(value)
 

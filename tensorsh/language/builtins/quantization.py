@@ -108,12 +108,16 @@ def quantize_collection(
     zero: bool = False,
 ) -> Any:
     """A collection with each float matrix as values and scales, computed as they are read."""
-    from tensorsh.files.quantized import own
+    from tensorsh.files.quantized import own, pairing
     from tensorsh.language.builtins.files import collection_of
 
-    target = _target(dtype)
+    collection, target = collection_of(context, x), _target(dtype)
+    if weights := pairing.weights_of(collection):
+        raise TensorshError(
+            f"`{weights[0].name}` is quantised already", "start from `dequantize` of the collection"
+        )
     return own.quantize(
-        collection_of(context, x), lambda shape: scheme_for(shape, target, axis, block, scale, zero)
+        collection, lambda shape: scheme_for(shape, target, axis, block, scale, zero)
     )
 
 

@@ -117,7 +117,8 @@ def quantized(
     if scheme.has_zero:
         zero = _per_block(zero, x.shape, scheme.block) if zero else None
         zero = _in_range(zero, scheme) if zero else _zero_points(blocks, step, scheme)
-    values = _from_blocks(_rounded(blocks / step, zero, scheme), x.shape)
+    scaled = _from_blocks(_levelled(blocks / step, zero, scheme), x.shape)
+    values = cast(scaled, scheme.dtype, saturate=True)
     shared = [views.reshape(part, scheme.scale_shape(x.shape)) for part in (scale, zero) if part]
     return values, *shared, *filter(None, [global_scale])
 
@@ -138,7 +139,7 @@ def dequantized(
         values = views.gather(
             WeakScalars(list(levels), (len(levels),)).node(f32), cast(values, i64)
         )
-    product = cast(_in_blocks(values, block), f64)
+    product = _in_blocks(cast(values, f64), block)
     if zero:
         product = product - cast(_per_block(zero, shape, block), f64)
     product = product * cast(_per_block(scale, shape, block), f64)
@@ -146,10 +147,11 @@ def dequantized(
         product = product * cast(views.reshape(global_scale, ()), f64)
     nearly_fits = abs(product) / (1 + bf16.eps) <= dtype.max
     product = select(nearly_fits, clamp(product, -dtype.max, dtype.max), product)
-    return _from_blocks(cast(product, dtype), shape)
+    return cast(_from_blocks(product, shape), dtype)
 
 
-def _rounded(scaled: Node, zero: Node | None, scheme: Scheme) -> Node:
+def _levelled(scaled: Node, zero: Node | None, scheme: Scheme) -> Node:
+    """Whole numbers in range, unless the target is a float, to which a cast will round."""
     if scheme.levels:
         above = [(scaled > (a + b) / 2).convert(u8) for a, b in pairwise(scheme.levels)]
         return sum(above[1:], above[0])
@@ -157,7 +159,7 @@ def _rounded(scaled: Node, zero: Node | None, scheme: Scheme) -> Node:
         scaled = apply("rint", scaled)
         scaled = scaled + cast(zero, scaled.dtype) if zero else scaled
         scaled = clamp(scaled, scheme.lowest, scheme.largest)
-    return cast(scaled, scheme.dtype, saturate=True)
+    return scaled
 
 
 def _scales(blocks: Node, scheme: Scheme, global_scale: Node | None) -> Node:

@@ -145,7 +145,7 @@ def block_for(shape: Shape, axis: Axes | None, sides: Shape | None) -> Shape:
     )
 
 
-def _whole(size: int) -> int:
+def _whole(size: dim.Size) -> dim.Size:
     """The side of a block that spans an axis."""
     return size if type(size) is dim.Dim else max(size, 1)
 

@@ -7,8 +7,8 @@ from itertools import filterfalse
 from typing import Any
 
 from tensorsh.compiler.constants import WeakScalars
+from tensorsh.core import dim
 from tensorsh.core.arithmetic import Arithmetic
-from tensorsh.core.dim import Dim
 from tensorsh.core.dtypes import DType, f4e2m1, f32, i8, u8
 from tensorsh.core.errors import TensorshError
 from tensorsh.diagnosis.quantized import Quantized
@@ -44,7 +44,7 @@ def quantize(
     static scales. `zero=True` adds zero points. Of a collection, it quantises every float matrix.
     """
     import_module("tensorsh.render.reports.quantized")
-    if type(x.size) is not Dim and not x.size:
+    if dim.same(x.size, 0):
         raise TensorshError(f"there is nothing to quantise in a tensor of shape {x.shape}")
     static = None if scale is None or isinstance(scale, DType) else _scales(context, scale)
     given_zero = None if zero is None or type(zero) is bool else context.tensor(zero)
@@ -206,7 +206,7 @@ def _for_blocks(context: Context, x: Tensor | None, shape: Shape, block: Shape) 
 
 
 def _is_one(size: int) -> bool:
-    return type(size) is int and size == 1
+    return dim.same(size, 1)
 
 
 def _report(context: Context, x: Tensor, scheme: Scheme, parts: dict[str, Tensor]) -> Quantized:
@@ -215,11 +215,11 @@ def _report(context: Context, x: Tensor, scheme: Scheme, parts: dict[str, Tensor
     fields = dict.fromkeys(("values", "scale", "zero", "global_scale")) | parts
     q = Quantized(**fields, block=scheme.block, _scheme=scheme, _source=x.dtype)
     try:
-        _ = x.value.array
-        with context.using(context.runtime):  # Measuring is no step of the user's program.
-            restored = q.restored()
+        _ = [tensor.value.array for tensor in (x, *parts.values())]
     except NoValues:  # In a trace, nothing is there to measure.
         return q
+    with context.using(context.runtime):  # Measuring is no step of the user's program.
+        restored = q.restored()
     widths = {"values": scheme.bits, "zero": scheme.bits}
     bits = sum(part.size * widths.get(name, part.dtype.bits) for name, part in parts.items())
     q.bits, q.nbytes = bits / x.size, -(-bits // 8)

@@ -8,6 +8,7 @@ from typing import Any
 from tensorsh.core.arithmetic import EXACT, Arithmetic
 from tensorsh.core.dtypes import DType, f32, f64
 from tensorsh.diagnosis.quantized import Quantized
+from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import composite
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Shape
@@ -92,7 +93,7 @@ def _by_segments(a: Quantized, b: Quantized, arithmetic: Arithmetic) -> Any:
             partial = matmul(x, swapaxes(y, -2, -1), dtype=f32, arithmetic=arithmetic)
         else:  # An integer unit rounds nothing, and nor does f64 on these whole numbers.
             partial = cast(matmul(x, swapaxes(y, -2, -1), arithmetic=EXACT), f32)
-        total = total + partial * (x_scale * swapaxes(y_scale, -2, -1))
+        total = ops.fma(partial, x_scale * swapaxes(y_scale, -2, -1), total)
     for factor in (a.global_scale, b.global_scale):
         total = total if factor is None else total * factor
     return reshape(total, (*total.shape[:-2], *a.shape[-2:-1], *b.shape[1:][-1:]))

@@ -245,10 +245,14 @@ class Methods:
     one_hot = tensorsh.one_hot
     i4 = tensorsh.i4
     int4 = tensorsh.i4
+    u4 = tensorsh.u4
+    uint4 = tensorsh.u4
+    pack = tensorsh.pack
     quantize = tensorsh.quantize
     quantise = tensorsh.quantize
     dequantize = tensorsh.dequantize
     dequantise = tensorsh.dequantize
+    unpack = tensorsh.unpack
     hist = tensorsh.hist
     heat = tensorsh.heat
     plot = tensorsh.plot

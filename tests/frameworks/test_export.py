@@ -410,3 +410,19 @@ def test_small_and_unsigned_dtypes(session, load_model, dtype, body):
     run = exported(session, f"f(x: {dtype}[n, 3]) = f32({body})", load_model)
     feeds = {"x": np.arange(6, dtype=dtype).reshape(2, 3)}
     assert_close(run(feeds), expected(session, feeds))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "batchnorm(x, v, v * v, v, v)",
+        "max_pool2d(x, 2)",
+        "attention(x, x, x, causal=True)",
+        'conv2d(x, ones((1, 2, 3, 3), f32), stride=2, padding="same")',
+    ],
+)
+def test_layers_at_dynamic_sizes(session, load_model, body):
+    run = exported(session, f"v = f32([1, 2])\nf(x: f32[b, 2, t, 4]) = {body}", load_model)
+    for shape in ((1, 2, 2, 4), (3, 2, 7, 4)):
+        feeds = {"x": np.random.default_rng(0).standard_normal(shape, np.float32)}
+        assert_close(run(feeds), expected(session, feeds), atol=1e-5)

@@ -90,9 +90,10 @@ class Builder:
         bound = {v: x.dtype for v, x in zip(variables, inputs, strict=True) if isinstance(x, Value)}
         values = [self._input(x, bound.get(v, i64)) for v, x in zip(variables, inputs, strict=True)]
         bound |= {v: x.dtype for v, x in zip(variables, values, strict=True) if x}
-        outputs = _schema(kind).outputs * attributes.get("num_outputs", 1)
+        first, *others = _schema(kind).outputs
+        outputs = [first] * attributes.get("num_outputs", 1)
+        outputs += [x for x in others if x.option != x.option.Optional]
         results = [attributes.get("to") or bound.get(x.type_str) or _first(x) for x in outputs]
-        results = results[:1] if kind == "LayerNormalization" else results
         own = bound[variables[kind == "Where"]]
         wide = own if as_is else _supported(kind, own, attributes.get("reduction"))
         if wide is not own:

@@ -22,6 +22,7 @@ class Options(NamedTuple):
 
     compile: bool = False
     threads: int | None = None  # None is every CPU that the process may use.
+    repeats: int = 1  # In a loop over tiles, their number: they share the cost of compiling.
 
 
 class Device(ABC):

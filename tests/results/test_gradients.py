@@ -40,6 +40,11 @@ einsum("...j,kj,j->...k", x, x, w); einsum("ij,ij->j", x, w[None]); diagonal(x, 
 scatter(x, 0, [[2, 2, 0], [2, 1, 0]], x * w); scatter(x, 1, [[0, 0, 3]], x * w, "add")
 scatter(x, 1, [[0, 0, 3]], x * w, "multiply"); scatter(x, 0, [[2, 2], [2, 1]], x[::-1] + w, "max")
 scatter(x, 1, [[1]], w[0], "min"); index_add(x, 0, [2, 2], w); put(x, w); bincount([1, 1, 0, 4], w)
+conv1d(x, (x * w).reshape(2, 3, 2), w[:2], 2, [(1, 2)]); linear(x, x * w, w[1:]); kl_div(x, x * w)
+conv_transpose1d(x, (x * w).reshape(3, 2, 2), w[:2], 2, 1, 1, 1, 3); max_pool1d(x * w, 2, 1, 1)
+avg_pool2d(x[None], 2, 2, 1, True, False); adaptive_avg_pool1d(x, 3); adaptive_max_pool1d(x, 3)
+interpolate(x[None], 7, mode="bicubic"); attention(x, x * w, x * x, w[:3], causal=True)
+batchnorm(x, None, None, w, w, True); groupnorm(x, 2, w, w); cross_entropy(x, [0, 3, 1], w)
 """
 PUT = "def put(x, w):\n  x[0] = w * w\n  x[[1, 1], [2, 2]] = w[:2]\n  x[:, 1] += w[3]\n  return x"
 

@@ -52,8 +52,9 @@ class CpuDevice(Device):
         return int(self._engine(kernel, options).sum_depth(kernel, operands))
 
     def _engine(self, kernel: Kernel, options: Options) -> Any:
-        if kernel.size > COMPILED_ELEMENTS and (
-            options.compile or kernel.size > _COMPILED_ALONE or maths.applies(kernel.program)
+        size = kernel.size * options.repeats
+        if size > COMPILED_ELEMENTS and (
+            options.compile or size > _COMPILED_ALONE or maths.applies(kernel.program)
         ):
             from tensorsh.kernels.cpu import native
 

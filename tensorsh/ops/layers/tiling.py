@@ -48,10 +48,11 @@ class _Loop(NamedTuple):
 
     def __call__(self, launcher: Launcher, *operands: Tensor) -> Array:
         device = launcher.device
-        launcher = Launcher(device, launcher.options._replace(compile=True))
+        cuts = list(self.plan(launcher, self.shape, *self._arguments(operands)))
+        launcher = Launcher(device, launcher.options._replace(compile=True, repeats=len(cuts)))
         result = device.allocate(self.shape, self.dtype)
         compute = partial(launcher.compute, inlined, self.op, device, self.arithmetic)
-        for tile in self.plan(launcher, self.shape, *self._arguments(operands)):
+        for tile in cuts:
             parts = [Tensor.of(_part(x.array, tile), x.dtype, device) for x in operands]
             _part(words(result), tile)[...] = words(compute(*self._arguments(parts)).array)
         return result

@@ -31,11 +31,12 @@ class Context:
         self.random_state: Any = None  # Never changed in place, so that it can be restored.
         self.span: Span | None = None  # The expression being applied.
         self.frames: tuple[Frame, ...] = ()  # The calls and loops that it is inside.
+        self.node_name = ""  # While a model runs, that of its current node.
         self.python_root: FrameType | None = None  # While a Python function runs, its caller.
 
     @property
     def site(self) -> Site:
-        return Site(self.span, self.frames)
+        return Site(self.span, self.frames, self.node_name)
 
     @contextmanager
     def using(self, interpreter: Interpreter) -> Iterator[None]:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from tensorsh.bridges.models.model import Model
 from tensorsh.core import dtypes
 from tensorsh.core.dim import symbol
 from tensorsh.core.dtypes import DType
@@ -50,7 +51,10 @@ def stated_inputs(function: Function, given: Mapping[str, Any]) -> dict[str, tup
 
 
 def _annotations(function: Any) -> Iterator[tuple[str, Stated | None, Span | None]]:
-    if isinstance(function, PythonFunction):
+    if isinstance(function, Model):
+        for name, dtype, shape in function.inputs:
+            yield name, (dtype, shape) if dtype and shape is not None else None, None
+    elif isinstance(function, PythonFunction):
         for name, parameter in inspect.signature(function.function).parameters.items():
             stated = _parsed(parameter.annotation)
             gathers = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)

@@ -1,0 +1,1 @@
+"""Whole models from other frameworks, as functions of our named ops."""

@@ -1,0 +1,50 @@
+"""The summary of a model."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+
+from tensorsh.bridges.models.model import Model, Port
+from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, Table, comment
+from tensorsh.render.values import layout
+
+_MOST_PORTS = 12
+
+
+@layout.register(Model)
+def _model(value: Model, display: Display) -> Layout:
+    sizes = Counter[str]()
+    for entry in value.weights.entries.values():
+        sizes[entry.stored_as] += entry.size
+    ops = ", ".join(f"{op} x{n}" if n > 1 else op for op, n in value.ops.items())
+    notes = [
+        f"{_counted(sum(value.ops.values()), 'node')}{': ' * bool(ops)}{ops}",
+        _counted(len(value.weights.entries), "weight")
+        + ": " * bool(sizes)
+        + ", ".join(f"{size:,} {dtype}" for dtype, size in sizes.most_common()),
+        *(
+            f"cast from {source} to {dtype}"
+            + f", but for {_counted(len(kept), 'node')}" * bool(kept)
+            for source, dtype, kept in value.retypings
+        ),
+    ]
+    return Stack(
+        [
+            Line(Piece(value.name, "name"), Piece(f"  # {value.origin}", "comment")),
+            Table([*_rows("in", value.inputs), *_rows("out", value.outputs)]),
+            *(comment(line) for note in notes for line in textwrap.wrap(note, display.width - 2)),
+        ]
+    )
+
+
+def _rows(side: str, ports: tuple[Port, ...]) -> list[list[Piece]]:
+    rows = [[Piece(side, "comment"), Piece(x.name), Piece(x.type, "dtype")] for x in ports]
+    if len(rows) > _MOST_PORTS:
+        more = f"and {len(rows) - _MOST_PORTS + 1} more"
+        rows[_MOST_PORTS - 1 :] = [[Piece(side, "comment"), Piece(more, "comment")]]
+    return rows
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

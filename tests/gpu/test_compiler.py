@@ -32,7 +32,7 @@ def kernels_of(emulator, monkeypatch):
     def record(source, x):
         found = []
 
-        def load(program, variant):
+        def load(write, program, variant):
             found.append((program, variant))
             return lambda *arguments: emulator.spans.clear()
 

@@ -253,3 +253,12 @@ def test_arithmetic_on_a_custom_float_rounds_once(session, tiny_blocks, dtype):
         for source, exact in {"a + b": a + b, "a * b": a * b, "a / b": a / b}.items():
             assert_same(session.eval(f"f64({source})"), by_gfloat(info, exact, "even"))
         assert_same(session.eval("f64(sqrt(a))"), by_gfloat(info, np.sqrt(a), "even"))
+
+
+def test_sweep_and_quantize_take_a_custom_float():
+    session, info = tensorsh.Session(), described(3, 4)
+    x = session["x"] = np.r_[np.random.default_rng(0).uniform(-60, 60, 99), 4 * info.max]
+    assert_same(
+        session.eval("dequantize(quantize(x, fp(3, 4)))"), 4 * by_gfloat(info, x / 4, "even")
+    )
+    assert "all 224 fp(3, 4) inputs" in repr(session.eval("sweep(exp, fp(3, 4))"))

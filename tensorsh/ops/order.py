@@ -115,13 +115,10 @@ def _first_places(rows: Node, k: int, descending: bool) -> Node:
     """The first `k` indices of a stable `argsort` along the last axis, without sorting it all.
 
     Cut a row into groups of neighbours. Its best `k` values lie in the `k` groups whose own best
-    are best, or in the few values left over. So only those, and one of each group, are sorted.
+    are best, or in the few values left over. Both are shorter problems of the same kind.
     """
     *batch, length = rows.shape
     last = len(batch)
-
-    def first(keys: Node) -> Node:
-        return views.along(_along_last("argsort", keys, last), last, slice(k))
 
     def keys_of(x: Node) -> Node:
         keys = _keys(x, merge_zeros=True)
@@ -129,19 +126,20 @@ def _first_places(rows: Node, k: int, descending: bool) -> Node:
 
     known = all(isinstance(size, int) for size in (k, *rows.shape))
     if not known or not rows.size or not 0 < k * _LEAST_LENGTH_PER_PICK <= length:
-        return first(keys_of(rows))
+        return views.along(_along_last("argsort", keys_of(rows), last), last, slice(k))
     width = 1 << math.isqrt(length // k).bit_length()
     count = length // width
     groups = views.reshape(views.along(rows, last, slice(count * width)), (*batch, count, width))
     bests = views.reshape(views.reduce("min", keys_of(groups), [last + 1]), (*batch, count))
-    chosen = _along_last("sort", first(bests), last)  # In the row's order, which decides ties.
+    # In the row's order, which decides ties.
+    chosen = _along_last("sort", _first_places(bests, k, descending=False), last)
     grids = (views.positions(chosen.shape, [axis]) for axis in range(last))
     candidates = views.reshape(views.gather(groups, *grids, chosen), (*batch, k * width))
     if count * width < length:
         rest = views.along(rows, last, slice(count * width, None))
         candidates = views.concatenate([candidates, rest], last)
         chosen = views.concatenate([chosen, views.fill(number(count, i64), (*batch, 1))], last)
-    places, side = first(keys_of(candidates)), number(width, i64)
+    places, side = _first_places(candidates, k, descending), number(width, i64)
     return pick(chosen, apply("quot", places, side), last) * side + apply("rem", places, side)
 
 

@@ -16,7 +16,7 @@ SUMS = ["sum", "mean", "cumsum"]
 
 @pytest.fixture
 def graph(device):
-    """A lone op has the same kernels in either mode, but graph mode compiles them sooner."""
+    """A lone sum runs the same kernels in either mode."""
     return tensorsh.Session(device, "graph")
 
 

@@ -138,7 +138,10 @@ class GpuDevice(Device):
         with self._scope:
             if not math.prod(shape):
                 return self.xp.ndarray(shape, x.dtype)
-            return super().pick(words(x), indices).view(x.dtype)
+            # CuPy gives each element a thread, so whole rows move faster as wider words.
+            rows = x.ndim > len(indices) and x.flags.c_contiguous
+            wide = rows and x.data.ptr % 8 == x.shape[-1] * x.itemsize % 8 == 0
+            return super().pick(x.view("u8") if wide else words(x), indices).view(x.dtype)
 
     def run(self, node: Node, operands: Sequence[Array]) -> Array:
         with self._scope:

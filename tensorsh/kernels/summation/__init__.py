@@ -32,7 +32,7 @@ def launch(
     """`Device.launch` for a kernel that may have exact sums."""
     if not kernel.has_exact_sums:
         return device.launch(kernel, operands, options)
-    space = Space(device, options, kernel.shape, kernel.axes, tuple(operands))
+    space = Space(device, _compiling(options), kernel.shape, kernel.axes, tuple(operands))
     whole = tuple(shape == kernel.shape for _, shape in kernel.outputs)
     exactly = partial(_run_exactly, kernel.program, whole)
     if not estimate.applies(kernel.program, space.length):
@@ -42,17 +42,22 @@ def launch(
 
 def cumulative_sum(device: Device, node: Node, x: Array, options: Options) -> Array:
     """The primitive `exact_cumsum`."""
-    space, dtype = Space(device, options, node.shape, (node.axis,), (x,)), node.dtype
+    space, dtype = Space(device, _compiling(options), node.shape, (node.axis,), (x,)), node.dtype
 
     def roughly(space: Space) -> list[Array]:
         return space.run(estimate.running_sums(dtype), (True, False))
 
     def exactly(space: Space) -> list[Array]:
-        return [accumulator.running_sums(space.compiling(), dtype)]
+        return [accumulator.running_sums(space, dtype)]
 
     if space.most_scans and estimate.running_sums_apply(dtype, space.length):
         return _settled(space, roughly, exactly)[0]
     return exactly(space)[0]
+
+
+def _compiling(options: Options) -> Options:
+    """Even a lone sum is a long program, so it is worth compiling in either mode."""
+    return options._replace(compile=True)
 
 
 def _settled(space: Space, roughly: _Method, exactly: _Method) -> list[Array]:
@@ -80,7 +85,7 @@ def _run_estimates(program: Program, whole: tuple[bool, ...], space: Space) -> l
 def _run_exactly(program: Program, whole: tuple[bool, ...], space: Space) -> list[Array]:
     sums, rest = _cut_at_sums(program, len(space.operands))
     for terms, precision in sums:
-        space = space.given(accumulator.row_sums(space.compiling(), terms, precision))
+        space = space.given(accumulator.row_sums(space, terms, precision))
     return space.run(rest, whole)
 
 

@@ -57,10 +57,6 @@ class Space(NamedTuple):
     def most_scans(self) -> float:
         return self.device.most_scans(self.shape, self.axes)
 
-    def compiling(self) -> Space:
-        """The same space for long programs, which are worth compiling in either mode."""
-        return self._replace(options=self.options._replace(compile=True))
-
     def given(self, *more: Any) -> Space:
         """The same space with further operands."""
         return self._replace(operands=(*self.operands, *more))

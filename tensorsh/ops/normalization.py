@@ -158,8 +158,8 @@ def _normalized(
         scale = minimum(safe_scale(row, axes), 1 if eps else math.inf)
         row, floor = row * scale, maximum(floor * scale * scale, f64.smallest_normal * bool(eps))
     if centered:
-        narrower = isinstance(x, Node) and dtype is not f64  # Such terms add up faster.
-        row = deviations(x if narrower else row, axes, dtype)
+        # Narrower terms add up faster.
+        row = deviations(x if isinstance(x, Node) and dtype is not f64 else row, axes, dtype)
     mean_square = inner_sum(row * row, axes, dtype) / number(x.shape[-1], f64)
     row = row * (1 / apply("sqrt", mean_square + floor))
     if weight is not None:

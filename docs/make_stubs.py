@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import get_type_hints
 
 import tensorsh
+from tensorsh.api.names import method_names
 from tensorsh.api.signatures import Annotation, docstring, signature
+from tensorsh.ir.operators import Operators
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node
 from tensorsh.language.builtins import table
@@ -99,10 +101,6 @@ def _qualified(annotation):
 
 
 def _methods():
-    lines = [_NOTICE, "import tensorsh\n", "class Methods:"]
-    for name, builtin in table.everything().items():
-        first = next(iter(signature(builtin.definition).parameters.values()), None)
-        takes_tensor = first and re.match(r"ArrayLike|Any\b", first.annotation)
-        if takes_tensor and not hasattr(Tensor, name):
-            lines.append(f"    {name} = tensorsh.{builtin.name}")
-    return "\n".join(lines) + "\n"
+    own, records = {*vars(Tensor), *vars(Operators)}, table.everything()
+    lines = [f"    {x} = tensorsh.{records[x].name}\n" for x in method_names() if x not in own]
+    return f"{_NOTICE}\nimport tensorsh\n\nclass Methods:\n{''.join(lines)}"

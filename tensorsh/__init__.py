@@ -18,6 +18,7 @@ _services.MODULES.update(
         "augmented": "tensorsh.language.builtins.operators",
         "enter": "tensorsh.api.calls",
         "call_from_python": "tensorsh.api.calls",
+        "method_names": "tensorsh.api.names",
         "method_named": "tensorsh.api.names",
     }
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.tracebacks import trim
 from tensorsh.ir import ambient
@@ -44,14 +45,16 @@ def call(context: Context, function: Any, /, *arguments: Any, **keywords: Any) -
 
 def call_from_python(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """What calling a dtype or a function of the language does."""
-    return enter(call, function, *arguments, **keywords)
+    return enter(
+        Context.call if isinstance(function, DType) else call, function, *arguments, **keywords
+    )
 
 
 def _converting(
     context: Context, run: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
 ) -> Any:
-    if not keywords and _READY.issuperset(map(type, arguments)):
-        result = run(context, *arguments)
+    if _READY.issuperset(map(type, (*arguments, *keywords.values()) if keywords else arguments)):
+        result = run(context, *arguments, **keywords)
     else:
         device, loan = context.runtime.device, Loan()
         try:  # No name holds the arguments, so that the loan copies only what the result needs.

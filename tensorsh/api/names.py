@@ -18,7 +18,6 @@ from tensorsh.runtime.interop import BUILT_INS
 
 _METHOD_HINTS = {
     "numpy": "write `np.asarray(x)`",
-    "detach": "leave it out: a tensor is a value",
     "clone": "leave it out: a tensor is a value",
     "copy": "leave it out: a tensor is a value",
     "cpu": "choose the device with `tensorsh.using(device=...)`",
@@ -28,6 +27,16 @@ _METHOD_HINTS = {
 
 def all_names() -> list[str]:
     return [*CONSTANTS, *table.everything()]
+
+
+def method_names() -> list[str]:
+    """The built-ins whose first parameter takes a tensor."""
+    return [
+        name
+        for name, builtin in table.everything().items()
+        for first in [*signature(builtin.definition).parameters.values()][:1]
+        if first.annotation.startswith(("ArrayLike", "Any"))
+    ]
 
 
 @cache
@@ -43,13 +52,14 @@ def named(name: str) -> Any:
     return function
 
 
-@cache
 def method_named(name: str) -> Callable[..., Any]:
     """A function that takes the tensor first."""
     found = built_in(name)
     if not isinstance(found, Builtin | DType):
         raise _missing("'Tensor' object", name, _METHOD_HINTS.get(name))
-    return found if isinstance(found, DType) else _function(name, found, is_method=True)
+    if isinstance(found, DType):
+        return lambda x: found(x)
+    return _function(name, found, is_method=True)
 
 
 def _function(name: str, builtin: Builtin, is_method: bool) -> Any:

@@ -18,6 +18,7 @@ Service = Literal[
     "enter",
     "call_from_python",
     "method_named",
+    "method_names",
 ]
 
 MODULES: dict[Service, str] = {}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 from tensorsh.core.services import service
@@ -14,6 +13,9 @@ class Methods:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        method = partial(service("method_named")(name), self)
-        method.__doc__ = method.func.__doc__
-        return method
+        # Later calls find it on the class, as they would any other method.
+        setattr(Methods, name, service("method_named")(name))
+        return getattr(self, name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *service("method_names")()]

@@ -1,8 +1,8 @@
 """A layout as HTML that needs no script and no network, and suits a light or a dark page.
 
 Jupyter sanitises the HTML of an untrusted notebook, and nbconvert that of an export. Between them
-they leave `div`, `pre`, `span` and `b`, with no style. So text is lined up with spaces, and styles
-are inline and add only colour and spacing.
+they leave `div`, `pre`, `code`, `span` and `b`, with no style. So text is lined up with spaces, and
+styles are inline and add only colour and spacing.
 """
 
 from __future__ import annotations
@@ -39,8 +39,9 @@ _CSS: dict[Style | Ink, str] = {
 }
 _BOLD = {"heading", "name", "nan", "inf", "bad"}
 
-# These undo what notebooks do to a `pre`.
+# These undo what notebooks do to a `pre` and to `code`.
 _PRE = "margin:0;padding:2px 0;border:0;background:none;color:inherit;line-height:1.45"
+_CODE = "padding:0;background:none;color:inherit;white-space:inherit"
 _UNWRAPPED = f"{_PRE};white-space:pre;overflow-x:auto"
 _WRAPPED = f"{_PRE};white-space:pre-wrap;word-break:normal;overflow-wrap:anywhere"
 _ABREAST = "display:inline-block;vertical-align:top;max-width:calc(100% - 24px);margin-right:24px"
@@ -91,14 +92,17 @@ def image(png: bytes, description: str, width: int) -> str:
 
 def preformatted(lines: Iterable[str]) -> str:
     """Lines of markup whose columns line up. They scroll if they are too wide."""
-    # A browser drops the first line break of a `pre`, and shows no line after the last.
-    text = "".join(f"{line}\n" for line in lines)
-    return f'<pre style="{_UNWRAPPED}">\n{text}</pre>'
+    return _code("".join(f"{line}\n" for line in lines), _UNWRAPPED)
 
 
 def paragraph(line: Line) -> str:
     """A line that wraps, so that all of it is in sight in a narrow window."""
-    return f'<pre style="{_WRAPPED}">{inline(line)}</pre>'
+    return _code(inline(line), _WRAPPED)
+
+
+def _code(text: str, style: str) -> str:
+    """nbconvert gives a `pre` the page's proportional font, but leaves that of `code` fixed."""
+    return f'<pre style="{style}"><code style="{_CODE}">{text}</code></pre>'
 
 
 def side_by_side(blocks: Iterable[str]) -> str:

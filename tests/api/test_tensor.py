@@ -78,6 +78,7 @@ def test_methods():
     with pytest.raises(ts.TensorshError, match="ambiguous"):
         t.repeat(2, 1)
     assert ts.repeat(t, 2, 1).tolist() == A.repeat(2, 1).tolist()
+    assert {"softmax", "shape"} <= set(dir(t)) and "zeros" not in dir(t)
     with pytest.raises(AttributeError, match=r"np\.asarray"):
         t.numpy()
 

@@ -23,6 +23,8 @@ HOST = """
 .output[id$=narrow] { width: 300px }
 .output img { height: auto; max-width: 100% }
 .output pre { margin: 1em 2em; background: #777; white-space: pre-wrap }
+.output, .output pre { font-family: sans-serif }
+.output code { font-family: monospace; background: #777; white-space: pre-wrap }
 """
 
 MARKUP = "<script>document.write(1)</script><img src=x></pre></div> &amp; $a$"
@@ -122,7 +124,7 @@ def test_the_nan_count_is_in_sight_in_a_narrow_window(drawn):
 
 def test_text_stays_text(seen):
     assert MARKUP in seen["markup"]["text"]
-    assert set(seen["markup"]["tags"]) == {"div", "pre"}
+    assert set(seen["markup"]["tags"]) == {"div", "pre", "code"}
 
 
 def test_nothing_is_fetched_run_or_restyled(drawn):

@@ -67,7 +67,7 @@ def test_slices_are_labelled_and_hold_their_values(session):
 
 def test_a_wide_matrix_is_cut_into_bands_that_fit(session):
     page = parsed(session.eval("arange(1000, 1080).reshape(2, 40)"), width=60)
-    assert max(map(len, text_of(page).split("\n"))) <= 60
+    assert max(map(len, "\n".join(map(text_of, page.iter("pre"))).split("\n"))) <= 60
     [lines] = grids(page)
     columns = [
         tuple(map(int, column))
@@ -215,7 +215,7 @@ def test_a_picture_that_is_too_large_gives_way_to_its_text():
 
 def test_a_table_keeps_its_header_and_alignment():
     page = parsed(Page(Table([["<a>", "1"], ["b"]], ["name", "nn"], "<>")))
-    assert text_of(page) == "\nname  nn\n<a>    1\nb\n"
+    assert text_of(page) == "name  nn\n<a>    1\nb\n"
 
 
 def test_tensors_in_a_tuple_are_grids_and_still_text(session):

@@ -133,7 +133,7 @@ def linspace(
     """`num` evenly spaced values from `start` to `stop`. An integer dtype rounds them down."""
     places, dtype = views.positions(check_sizes((num,))).convert(f64), dtype or f64
     gaps = dim.maximum(1, num - endpoint)
-    if dim.Dim in (type(start), type(stop)):
+    if WeakScalars([start, stop], (2,)).is_dynamic:
         scale, ends = 1.0, [DoubleDouble.of(number(end, f64)) for end in (start, stop)]
     else:
         scale, ends = _scaled_ends(start, stop)

@@ -75,15 +75,15 @@ log1p.defvjp(lambda dy, y, x: dy / (1 + x))
 sin.defvjp(lambda dy, y, x: dy * cos(x))
 cos.defvjp(lambda dy, y, x: -dy * sin(x))
 tan.defvjp(lambda dy, y, x: dy * (1 + y * y))
-asin.defvjp(lambda dy, y, x: dy * rsqrt((1 - x) * (1 + x)))
-acos.defvjp(lambda dy, y, x: -dy * rsqrt((1 - x) * (1 + x)))
-atan.defvjp(lambda dy, y, x: dy / hypot(x, 1) / hypot(x, 1))
+asin.defvjp(lambda dy, y, x: dy * ops.rsqrt((1 - x) * (1 + x)))
+acos.defvjp(lambda dy, y, x: -dy * ops.rsqrt((1 - x) * (1 + x)))
+atan.defvjp(lambda dy, y, x: dy / ops.hypot(x, 1) / ops.hypot(x, 1))
 sinh.defvjp(lambda dy, y, x: dy * cosh(x))
 cosh.defvjp(lambda dy, y, x: dy * sinh(x))
 # `1 - y * y` would cancel to nothing in the tails.
 tanh.defvjp(lambda dy, y, x: dy * (4 * ops.sigmoid(2 * x) * ops.sigmoid(-2 * x)))
-asinh.defvjp(lambda dy, y, x: dy / hypot(x, 1))
-acosh.defvjp(lambda dy, y, x: dy * rsqrt(x - 1) * rsqrt(x + 1))
+asinh.defvjp(lambda dy, y, x: dy / ops.hypot(x, 1))
+acosh.defvjp(lambda dy, y, x: dy * ops.rsqrt(x - 1) * ops.rsqrt(x + 1))
 atanh.defvjp(lambda dy, y, x: dy / ((1 - x) * (1 + x)))
 
 
@@ -94,7 +94,7 @@ def abs_(x: Node) -> Node:
     return abs(x) if x.dtype.is_float else maximum(x, -x) if x.dtype.kind == "int" else x
 
 
-abs_.defvjp(lambda dy, y, x: dy * ops.where(x != x, 0, sign(x)))
+abs_.defvjp(lambda dy, y, x: dy * ops.where(x != x, 0, ops.sign(x)))
 
 
 @known_as("sign", onnx="Sign")

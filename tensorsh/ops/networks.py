@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from tensorsh.compiler.constants import number
 from tensorsh.compiler.promotion import Operand, float_dtype
@@ -102,7 +102,7 @@ def silu(x: Operand) -> Node:
 
 
 @silu.defvjp
-def _(dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+def _(dy: Tensor, y: Tensor, x: Tensor) -> Any:
     x = ops.clip(x, _GATE_CLOSED, -_GATE_CLOSED)
     return dy * (sigmoid(x) * (1 + x * sigmoid(-x)))
 
@@ -127,7 +127,7 @@ def mish(x: Node) -> Node:
 
 
 @mish.defvjp
-def _(dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+def _(dy: Tensor, y: Tensor, x: Tensor) -> Any:
     x = ops.clip(x, _GATE_CLOSED, -_GATE_CLOSED)
     soft = softplus(x)
     return dy * (ops.tanh(soft) + x * sigmoid(x) * (4 * sigmoid(2 * soft) * sigmoid(-2 * soft)))
@@ -148,7 +148,7 @@ def gelu(x: Operand, approximate: Literal["none", "tanh"] = "none") -> Node:
 
 
 @gelu.defvjp
-def _(dy: Tensor, y: Tensor, x: Tensor, approximate: str) -> Tensor:
+def _(dy: Tensor, y: Tensor, x: Tensor, approximate: str) -> Any:
     x = ops.clip(x, _GATE_CLOSED, -_GATE_CLOSED)
     if approximate == "none":
         density = ops.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)

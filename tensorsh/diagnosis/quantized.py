@@ -13,6 +13,7 @@ from tensorsh.ops.axes import check_axis
 from tensorsh.ops.quantization import dequantized
 from tensorsh.ops.schemes import Scheme
 from tensorsh.ops.shapes import transpose
+from tensorsh.runtime.context import Context
 
 
 class Quantized(Encoded):
@@ -80,5 +81,5 @@ class Quantized(Encoded):
         return Quantized(**vars(self) | turned | {"block": block, "_scheme": scheme})
 
 
-def _product(context: ambient.Caller, a: Any, b: Any) -> Any:
+def _product(context: Context, a: Any, b: Any) -> Any:
     return context.apply("matmul", a, b)

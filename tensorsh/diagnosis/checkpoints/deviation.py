@@ -105,7 +105,8 @@ class Batch:
     def explains(self, rounding: Rounding, first: HostArray, second: HostArray) -> HostArray:
         """Whether a rounding explains every stored element in each row of these two matrices."""
         sides = map(on_host, (first, second), self.dtypes)
-        return np.equal(compute(_unexplained, *sides, rounding).stored()[:, 0], 0)
+        explained: HostArray = compute(_unexplained, *sides, rounding).stored()[:, 0] == 0
+        return explained
 
     def deviations(
         self, rounding: Rounding | None, bounds: Bounds | None, scale: float = 1.0
@@ -117,8 +118,8 @@ class Batch:
             positions = on_host(_countdown()[: a.shape[1]], u32)
             figures = compute(_figures, *sides, positions, rounding, *numbers)
             rows = zip(*(figure.stored()[:, 0].tolist() for figure in figures), strict=True)
-            for tally, row, first, second in zip(tallies, rows, a, b, strict=True):
-                tally.add(row, number * PIECE, first, second)
+            for tally, own, first, second in zip(tallies, rows, a, b, strict=True):
+                tally.add(own, number * PIECE, first, second)
         found = []
         for row, tally in enumerate(tallies):
             needed = scale_for_squares(min(max(tally.max_abs, tally.peak), f64.max))

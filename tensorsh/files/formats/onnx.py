@@ -212,7 +212,7 @@ class _Reader:
 
     def _plain(self, attribute: Span, name: str) -> Iterator[Entry]:
         """An attribute's numbers or strings, as the tensor that a constant makes of them."""
-        found = defaultdict(list)
+        found = defaultdict[int, list[bytes]](list)
         for number, value in self.wire.fields(attribute):
             if number in (_INT, _INTS):
                 words = self.wire.integers(value, self.source.size)

@@ -5,16 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from tensorsh.core.dtypes import INTEGERS
-from tensorsh.files.entry import Entry
+from tensorsh.files.entry import Entry, Shape
 from tensorsh.files.formats.onnx import Channels
 from tensorsh.files.quantized.weight import (
     Operands,
     Parts,
+    Stored,
     UnknownLayout,
     Weight,
     mismatch,
     require,
-    stored,
 )
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.ops.schemes import block_counts
@@ -67,10 +67,13 @@ class Linear(Weight):
         super().__init__(name, label, self.values.shape[:: -1 if transposed else 1], parts)
 
     def operands(self) -> Operands:
-        counts = block_counts(self.grid, self.block)
-        parts = [stored(self.values, self.grid), stored(self.scale, counts)]
-        parts += [stored(self.zero, counts)] if self.zero else []
-        values, scale, *zero = (
-            x._replace(array=x.array.T) if self.transposed else x for x in parts
+        counts, step = block_counts(self.grid, self.block), -1 if self.transposed else 1
+
+        def read(entry: Entry, shape: Shape) -> Stored:
+            array = entry.read().reshape(shape)
+            return Stored(array.T if self.transposed else array, entry.dtype)
+
+        zero = read(self.zero, counts) if self.zero else None
+        return Operands(
+            read(self.values, self.grid), read(self.scale, counts), self.block[::step], zero
         )
-        return Operands(values, scale, self.block[:: -1 if self.transposed else 1], *zero)

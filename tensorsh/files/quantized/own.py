@@ -80,7 +80,8 @@ class _Part(Entry):
             return part
         widths = [(0, 0)] * (part.ndim - 1) + [(0, part.shape[-1] % 2)]
         nibbles = np.pad(part.view(np.uint8) & 15, widths)
-        return nibbles[..., ::2] | nibbles[..., 1::2] << 4
+        pairs: HostArray = nibbles[..., ::2] | nibbles[..., 1::2] << 4
+        return pairs
 
 
 def _part(x: Node, scheme: Scheme, position: int) -> Node:
@@ -113,7 +114,7 @@ class Stated(Weight):
             Stored(values, scheme.dtype),
             stored(self.tensors["_scale"], counts),
             scheme.block,
-            zero and stored(zero, counts),
+            stored(zero, counts) if zero else None,
             factor.read().item() if factor else None,
             scheme.levels,
         )

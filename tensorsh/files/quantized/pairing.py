@@ -83,10 +83,8 @@ def _alike(weight: Decoded, twin: Decoded | None, other: Collection) -> bool:
     """Whether the other side has the same tensors for it, or its values with their scales lost."""
     ours = _described(weight.tensors.values())
     if twin is None:
-        values = next(iter(ours))
-        return (
-            values in other.entries and ours[values] == _described([other.entries[values]])[values]
-        )
+        name, values = next(iter(ours.items()))
+        return name in other.entries and _described([other.entries[name]]) == {name: values}
     theirs = _described(twin.tensors.values())
     unknown = isinstance(weight, Undecoded) and isinstance(twin, Undecoded)
     return ours == theirs or (unknown and ours.keys() == theirs.keys())

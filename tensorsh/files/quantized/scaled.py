@@ -64,7 +64,7 @@ class Bytes(Weight):
             stored(self.tensors[""]),
             scale,
             self.block,
-            zero and stored(zero, self.counts),
+            stored(zero, self.counts) if zero else None,
             groups=self.groups,
         )
 

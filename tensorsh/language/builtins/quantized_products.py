@@ -117,7 +117,8 @@ class _Lines:
         x = reshape(x, _as_matrix(block_counts(q.shape, q.block)))
         for axis, side in enumerate(_as_matrix(q.block)[:-1]):
             x = repeat(x, side, axis)
-        return x[tuple(map(slice, self.values.shape[:-1]))]
+        rows: Tensor = x[tuple(map(slice, self.values.shape[:-1]))]
+        return rows
 
 
 def _as_matrix(shape: Shape) -> Shape:

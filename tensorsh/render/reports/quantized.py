@@ -31,8 +31,8 @@ def _quantized(report: Quantized, display: Display) -> Layout:
 
 
 def _shared(x: Tensor, display: Display) -> Line:
-    value = ["  ", digits.element(x.item(), x.dtype, display)] if x.size == 1 else []
-    return Line(Piece(type_of(x), "dtype"), *value)
+    kind = Line(Piece(type_of(x), "dtype"))
+    return Line(kind, "  ", digits.element(x.item(), x.dtype, display)) if x.size == 1 else kind
 
 
 def _sharing(report: Quantized) -> str:

@@ -60,6 +60,7 @@ class Contents:
             self.parents.pop()
 
     def _inside(self, name: str, value: Any, in_object: bool) -> Iterator[Leaf]:
+        attributes: list[tuple[Any, Any]]
         if type(value) is tuple:
             children, attributes = list(enumerate(value)), []
         else:

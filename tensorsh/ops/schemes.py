@@ -119,6 +119,8 @@ def _format_of(target: DType | str) -> tuple[str, _Format]:
     if known := _NIBBLES.get(name) or _BLOCK_FORMATS.get(name):
         return name, known
     dtype = target if isinstance(target, DType) else dtypes.BY_NAME.get(name)
+    if isinstance(target, str) and target.startswith("fp("):
+        dtype = dtypes.named(target)
     if dtype is None or dtype is f8e8m0 or not (dtype.is_narrow or dtype in dtypes.INTEGERS[:4]):
         names = ", ".join(f'"{name}"' for name in _BLOCK_FORMATS)
         raise TensorshError(

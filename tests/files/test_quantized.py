@@ -132,6 +132,7 @@ def test_a_short_block_needs_the_configuration(run, refusal):
         '"nf4"',
         '"nvfp4"',
         '"mxfp4"',
+        "fp(2, 1), block=8",
     ],
 )
 def test_a_quantised_collection_survives_a_file(run, command, options):

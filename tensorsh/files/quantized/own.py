@@ -94,8 +94,7 @@ class Stated(Weight):
             stated = json.loads(str(statement))
             shape, block = (tuple(map(int, stated[key])) for key in ("shape", "block"))
             scale, has_zero = parts["_scale"].dtype, "_zero_point" in parts
-            target = parts[""].dtype if stated["format"].startswith("fp(") else stated["format"]
-            self.scheme = scheme_for(shape, target, None, block, scale, has_zero)
+            self.scheme = scheme_for(shape, stated["format"], None, block, scale, has_zero)
         except (ValueError, LookupError, TypeError, AttributeError, TensorshError):
             raise UnknownLayout(f"its parts do not fit its metadata, {statement!s:.200}") from None
         super().__init__(name, self.scheme.name, shape, parts)

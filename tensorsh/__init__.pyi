@@ -1720,3 +1720,11 @@ def export(function: Callable[..., Any], path: Path, **inputs: Any) -> AnyReport
 
     In the language: m(x: f32[2, ?, 4, 5]) = mish(x); export(m, "m.onnx")
     """
+
+def model(path: Path) -> Callable[..., Any]:
+    """An ONNX file as a function, which takes its inputs by position or by name.
+
+    `m.astype(dtype, keep=patterns)` is the model in another float, but for the nodes that match.
+
+    In the language: f(x: f32[?]) = tanh(x); export(f, "f.onnx"); model("f.onnx")([0, 1])
+    """

@@ -87,6 +87,8 @@ class Builtin(Function):
             run = partial(self._run, context, arguments, keywords)
             return context.interpreter.call_host(self.definition, arguments, run)
         op = self.op
+        if op.name == "cast" and arguments and isinstance(arguments[0], Function):
+            return context.apply("cast_model", *arguments, **keywords)
         if op.itemwise and arguments and _holds_tensors(arguments[0]):
             items = [self.call(context, (item, *arguments[1:]), keywords) for item in arguments[0]]
             return context.apply("stack", items)

@@ -1,123 +1,105 @@
-"""The onnx package's own single-node cases, for every op that tensorsh has."""
+"""The onnx package's own node cases, through `model`."""
 
 import re
-import string
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from onnx import helper, numpy_helper
-from onnx_nodes import SOURCES
+from onnx import numpy_helper
 
-from tensorsh import TensorshError
-from tensorsh.core import dtypes
+import tensorsh as ts
 
 pytestmark = pytest.mark.frameworks  # Making the cases takes too long for `make test`.
 
 MANUAL = Path(__file__).parents[2] / "docs" / "onnx.md"
 
-# The cases whose answer in tensorsh is another by its own rules, under the name of the rule.
-DIFFERENT = {
-    "Integer with float tensor": r"test_pow_types_int\d+_float32",
-    "Cast to float": r"test_cast_e8m0_FLOAT(16)?_to_FLOAT8E8M0",
-    "No maximum of nothing": r"test_reduce_m(ax|in)_empty_set(_bool)?",
-    "No negative padding": r"test_(constant_pad_(negative_pads|to_empty)|negative_pad_\w+)",
-}
+# The cases that do not pass, under the reason that the manual gives.
+FAILING = {}
+
+GROUPS = 8
 
 
-class Node:
-    """One case, with its inputs under the names that `SOURCES` uses."""
-
-    def __init__(self, case):
-        (node,) = case.model.graph.node
-        ((given, wanted), *_) = case.data_sets
-        arrays = iter(map(_array, given))
-        self.case, self.op = case, node.op_type
-        self.inputs = {
-            string.ascii_lowercase[at]: next(arrays) for at, used in enumerate(node.input) if used
-        }
-        self.names = list(self.inputs)
-        self.wanted, self.outputs = list(map(_array, wanted)), len(wanted)
-        self.attributes = {x.name: _array(helper.get_attribute_value(x)) for x in node.attribute}
-
-    @property
-    def is_float(self):
-        return self.inputs["a"].dtype.kind not in "iub"
-
-    def given(self, name, default=None):
-        return self.inputs[name].tolist() if name in self.inputs else default
-
-    def named(self, name):
-        return name if name in self.inputs else None
-
-    def is_of_known_dtypes(self):
-        values = [*self.inputs.values(), *self.wanted]
-        return all(
-            isinstance(x, np.ndarray | np.generic) and x.dtype.name in dtypes.BY_NAME
-            for x in values
-        )
-
-    def check(self, session):
-        for name, value in self.inputs.items():
-            session[name] = value
-        source = SOURCES[self.op]
-        value = session.eval(source if isinstance(source, str) else source(self, **self.attributes))
-        results = value if isinstance(value, tuple) else [value]
-        for got, want in zip(map(np.asarray, results), self.wanted, strict=True):
-            assert (got.dtype, got.shape) == (want.dtype, want.shape)
-            if want.dtype.kind in "iub":
-                np.testing.assert_array_equal(got, want)
-            else:
-                exact = self.op.startswith("Cast")
-                tolerance = (0, 0) if exact else (self.case.rtol, self.case.atol)
-                np.testing.assert_allclose(got.astype(float), want.astype(float), *tolerance)
-
-
-def _array(value):
-    if isinstance(value, onnx.TensorProto):
-        return numpy_helper.to_array(value)
-    return value.decode() if isinstance(value, bytes) else value
+def array_of(value):
+    value = numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+    if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind in "OSU":
+        return None
+    if value.dtype.name in ("int2", "int4", "uint2", "uint4"):
+        return value.astype(value.dtype.name[:-1] + "8")
+    return np.asarray(value)
 
 
 @cache
-def nodes():
+def cases():
+    """Those whose inputs and outputs are all tensors of numbers."""
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = collect_testcases()
-    graphs = ((case, case.model.graph.node) for case in cases if "_expanded" not in case.name)
-    return [Node(case) for case, found in graphs if len(found) == 1 and found[0].op_type in SOURCES]
+        found = collect_testcases()
+    return [x for x in found if all(array_of(y) is not None for z in x.data_sets[0] for y in z)]
 
 
-def verdict(node):
-    if not node.is_of_known_dtypes():
-        return "Dtypes"
-    rules = (rule for rule, names in DIFFERENT.items() if re.fullmatch(names, node.case.name))
-    return next(rules, "passes")
+def check(case, path, as_constants=False):
+    model, (given, wanted) = onnx.ModelProto(), case.data_sets[0]
+    model.CopyFrom(case.model)
+    if as_constants:
+        for port, x in zip(model.graph.input, given, strict=True):
+            tensor = (
+                x if isinstance(x, onnx.TensorProto) else numpy_helper.from_array(np.asarray(x))
+            )
+            model.graph.initializer.append(tensor)
+            model.graph.initializer[-1].name = port.name
+    onnx.save(model, path)
+    value = ts.model(path)(*([] if as_constants else map(array_of, given)))
+    results = value if isinstance(value, tuple) else [value]
+    for got, want in zip(map(np.asarray, results), map(array_of, wanted), strict=True):
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        if want.dtype.kind in "iub":
+            np.testing.assert_array_equal(got, want)
+        else:
+            tolerance = (0, 0) if case.name.startswith("test_cast") else (case.rtol, case.atol)
+            np.testing.assert_allclose(got.astype(float), want.astype(float), *tolerance)
 
 
-@pytest.mark.parametrize("op", SOURCES)
-def test_cases(session, op):
-    cases = [node for node in nodes() if node.op == op]
-    if not cases:
-        pytest.skip(f"onnx {onnx.__version__} has no case of {op}")
-    faults = {}
-    for node in cases:
-        if verdict(node) == "Dtypes":
-            continue
+def reason(case):
+    return next((x for x, names in FAILING.items() if re.fullmatch(names, case.name[5:])), None)
+
+
+def faults(chosen, path, **options):
+    found = defaultdict(str)
+    for case in chosen:
         try:
-            node.check(session)
-            if verdict(node) != "passes":
-                faults[node.case.name] = "it is listed as different, but passes"
-        except (AssertionError, TensorshError) as error:
-            if verdict(node) == "passes":
-                faults[node.case.name] = str(error)
-    assert not faults, "\n".join(f"{name}: {fault}" for name, fault in faults.items())
+            check(case, path, **options)
+            if reason(case):
+                found[case.name] = "it is listed as failing, but passes"
+        except (AssertionError, ts.TensorshError) as error:
+            if not reason(case):
+                found[case.name] = str(error)
+    return "\n".join(f"{name}: {fault}" for name, fault in found.items())
+
+
+@pytest.mark.parametrize("group", range(GROUPS))
+def test_cases(group, tmp_path):
+    assert not faults(cases()[group::GROUPS], tmp_path / "case.onnx")
+
+
+def test_cases_in_graph_mode(tmp_path):
+    """One case of each op."""
+    chosen = {x.model.graph.node[0].op_type: x for x in cases() if len(x.model.graph.node) == 1}
+    with ts.using(mode="graph"):
+        assert not faults(chosen.values(), tmp_path / "case.onnx")
+
+
+def test_cases_of_constants(tmp_path):
+    """What is small enough is then computed on the host."""
+    from tensorsh.bridges.onnx_import.folding import _FOLDS
+
+    chosen = [x for x in cases() if {y.op_type for y in x.model.graph.node} <= _FOLDS.keys()]
+    assert not faults(chosen, tmp_path / "case.onnx", as_constants=True)
 
 
 def test_the_manual_gives_the_counts():
@@ -125,10 +107,8 @@ def test_the_manual_gives_the_counts():
     release = ".".join(onnx.__version__.split(".")[:2])
     if f"onnx {release}" not in text:
         pytest.skip(f"the manual counts the cases of another release than {release}")
-    counts = Counter(map(verdict, nodes()))
-    assert f"{len(nodes())} cases for {len(SOURCES)} ops" in text
-    assert f"{counts.pop('passes')} pass" in text
+    counts = Counter(map(reason, cases()))
+    assert f"{len(cases()):,} cases" in text
+    assert f"{counts.pop(None):,} pass" in text
     for rule, count in counts.items():
         assert f"| {rule} | {count} |" in text
-    different = [node.case.name for node in nodes() if verdict(node) in DIFFERENT]
-    assert [name for name in different if f"`{name.removeprefix('test_')}`" not in text] == []

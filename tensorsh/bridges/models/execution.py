@@ -67,29 +67,38 @@ class Execution:
         self, context: Context, weights: Weights, retypings: Sequence[Retyping], visit: Visit | None
     ) -> None:
         self.context, self.weights, self.visit = context, weights, visit
-        self._outer = context.interpreter
+        self._outer, self._is_inside = context.interpreter, False
         self._castings = [
             Casting(self._outer, context.runtime, x, weights.constants) for x in retypings
         ]
 
     def run(
-        self, nodes: Sequence[Operation], values: dict[str, Any], outputs: Sequence[str]
+        self,
+        nodes: Sequence[Operation],
+        values: dict[str, Any],
+        outputs: Sequence[str],
+        expands: bool = False,
     ) -> list[Any]:
-        """The named outputs of some nodes. It empties `values` as it goes."""
+        """The named outputs of some nodes. It empties `values` as it goes.
+
+        Where they are what the current node `expands` into, they count as that node.
+        """
         context = self.context
         last_use = {name: at for at, node in enumerate(nodes) for name in node.inputs}
         last_use |= dict.fromkeys(outputs, len(nodes))
-        before = context.interpreter, context.node_name, context.span
+        before = context.interpreter, context.node_name, context.span, self._is_inside
         try:
+            self._is_inside |= expands
             for at, node in enumerate(nodes):
-                context.interpreter = self._interpreter_for(node)
-                context.node_name, context.span = node.name, node.span or before[2]
+                if not self._is_inside:
+                    context.interpreter = self._interpreter_for(node)
+                    context.node_name, context.span = node.name, node.span or before[2]
                 values.update(self._results(node, values))
                 for name in (*node.inputs, *node.outputs):
                     if last_use.get(name, at) == at:
                         values.pop(name, None)
         finally:
-            context.interpreter, context.node_name, context.span = before
+            context.interpreter, context.node_name, context.span, self._is_inside = before
         return [self._value(name, values) for name in outputs]
 
     def tensor(self, value: Any) -> Tensor:
@@ -117,12 +126,12 @@ class Execution:
         try:
             results = node.compute(self, *[self._value(name, values) for name in node.inputs])
         except TensorshError as error:
-            if not error.cause.startswith("in the node"):
+            if not (self._is_inside or error.cause.startswith("in the node")):
                 error.cause = f"in the node `{node.name}` ({node.op}): {error.cause}"
             raise
         results = results if isinstance(results, tuple) else (results,)
         for name, value in zip(node.outputs, results, strict=False):
-            if name and self.visit and isinstance(value, Tensor | np.ndarray):
+            if name and self.visit and not self._is_inside and hasattr(value, "shape"):
                 with self.context.using(self._outer):
                     other = self.visit(node, name, self.tensor(value))
                 value = value if other is None else other

@@ -39,12 +39,12 @@ if TYPE_CHECKING:
 OPTIONS = ()
 
 # In the order of TensorProto.DataType.
-_TYPES = (
+TYPES = (
     "undefined f32 u8 i8 u16 i16 i32 i64 string bool f16 f64 u32 u64 complex64 complex128 bf16 "
     "f8e4m3 f8e4m3fnuz f8e5m2 f8e5m2fnuz uint4 int4 f4e2m1 f8e8m0 uint2 int2 f6e2m3 f6e3m2"
 ).split()
 # What these are read as, and the bits that each element takes in the file.
-_WIDENED = {
+WIDENED = {
     "uint4": (dtypes.u8, 4),
     "int4": (dtypes.i8, 4),
     "uint2": (dtypes.u8, 2),
@@ -80,7 +80,7 @@ class Listed(Entry):
         message = self.source.read(self.span.start, self.span.size)
         try:
             array = onnx.numpy_helper.to_array(onnx.TensorProto.FromString(message))
-            if self.stored_as in _WIDENED:
+            if self.stored_as in WIDENED:
                 array = array.astype(self.dtype.storage)
             stored: HostArray = array.view(self.dtype.storage).reshape(self.shape)
         except Exception as error:  # Protobuf, onnx and NumPy each have their own.
@@ -91,7 +91,7 @@ class Listed(Entry):
 
 
 def read(source: Source, request: Request) -> Collection:
-    reader, whole = _Reader(source), Span(0, source.size)
+    reader, whole = Reader(source), Span(0, source.size)
     metadata: dict[str, Any] = {}
     graphs = []
     for number, value in reader.wire.fields(whole):
@@ -120,12 +120,12 @@ class Channels(NamedTuple):
 def channels_in(path: str) -> dict[str, set[Channels]]:
     """By the name of each input of a node that takes quantised weights."""
     source, found = Source(path), defaultdict(set)
-    for name, channels in _Reader(source).channels(Span(0, source.size), (_GRAPH,), 0):
+    for name, channels in Reader(source).channels(Span(0, source.size), (_GRAPH,), 0):
         found[name].add(channels)
     return found
 
 
-class _Reader:
+class Reader:
     def __init__(self, source: Source) -> None:
         self.source, self.wire = source, Wire(source)
         self.others = Sources()
@@ -246,16 +246,16 @@ class _Reader:
                 texts = self.wire.texts(value)
                 external[texts.get(1)] = texts.get(2, "")
         shape = checked_shape(self.source, name, sizes)
-        label = _TYPES[code] if code < len(_TYPES) else f"ONNX type {code}"
+        label = TYPES[code] if code < len(TYPES) else f"ONNX type {code}"
         file, data = self._outside(name, external) if external else (self.source, data)
         if label in _COMPLEX:  # A list of floats has the same bytes as raw data.
             label, shape, data = _COMPLEX[label].name, (*shape, 2), data or listed
         size = math.prod(shape)
-        if label not in dtypes.BY_NAME and label not in _WIDENED:
+        if label not in dtypes.BY_NAME and label not in WIDENED:
             held = data or listed
             parts = [raw_bytes(name, file, held.start, held.size)] if held else None if size else []
             return Unsupported(name, label, shape, parts)
-        dtype, bits = _WIDENED.get(label) or (dtypes.named(label), dtypes.named(label).bits)
+        dtype, bits = WIDENED.get(label) or (dtypes.named(label), dtypes.named(label).bits)
         bits = 8 if dtype is dtypes.bool_ else bits
         needed = -(-size * bits // 8)
         entry: Entry
@@ -271,7 +271,7 @@ class _Reader:
         else:
             entry = Dense(name, dtype, shape, file, data.start)
         entry.stored_as, entry.nbytes = label, needed
-        return complex_entry(entry) if _TYPES[code] in _COMPLEX else entry
+        return complex_entry(entry) if TYPES[code] in _COMPLEX else entry
 
     def _outside(self, name: str, external: dict[str | None, str]) -> tuple[Source, Span]:
         file = self.others.open(self.source.beside(external.get("location")))

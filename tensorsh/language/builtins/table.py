@@ -56,6 +56,7 @@ MODULES = (
     "language.builtins.quantization",
     "language.builtins.plots",
     "language.builtins.frameworks",
+    "language.builtins.models",
 )
 
 _found: dict[str, Builtin | None] = {}

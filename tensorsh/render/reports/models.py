@@ -17,7 +17,8 @@ def _model(value: Model, display: Display) -> Layout:
     sizes = Counter[str]()
     for entry in value.weights.entries.values():
         sizes[entry.stored_as] += entry.size
-    ops = ", ".join(f"{op} x{n}" if n > 1 else op for op, n in value.ops.items())
+    # A NUL stands for a space where a line may not break.
+    ops = ", ".join(f"{op}\0x{n}" if n > 1 else op for op, n in value.ops.items())
     notes = [
         f"{_counted(sum(value.ops.values()), 'node')}{': ' * bool(ops)}{ops}",
         _counted(len(value.weights.entries), "weight")
@@ -29,11 +30,12 @@ def _model(value: Model, display: Display) -> Layout:
             for source, dtype, kept in value.retypings
         ),
     ]
+    lines = [line for note in notes for line in textwrap.wrap(note, display.width - 2)]
     return Stack(
         [
             Line(Piece(value.name, "name"), Piece(f"  # {value.origin}", "comment")),
             Table([*_rows("in", value.inputs), *_rows("out", value.outputs)]),
-            *(comment(line) for note in notes for line in textwrap.wrap(note, display.width - 2)),
+            *(comment(line.replace("\0", " ")) for line in lines),
         ]
     )
 

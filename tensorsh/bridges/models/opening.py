@@ -1,0 +1,27 @@
+"""Open a model's file, whatever its format."""
+
+from __future__ import annotations
+
+import os
+
+from tensorsh.bridges.models.model import Model
+from tensorsh.core.errors import TensorshError
+from tensorsh.files.reading import format_of
+from tensorsh.files.request import Request, extra
+from tensorsh.files.source import Source, expanded
+
+
+def open_model(path: str) -> Model:
+    path = expanded(path)
+    if os.path.isdir(path):
+        raise TensorshError(f"{path} is a folder, not a model", "name the model's own file")
+    source = Source(path)
+    if format_of(source, Request()) == "onnx":
+        extra("onnx", "onnx", "running an ONNX model")
+        from tensorsh.bridges.onnx_import.reading import read_model
+
+        return read_model(source)
+    raise TensorshError(
+        f"{path} holds no graph that can be run",
+        "a model is an ONNX file; `load` reads a file that has only weights",
+    )

@@ -1,0 +1,36 @@
+"""Whole models"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorsh.core.dtypes import DType
+from tensorsh.core.errors import TensorshError
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.functions import host
+from tensorsh.runtime.values import Function, describe
+
+
+@host('f(x: f32[?]) = tanh(x); export(f, "f.onnx"); model("f.onnx")([0, 1])')
+def model(context: Context, path: str) -> Function:
+    """An ONNX file as a function, which takes its inputs by position or by name.
+
+    `m.astype(dtype, keep=patterns)` is the model in another float, but for the nodes that match.
+    """
+    import tensorsh.render.reports.models  # noqa: F401
+    from tensorsh.bridges.models.opening import open_model
+
+    return open_model(path)
+
+
+@host('f(x: f32[?]) = tanh(x); export(f, "f.onnx"); model("f.onnx").astype(f16)', listed=False)
+def cast_model(context: Context, m: Function, dtype: DType, keep: Any = ()) -> Function:
+    """A model in another float, but for the nodes whose names match a pattern of `keep`."""
+    from tensorsh.bridges.models.model import Model
+
+    if not isinstance(m, Model):
+        raise TensorshError(f"{describe(m)} cannot be cast", "cast its arguments instead")
+    patterns = [keep] if isinstance(keep, str) else keep
+    if not isinstance(patterns, list | tuple) or not all(isinstance(x, str) for x in patterns):
+        raise TensorshError(f"`keep` must be a string or a list of strings, not {describe(keep)}")
+    return m.retyped(dtype, patterns)

@@ -55,10 +55,10 @@ def gather(x, dim, index):
     return ts.take_along_axis(x[tuple(window)], index, dim)
 
 
-def last_axis_norm(name):
+def last_axis_norm(name, usual_eps):
     def call(x, shape, *parameters, eps=None):
         differs_if(len(shape) != 1, "a norm is over the last axis")
-        return getattr(ts, name)(x, *parameters, **({} if eps is None else {"eps": eps}))
+        return getattr(ts, name)(x, *parameters, eps=usual_eps if eps is None else eps)
 
     return call
 
@@ -93,9 +93,14 @@ def quantile(x, q, dim=None, keepdim=False, interpolation="linear"):
     return ts.quantile(x, ts.detach(q), dim, interpolation, keepdim)
 
 
+def einsum(operands, equation):
+    left, arrow, right = equation.partition("->")
+    differs_if(arrow and "..." in left and "..." not in right, "`...` is never summed over")
+    return ts.einsum(equation, *operands)
+
+
 def softplus(x, beta=1, threshold=20):
-    differs_if((beta, threshold) != (1, 20), "`softplus` has no options, and no threshold")
-    return ts.softplus(x)
+    return ts.where(x * beta > threshold, x, ts.softplus(x * beta) / beta)
 
 
 def squeeze(x, dim=None):
@@ -137,7 +142,7 @@ fmin fmod hypot log log10 log1p log2 logaddexp maximum minimum mul neg positive 
 remainder rsqrt sigmoid sign sin sinh sqrt square tan tanh trunc round eq ne lt le gt ge isfinite
 isinf isnan signbit isclose allclose logical_and logical_or logical_xor logical_not bitwise_and
 bitwise_or bitwise_xor bitwise_not floor_divide true_divide nan_to_num clamp matmul dot outer trace
-broadcast_to reshape ravel permute tile unsqueeze nextafter take diag bincount ones_like zeros_like
+broadcast_to reshape ravel permute tile unsqueeze nextafter take diag bincount
 """
 
 WINDOWED = ("conv", "conv_transpose", "max_pool", "avg_pool")
@@ -164,7 +169,11 @@ OPS = {
     "index_put": index_put,
     "__getitem__": lambda x, key: x[key],
     "gather": gather,
-    "take_along_dim": lambda x, index, dim=None: ts.take_along_axis(x, index, dim),
+    "take_along_dim": lambda x, index, dim=None: ts.take_along_axis(
+        x, ts.flatten(index) if dim is None else index, dim
+    ),
+    "ones_like": lambda x, **options: ts.ones_like(x),
+    "zeros_like": lambda x, **options: ts.zeros_like(x),
     "nn.functional.embedding": lambda w, at, **options: differs_if(options, "no options") or w[at],
     "add": lambda a, b, alpha=1: a + b * alpha,
     "sub": lambda a, b, alpha=1: a - b * alpha,
@@ -173,7 +182,7 @@ OPS = {
     "mm": ours("matmul"),
     "mv": ours("matmul"),
     "bmm": ours("matmul"),
-    "einsum": lambda operands, equation: ts.einsum(equation, *operands),
+    "einsum": einsum,
     "where": lambda a, condition, b: ts.where(condition, a, b),
     "max.reduction_no_dim": ours("max"),
     "min.reduction_no_dim": ours("min"),
@@ -181,8 +190,8 @@ OPS = {
         differs_if(not x.ndim or not isinstance(dim, int), "over two axes `norm` is a matrix's")
         or ts.norm(x, ord, dim, keepdim)
     ),
-    "nn.functional.layer_norm": last_axis_norm("layernorm"),
-    "nn.functional.rms_norm": last_axis_norm("rmsnorm"),
+    "nn.functional.layer_norm": last_axis_norm("layernorm", 1e-5),
+    "nn.functional.rms_norm": last_axis_norm("rmsnorm", 2**-52),
     **{f"nn.functional.{name}{n}d": ours(f"{name}{n}d") for name in WINDOWED for n in (1, 2, 3)},
     **{
         f"nn.functional.adaptive_{name}_pool{n}d": adaptive_pool(f"adaptive_{name}_pool{n}d")
@@ -210,12 +219,12 @@ OPS = {
     "squeeze": squeeze,
     "flip": lambda x, dims: ts.flip(x, dims),
     "roll": lambda x, shifts, dims=None: ts.roll(x, shifts, dims or None if dims != 0 else 0),
-    "repeat_interleave": lambda x, repeats, dim=None: ts.repeat(x, repeats, dim),
+    "repeat_interleave": lambda x, repeats, dim=None, output_size=None: ts.repeat(x, repeats, dim),
     "tril": lambda x, diagonal=0: ts.tril(x, diagonal),
     "triu": lambda x, diagonal=0: ts.triu(x, diagonal),
     "diagonal": lambda x, offset=0, dim1=0, dim2=1: ts.diagonal(x, offset, dim1, dim2),
     "searchsorted": searchsorted,
-    "sort": lambda *args, **kwargs: sort(*args, **kwargs)[0],
+    "sort": sort,
     "topk": topk,
     "quantile": quantile,
 }

@@ -204,6 +204,9 @@ def nextafter(a: Operand, b: Operand) -> Node:
     return cast(select(start.eq(goal) | isnan.function(goal), goal, stepped), dtype)
 
 
+nextafter.defvjp(lambda dy, y, a, b: (ops.where(a != b, dy, 0), None))
+
+
 def _within_limits(
     dtype: DType, x: Operand, nan: float, posinf: float | None, neginf: float | None
 ) -> Node:

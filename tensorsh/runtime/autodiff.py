@@ -23,6 +23,7 @@ from tensorsh.ir.op import AnyOp, Definition
 from tensorsh.ir.tensor import Tensor, tensors_of
 from tensorsh.ir.value import Value
 from tensorsh.ops.conversions import array
+from tensorsh.ops.gradients import detach
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.runtime import Runtime
 from tensorsh.runtime.tracing import Tracer
@@ -63,7 +64,7 @@ class _Tape(Tracer):
 
     def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
         result = super().apply(op, arguments, self._site or site)
-        if self._depends(arguments):
+        if op is not detach and self._depends(arguments):
             values = [x.value for x in tensors_of(result)]
             self._results[values[0].source] = values
             self._active.update(x.value for x in tensors_of(result) if is_differentiable(x))

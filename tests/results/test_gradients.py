@@ -70,7 +70,7 @@ change(g, h=1e-6) = (g(x + h * u, w + h * v) - g(x - h * u, w - h * v)) / (2 * h
 
 
 def test_every_op_from_floats_to_floats_has_a_derivative():
-    without = {"nextafter", "ulp", "bitcast"}
+    without = {"ulp", "bitcast"}
     missing = []
     for function in set(table.everything().values()):
         op = function.op
@@ -154,7 +154,7 @@ def test_an_effect_happens_once(session):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ("f(x) = nextafter(x, 9)\ngrad(f)(1.0)", "`nextafter` has no derivative"),
+        ("f(x) = ulp(x, 9)\ngrad(f)(1.0)", "`ulp` has no derivative"),
         ("f(q) = quantile(f32([1, 2]), q)\ngrad(f)(0.5)", "`quantile` has no derivative with"),
         ("grad(exp)(i32([1]))", "with respect to a float tensor"),
         ("grad(argmax)(f32([1]))", "must give a float tensor"),

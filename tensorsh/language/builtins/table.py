@@ -44,6 +44,7 @@ MODULES = (
     "language.builtins.files",
     "ops.checks",
     "language.builtins.checks",
+    "language.builtins.verdicts",
     "language.builtins.diagnosis",
     "ops.layers.convolution",
     "ops.layers.pooling",

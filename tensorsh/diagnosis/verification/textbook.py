@@ -1,0 +1,167 @@
+"""Fused ops as kernels compute them.
+
+Our own `gelu` or `layernorm` is nearly exact. A sound kernel takes the textbook's steps, in f32,
+and may cancel on the way. So the rounding that it is allowed is that of those steps.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorsh.compiler.constants import WeakScalars
+from tensorsh.core.dtypes import DType, f32
+from tensorsh.core.errors import TensorshError
+from tensorsh.ir.ambient import ops
+from tensorsh.ir.arguments import replaced
+from tensorsh.ir.composites import decompose
+from tensorsh.ir.graph import Graph
+from tensorsh.ir.interpreter import NOWHERE, Site
+from tensorsh.ir.lowering import lower
+from tensorsh.ir.op import AnyOp
+from tensorsh.ir.tensor import Tensor
+from tensorsh.ops.axes import check_axes
+from tensorsh.runtime.context import Context
+from tensorsh.runtime.tracing import Tracer
+
+
+def in_textbook_steps(context: Context, graph: Graph) -> Graph:
+    tracer = _Expander(context.runtime)
+    with context.using(tracer):
+        return tracer.graph(graph.run(tracer))
+
+
+class _Expander(Tracer):
+    def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
+        if op.kind == "foreign":
+            raise TensorshError(
+                f"`{op.name}` is a black box, so it cannot be part of the formula",
+                "write the formula with tensorsh's ops, and give the kernel as `got`",
+            )
+        if op.name in _FORMULAS:
+            lowered, _ = lower(op, arguments, self.runtime.device, self.runtime.arithmetic)
+            dtype = lowered.outputs[0].dtype
+            positional, keywords = op.spread(replaced(list(arguments), WeakScalars, _plain))
+            result = _FORMULAS[op.name](dtype, *positional, **keywords)
+            if result is not None:
+                return ops.cast(result, dtype)
+        if op.is_composite:
+            return decompose(op, arguments, self)
+        return super().apply(op, arguments, site)
+
+
+def _plain(numbers: WeakScalars) -> Any:
+    return ops.array(numbers) if numbers.shape else numbers.values[0]
+
+
+def _inner(x: Any, dtype: DType) -> Any:
+    return ops.cast(x, f32 if dtype.is_narrow else dtype)
+
+
+def _count(x: Tensor, axis: Any) -> int:
+    return math.prod(x.shape[k] for k in check_axes(axis, x.shape))
+
+
+def _mean(dtype: DType, x: Any, axis: Any, _: Any, keepdims: bool, **options: Any) -> Any:
+    return ops.sum(_inner(x, dtype), axis, keepdims=keepdims) / _count(x, axis)
+
+
+def _var(dtype: DType, x: Any, axis: Any, _: Any, ddof: float, keepdims: bool) -> Any:
+    x = _inner(x, dtype)
+    squares = ops.square(x - ops.mean(x, axis, keepdims=True))
+    return ops.sum(squares, axis, keepdims=keepdims) / max(0, _count(x, axis) - ddof)
+
+
+def _norm(dtype: DType, x: Any, ord: Any, axis: Any, keepdims: bool) -> Any:
+    if ord not in (None, "fro", 2):
+        return None
+    return ops.sqrt(ops.sum(ops.square(_inner(x, dtype)), axis, keepdims=keepdims))
+
+
+def _rmsnorm(dtype: DType, x: Any, weight: Any, eps: float) -> Any:
+    x = _inner(x, dtype)
+    unit = x * ops.rsqrt(ops.mean(x * x, -1, keepdims=True) + eps)
+    return unit if weight is None else ops.cast(unit, dtype) * weight
+
+
+def _layernorm(dtype: DType, x: Any, weight: Any, bias: Any, eps: float) -> Any:
+    x = _inner(x, dtype)
+    scaled = _rmsnorm(dtype, x - ops.mean(x, -1, keepdims=True), weight, eps)
+    return scaled if bias is None else scaled + bias
+
+
+def _shifted(dtype: DType, x: Any, axis: Any) -> tuple[Any, Any, Any]:
+    """Each row less its largest value, that value, and the sum of the exponentials."""
+    x = _inner(x, dtype)
+    top = ops.max(x, axis, keepdims=True)
+    top = ops.where(ops.isinf(top), 0, top)
+    shifted = x - top
+    return shifted, top, ops.sum(ops.exp(shifted), axis, keepdims=True)
+
+
+def _softmax(dtype: DType, x: Any, axis: Any) -> Any:
+    shifted, _, total = _shifted(dtype, x, axis)
+    return ops.exp(shifted) / total
+
+
+def _log_softmax(dtype: DType, x: Any, axis: Any) -> Any:
+    _, top, total = _shifted(dtype, x, axis)
+    return _inner(x, dtype) - (top + ops.log(total))
+
+
+def _logsumexp(dtype: DType, x: Any, axis: Any, keepdims: bool) -> Any:
+    _, top, total = _shifted(dtype, x, axis)
+    return ops.max(top + ops.log(total), axis, keepdims=keepdims)
+
+
+def _gelu(dtype: DType, x: Any, approximate: str) -> Any:
+    x = _inner(x, dtype)
+    if approximate == "none":
+        gate = 1 + ops.erf(x * math.sqrt(0.5))
+    else:
+        gate = 1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+    return ops.where(x == -math.inf, 0, 0.5 * x * gate)
+
+
+def _softplus(dtype: DType, x: Any) -> Any:
+    x = _inner(x, dtype)
+    return ops.relu(x) + ops.log(1 + ops.exp(-abs(x)))
+
+
+def _elu(dtype: DType, x: Any, alpha: float) -> Any:
+    x = _inner(x, dtype)
+    return ops.where(x > 0, x, (ops.exp(ops.minimum(x, 0)) - 1) * alpha)
+
+
+def _divide(dtype: DType, a: Any, b: Any) -> Any:
+    """A divisor that serves many elements is inverted once."""
+    if not isinstance(a, Tensor) or (isinstance(b, Tensor) and b.size >= a.size):
+        return None
+    return a * ops.reciprocal(ops.cast(b, dtype) if isinstance(b, Tensor) else b)
+
+
+def _cast(dtype: DType, x: Any, _: DType, saturate: bool, *rest: Any, **options: Any) -> Any:
+    """Saturation is part of the formula, and no rounding."""
+    if not (saturate and dtype.is_float and isinstance(x, Tensor)):
+        return None
+    return ops.cast(ops.clip(x, dtype.min, dtype.max), dtype, False, *rest, **options)
+
+
+# Each takes the result's dtype and the op's arguments. None leaves the op whole.
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    "cast": _cast,
+    "divide": _divide,
+    "elu": _elu,
+    "gelu": _gelu,
+    "layernorm": _layernorm,
+    "log_softmax": _log_softmax,
+    "logsumexp": _logsumexp,
+    "mean": _mean,
+    "norm": _norm,
+    "rmsnorm": _rmsnorm,
+    "softmax": _softmax,
+    "softplus": _softplus,
+    "std": lambda *arguments: ops.sqrt(_var(*arguments)),
+    "var": _var,
+}

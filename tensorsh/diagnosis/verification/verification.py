@@ -55,6 +55,7 @@ def verify(
                 # The errors of adding like terms one by one are alike, as no random ones are.
                 for spread, serial in zip(spreads, _run(runtime, steps, _SERIAL), strict=True):
                     spread.admit(serial)
+                    spread.calibrate(serial)
             for spread, sample in zip(spreads, sampler.run(seed), strict=True):
                 (spread.learn if seed < SAMPLES else spread.calibrate)(sample)
             advance(1)

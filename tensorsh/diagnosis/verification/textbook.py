@@ -14,7 +14,7 @@ from tensorsh.compiler.constants import WeakScalars
 from tensorsh.core.dtypes import DType, f32
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
-from tensorsh.ir.arguments import replaced
+from tensorsh.ir.arguments import leaves, replaced
 from tensorsh.ir.composites import decompose
 from tensorsh.ir.graph import Graph
 from tensorsh.ir.interpreter import NOWHERE, Site
@@ -22,6 +22,7 @@ from tensorsh.ir.lowering import lower
 from tensorsh.ir.op import AnyOp
 from tensorsh.ir.tensor import Tensor
 from tensorsh.ops.axes import check_axes
+from tensorsh.ops.products import matmul
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.tracing import Tracer
 
@@ -33,6 +34,8 @@ def in_textbook_steps(context: Context, graph: Graph) -> Graph:
 
 
 class _Expander(Tracer):
+    _narrow: DType | None = None  # Of the operands of the composite that is being taken apart.
+
     def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
         if op.kind == "foreign":
             raise TensorshError(
@@ -47,8 +50,23 @@ class _Expander(Tracer):
             if result is not None:
                 return ops.cast(result, dtype)
         if op.is_composite:
-            return decompose(op, arguments, self)
+            return self._decomposed(op, arguments)
+        if op is matmul and self._narrow:
+            return self._on_a_matrix_unit(arguments, self._narrow, site)
         return super().apply(op, arguments, site)
+
+    def _decomposed(self, op: AnyOp, arguments: Sequence[Any]) -> Any:
+        dtypes = (x.dtype for x in leaves(list(arguments), Tensor) if x.dtype.is_narrow)
+        outer, self._narrow = self._narrow, self._narrow or next(dtypes, None)
+        result = decompose(op, arguments, self)
+        self._narrow = outer
+        return result
+
+    def _on_a_matrix_unit(self, arguments: Sequence[Any], narrow: DType, site: Site) -> Any:
+        """Where our `attention` keeps scores and weights in f32, a kernel may round them."""
+        factors = [x if x.dtype.is_narrow else ops.cast(x, narrow) for x in arguments[:2]]
+        product = super().apply(matmul, [*factors, *arguments[2:]], site)
+        return ops.cast(ops.cast(product, narrow), product.dtype) if narrow.bits > 8 else product
 
 
 def _plain(numbers: WeakScalars) -> Any:

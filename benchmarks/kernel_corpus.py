@@ -29,7 +29,9 @@ def real_weights():
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
 
-    tensors = load_file(hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors"))
+    tensors = load_file(
+        hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
+    )
     return torch.cat([(x / x.std()).flatten() for k, x in tensors.items() if "dense.weight" in k])
 
 
@@ -364,6 +366,8 @@ def cases(seed, families=FAMILIES, distributions=DISTRIBUTIONS):
     for number, family in enumerate(FAMILIES):
         for width, dtype in enumerate(FAMILIES[family] if family in families else ()):
             for distribution in distributions:
-                rng = np.random.default_rng([seed, number, width, DISTRIBUTIONS.index(distribution)])
+                rng = np.random.default_rng(
+                    [seed, number, width, DISTRIBUTIONS.index(distribution)]
+                )
                 case = family(rng, partial(draw, rng, distribution), dtype)
                 yield family.__name__, dtype, distribution, case

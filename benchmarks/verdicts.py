@@ -1,6 +1,6 @@
 """`verify` as a classifier, beside `torch.testing.assert_close` and FlashAttention's rule.
 
-    python benchmarks/verdicts.py [--seeds 1 2] [--family attention] [--list]
+python benchmarks/verdicts.py [--seeds 1 2] [--family attention] [--list]
 """
 
 import argparse
@@ -70,11 +70,17 @@ def main():
             for name, sound, passes, verdict in trials(case):
                 for row in (family, "all"):
                     counts[row, sound] += 1
-                    counts.update((row, sound, rule) for rule, ok in zip(RULES, passes, strict=True) if ok != sound)
+                    counts.update(
+                        (row, sound, rule)
+                        for rule, ok in zip(RULES, passes, strict=True)
+                        if ok != sound
+                    )
                 if options.list and passes[0] != sound:
                     shape = tuple(case.inputs[0].shape)
                     print(seed, family, str(dtype)[6:], distribution, shape, f"[{name}]", end=" ")
-                    print(verdict.verdict, f"{verdict.excess:.2f} bias {verdict.bias:.2f}", flush=True)
+                    print(
+                        verdict.verdict, f"{verdict.excess:.2f} bias {verdict.bias:.2f}", flush=True
+                    )
     print("| Kernels | Sound | Broken |", " | ".join(RULES), "|\n" + "| --- " * 6 + "|")
     for row in [*options.family, "all"]:
         wrong = (f"{counts[row, True, rule]}, {counts[row, False, rule]}" for rule in RULES)

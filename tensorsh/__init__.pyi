@@ -1360,6 +1360,15 @@ def assert_close(got: Any, want: Any, rtol: builtins.float | None = None, atol: 
     In the language: x = linspace(-3, 3, 100); assert_close(tanh(bf16(x)), tanh(x))
     """
 
+def verify(got: Any, f: Callable[..., Any], /, *inputs: Any, **named: Any) -> AnyReport:
+    """Whether rounding explains how `got` differs from the formula `f(inputs...)`, or it is a bug.
+
+    `got` is a result, a tuple of them, or a function to call on the inputs. It needs no tolerance,
+    and the report is true or false, so `assert verify(...)` is a whole test.
+
+    In the language: x = f32(linspace(-4, 4, 99)); verify(gelu(x, "tanh"), gelu, x).verdict
+    """
+
 def bits(x: Any, *dtypes: DTypeLike) -> AnyReport:
     """The sign, exponent and fraction of each element, as it is or cast to each of the dtypes.
 

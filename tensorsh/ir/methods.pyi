@@ -207,6 +207,7 @@ class Methods:
     ulp = tensorsh.ulp
     assert_equal = tensorsh.assert_equal
     assert_close = tensorsh.assert_close
+    verify = tensorsh.verify
     bits = tensorsh.bits
     compare = tensorsh.compare
     conv = tensorsh.conv

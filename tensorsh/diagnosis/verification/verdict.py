@@ -69,7 +69,9 @@ def excess_of(spread: Spread, scores: HostArray) -> float:
 
 def judged(spread: Spread, got: HostArray, dtype: DType, as_written: HostArray) -> Verdict:
     truth = spread.truth
-    if dtype.is_float:  # A true value past the dtype's range rounds to inf, or is as near as can be.
+    if (
+        dtype.is_float
+    ):  # A true value past the dtype's range rounds to inf, or is as near as can be.
         beyond = (np.abs(truth) > dtype.max) & ~(got * np.sign(truth) < dtype.max)
         got = np.where(beyond & (np.isinf(got) | (np.isnan(got) != dtype.has_inf)), truth, got)
     stray = (np.isfinite(got) != np.isfinite(truth)) | (np.isnan(got) != np.isnan(truth))

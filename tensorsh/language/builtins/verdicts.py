@@ -40,7 +40,9 @@ def _paired(context: Context, got: Any, want: Any, name: str) -> list[tuple[Tens
         results = got if isinstance(got, tuple | list) else (got,)
         if len(results) != len(want) or not want:
             raise TensorshError(f"`{name}` gives {len(want)} results, but `got` has {len(results)}")
-        return [x for pair in zip(results, want, strict=True) for x in _paired(context, *pair, name)]
+        return [
+            x for pair in zip(results, want, strict=True) for x in _paired(context, *pair, name)
+        ]
     if not isinstance(want, Tensor):
         raise TensorshError(f"`{name}` must give a tensor or a tuple of them, not {describe(want)}")
     if not isinstance(got, Tensor | list | int | float):

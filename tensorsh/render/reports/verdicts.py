@@ -8,7 +8,16 @@ import numpy as np
 
 from tensorsh.diagnosis.measures.scanning import pooled
 from tensorsh.diagnosis.verification.verdict import Place, Verdict, Verdicts
-from tensorsh.render.figures import aside, counted, facts, figure, label, ruler, sparkline, subscript
+from tensorsh.render.figures import (
+    aside,
+    counted,
+    facts,
+    figure,
+    label,
+    ruler,
+    sparkline,
+    subscript,
+)
 from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, Style, comment
 from tensorsh.render.values import layout
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tensorsh.compiler import views
 from tensorsh.compiler.casts import widen
-from tensorsh.core import dtypes
+from tensorsh.core import dim, dtypes
 from tensorsh.core.arithmetic import Arithmetic
 from tensorsh.core.dtypes import DType, bool_, f32, f64, i32, u8
 from tensorsh.core.errors import TensorshError
@@ -53,7 +53,15 @@ def _is_grouped(q: Any, k: Any) -> bool:
     return bool(min(q.ndim, k.ndim) > 2 and q.shape[-3] not in (1, k.shape[-3]))
 
 
+def _is_plain(q: Any, k: Any, v: Any, mask: Any) -> bool:
+    """Whether ONNX's Attention takes these as they are."""
+    is_added = mask is None or (isinstance(mask, Node) and mask.dtype is q.dtype)
+    return is_added and q.ndim == k.ndim == 4 and q.shape[0] == k.shape[0] and k.shape == v.shape
+
+
 @known_as(
+    onnx_nearest="Attention(q, k, v, mask, is_causal=causal, scale=scale)"
+    " if _is_plain(q, k, v, mask)",
     torch="F.scaled_dot_product_attention(q, k, v, mask, scale=scale,"
     " enable_gqa=_is_grouped(q, k));"
     "F.scaled_dot_product_attention(q, k, v, is_causal=causal, scale=scale,"
@@ -220,7 +228,7 @@ def _laid_out(
         _with_rank(ops.reshape(ops.arange(n, dtype=i32), (n, *ones)), q.ndim) if causal else None
         for n, ones in ((queries, (1, 1)), (keys, (1,)))
     ]
-    scale = 1 / math.sqrt(features or 1) if scale is None else scale
+    scale = 1 / ops.sqrt(dim.maximum(features, 1)) if scale is None else scale
     shape = (*outer, queries, v.shape[-1])[-rank:]
     return _Scores(q, k, mask, places[0], places[1], scale, arithmetic), v, shape
 

@@ -102,11 +102,12 @@ def interpolate(
         raise TensorshError('mode "lanczos" needs `antialias=True`, and no `align_corners`')
     if mode == "area":
         return adaptive_avg_pool(x, sizes)
-    y = x
+    # As in PyTorch, these modes leave alone an axis whose size stays, whatever its scale factor.
+    y, keeps_equal_sizes = x, antialias or mode.endswith("linear")
     for k, axis in reversed(list(enumerate(axes, 2))):
         n = x.shape[k]
         axis = _Axis(axis.size, n - 1, dim.maximum(axis.size - 1, 1)) if align_corners else axis
-        if dim.nonnegative(axis.size - n) and dim.nonnegative(n - axis.size) and mode != "bicubic":
+        if keeps_equal_sizes and dim.nonnegative(axis.size - n) and dim.nonnegative(n - axis.size):
             continue
         if mode not in _FILTERS:
             steps = 2 * ops.arange(axis.size) + int(mode == "nearest-exact")

@@ -78,10 +78,12 @@ class Translator(Interpreter, Generic[V]):
         count = None if lowered.is_single else len(lowered.outputs)
         values = self._spelt(op, bound, lowered.outputs[0], count, False)
         if values is None and op.is_composite:
+            before = dict(self.derived)
             first, *others = dim.outcomes(partial(decompose, op, arguments, self))
             if others:
                 raise _branches(op)
-            self.derived[op.name] = None
+            if not op.forwards:  # The ops inside it are not the ones that the user wrote.
+                self.derived = before | {op.name: None}
             return first
         if values is None:
             values = self._primitives(op, lowered, list(map(self.node, tensors)))

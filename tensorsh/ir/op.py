@@ -67,6 +67,7 @@ class Traits(TypedDict, total=False):
     never_zero: bool  # Its true result is zero only for an operand that is zero or infinite.
     never_wraps: bool  # Its integer result always fits, even where f64 would say otherwise.
     draws: Callable[..., bool]  # Whether this call's last argument is to be a new random u64.
+    forwards: bool  # It only hands its arguments on to a more general op, as `conv2d` does.
     lowering: Callable[..., Any]  # A composite's way to primitives, in place of `inlined`.
     listed: bool
 
@@ -101,6 +102,7 @@ class Op(Definition[P, R]):
         self.signs = traits.get("signs")
         self.never_zero = traits.get("never_zero", False)
         self.never_wraps = traits.get("never_wraps", False)
+        self.forwards = traits.get("forwards", False)
         self.lowering = traits.get("lowering")
         self.foreign: dict[str, str] = {}  # Its spellings, by target.
         self.derivative: Callable[..., Any] | None = None

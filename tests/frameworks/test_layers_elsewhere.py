@@ -47,7 +47,8 @@ def session():
 @pytest.mark.parametrize("case", CASES)
 def test_export(session, load_model, tmp_path, case):
     session["path"] = path = str(tmp_path / "f.onnx")
-    session.eval(f"f(x: f32[n, 4, 7, 6]) = {case}\nexport(f, path)")
+    batch = 2 if "conv2d, 1" in case else "n"  # OpenVINO takes no kernel of a dynamic size.
+    session.eval(f"f(x: f32[{batch}, 4, 7, 6]) = {case}\nexport(f, path)")
     assert CASES[case] in [None, *(node.op_type for node in onnx.load(path).graph.node)]
     (got,) = load_model(path)({"x": np.asarray(session["x"])})
     np.testing.assert_allclose(got, session.eval("f(x)"), 1e-4, 1e-5)
@@ -61,6 +62,15 @@ def test_across(session, target):
         (row,) = session.eval(f":across --on {target} {case}").rows
         assert not row.failure, (case, row.failure)
         assert row.rel_l2 < 1e-5, case
+
+
+@frameworks
+def test_across_says_which_layers_a_framework_lacks(session):
+    pytest.importorskip("torch")
+    notes = str(session.eval(":across conv2d(x, w) --on numpy,torch"))
+    assert [line.split(" as ")[0] for line in notes.splitlines() if " lack" in line] == [
+        "# numpy lacks `conv`"
+    ]
 
 
 @frameworks

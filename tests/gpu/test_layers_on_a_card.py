@@ -10,6 +10,7 @@ from oracle import assert_same
     [
         "conv_transpose1d(conv1d(x, w, padding=1), w, stride=2)",
         "avg_pool1d(max_pool1d(x, 3, 1, 1), 2, ceil_mode=True)",
+        "conv1d(x[:, :1], w[:1, :1, :1])",
         "attention(x, x, x, causal=True)",
     ],
 )

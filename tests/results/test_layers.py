@@ -236,6 +236,7 @@ def test_norms_and_losses_are_rounded_once(session):
         ("max_pool1d(f8e4m3([[-448, -2]]), 2, 1, 1)", [[-448, -2, -2]]),
         ("max_pool1d([[True, False, False]], 2, 1, 1)", [[1, 1, 0, 0]]),
         ("grad(max_pool1d)(f32([[4]]), 1, 1, 1)", [[1]]),
+        ("max_pool1d(f32([[4]]), 2, 1, 1, 2, return_indices=True)", [[[-inf]], [[-1]]]),
         ("avg_pool1d(f16([[60000, 60000]]), 2)", [[60000]]),
         ("avg_pool1d(f32([[1, 2]]), 2, divisor_override=-4)", [[-0.75]]),
         ("interpolate(f32([[[0, 4]]]), 4, mode='linear')", [[[0, 1, 3, 4]]]),

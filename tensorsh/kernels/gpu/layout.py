@@ -167,7 +167,8 @@ def _split(kernel: Kernel, arrays: Sequence[Memory]) -> tuple[Form, list[_Axis],
         moves = any(axes[k].strides[lead] for k in kernel.axes)
         form = "columns" if moves and order[-1] not in kernel.axes else "rows"
     outer = _merged([axis for k, axis in axes.items() if k not in kernel.axes])
-    return form, outer, _merged([axis for k, axis in axes.items() if k in kernel.axes])
+    inner = _merged([axis for k, axis in axes.items() if k in kernel.axes])
+    return form, outer, inner or [_Axis(1, (0,) * len(arrays))]  # A row may have one term.
 
 
 def _merged(axes: Sequence[_Axis]) -> list[_Axis]:

@@ -77,6 +77,7 @@ def of_fixed_rank(general: AnyOp, example: Callable[[int], str]) -> list[AnyOp]:
 
         function.__name__ = name
         function.__doc__ = f"`{general.name}` of shape (N, C, {axes}), or of one sample without N."
-        return composite(general.kind, f"{name}({example(rank)})")(function)
+        call = f"{name}({example(rank)})"
+        return composite(general.kind, call, forwards=True, selects=general.selects)(function)
 
     return [define(rank) for rank in (1, 2, 3)]

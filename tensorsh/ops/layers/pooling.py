@@ -98,11 +98,15 @@ def max_pool(
     if not return_indices:
         return values
     # As in PyTorch, the last NaN wins, and else the first of the largest.
-    places = windows_of.function(views.positions(x.shape[2:]), axes, i64.max)
+    count = math.prod(x.shape[2:])
+    places, nowhere = (
+        windows_of.function(views.positions(x.shape[2:]), axes, count),
+        number(count, i64),
+    )
     terms = cast(windows, top.dtype)
-    ranks = select(terms.ne(terms), ~places, select(terms.eq(top), places, i64.max))
+    ranks = select(terms.ne(terms), -1 - places, select(terms.eq(top), places, nowhere))
     best = views.reduce("min", ranks, taps)
-    return Maxima(values, drop_axes(select(best.eq(i64.max), -1, maximum(best, ~best)), taps))
+    return Maxima(values, drop_axes(select(best.eq(nowhere), -1, maximum(best, -1 - best)), taps))
 
 
 @max_pool.defvjp

@@ -87,6 +87,23 @@ conv1d(x, w, b, arithmetic=a)[0], matmul(w.reshape(2, 36), c, add=b[:, None], ar
     assert_same(*run(session, source, x=x, w=w, b=b, c=columns))
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        'vjp(attention, x, x, x, x, x[0], arithmetic="exact")',
+        'vjp(conv1d, x[..., :1], x[:, :1], x[0, :, None], x[0, 0], arithmetic="exact")',
+        "cross_entropy(x, abs(x)), kl_div(x, abs(x)), adaptive_avg_pool1d(x, 1), avg_pool1d(x, 9)",
+        "interpolate(x, 2, mode='linear', antialias=True), grad(avg_pool1d)(x * x, 9, 1)",
+    ],
+)
+def test_the_sessions_arithmetic_reaches_only_products_that_name_none(device, source):
+    (x,) = normal("f32", (2, 12, 12))
+    sessions = [tensorsh.Session(device) for _ in range(2)]
+    sessions[1].eval(":arithmetic arithmetic(accumulate=bf16)")
+    for got, want in zip(*(run(session, source, x=x) for session in sessions), strict=True):
+        assert_same(got, want)
+
+
 def test_pools_against_loops(session):
     (x,) = normal("f16", (2, 2, 6, 7))
     x[0, 0, :3, :3] = 1

@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any, TypeVar
 
 from tensorsh.compiler.constants import WeakScalars
+from tensorsh.core.arithmetic import EXACT
 from tensorsh.core.dtypes import DType, f64
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
@@ -28,6 +29,11 @@ def beside(x: Tensor, value: Any) -> Any:
 
 def float_result(x: Tensor) -> DType:
     return x.dtype if x.dtype.is_float else f64
+
+
+def total(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The exact sum, in a layer that is no product and so follows no arithmetic."""
+    return ops.sum(x, axis, keepdims=keepdims, arithmetic=EXACT)
 
 
 def spatial(shape: Shape) -> Shape:

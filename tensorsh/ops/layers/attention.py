@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tensorsh.compiler import views
 from tensorsh.compiler.casts import widen
 from tensorsh.core import dim, dtypes
-from tensorsh.core.arithmetic import Arithmetic
+from tensorsh.core.arithmetic import EXACT, Arithmetic
 from tensorsh.core.dtypes import DType, bool_, f32, f64, i32, u8
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
@@ -18,7 +18,7 @@ from tensorsh.ir.op import composite, known_as
 from tensorsh.ir.routines import Launcher
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, Shape, broadcast_shapes
-from tensorsh.ops.axes import check_broadcasts_to
+from tensorsh.ops.axes import Axes, check_broadcasts_to
 from tensorsh.ops.layers.arguments import TensorOrNumbers, beside
 from tensorsh.ops.layers.tiling import Tile, Tiled, tiles
 
@@ -132,6 +132,11 @@ class _Scores(NamedTuple):
             a = ops.cast(a, b.dtype)
         return ops.matmul(a, b, dtype=dtype or self.dtype, arithmetic=self.arithmetic)
 
+    def summed(self, x: Tensor, axes: Axes) -> Tensor:
+        """An emulated arithmetic orders only the products, and leaves the softmax exact."""
+        is_emulated = self.arithmetic and self.arithmetic.is_emulated
+        return ops.sum(x, axes, keepdims=True, arithmetic=EXACT if is_emulated else self.arithmetic)
+
     def dots(self, by_query: Tensor, by_key: Tensor) -> Tensor:
         """For each query and key, the sum of products over the features."""
         pairs = self.product(_matrix(by_query), _matrix(by_key).mT)
@@ -164,7 +169,7 @@ class _Scores(NamedTuple):
         )
         top = ops.where(top == -math.inf, 0, top)
         terms = ops.exp(scores - top)
-        total = ops.sum(terms, _KEYS, keepdims=True)
+        total = self.summed(terms, _KEYS)
         total = ops.where(total == 0, 1, total)
         return terms / total, top, total
 
@@ -308,7 +313,7 @@ def query_gradients(
     scores = _Scores(*operands, arithmetic)
     weights, top, total = scores.softmax()
     dweights = scores.unless_future(scores.dots(dy, v))
-    mean = ops.sum(weights * dweights, _KEYS, keepdims=True)
+    mean = scores.summed(weights * dweights, _KEYS)
     dq = scores.over_keys(weights * (dweights - mean), scores.k) * scores.scale
     return ops.concatenate([dq, top, total, mean], -1)
 
@@ -338,4 +343,4 @@ def mask_gradients(
     scores = _Scores(*operands, arithmetic)
     assert scores.mask is not None
     shared = tuple(axis for axis, size in enumerate(scores.mask.shape) if size == 1)
-    return ops.sum(scores.backward(rows, dy, v)[1], shared, keepdims=True)
+    return scores.summed(scores.backward(rows, dy, v)[1], shared)

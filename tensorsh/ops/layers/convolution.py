@@ -100,7 +100,7 @@ def _(dy: Tensor, y: Tensor, x: Tensor, weight: Tensor, *others: Any, **options:
     _, *settings, groups = others
     axes = sliding(x.shape, weight.shape[2:], *settings)
     dx = spread_back(dy, weight, x.shape, axes, groups, **options)
-    return dx, _of_weight(x, dy, axes, groups, **options), _of_bias(dy)
+    return dx, _of_weight(x, dy, axes, groups, **options), _of_bias(dy, **options)
 
 
 def _transposed_attributes(x: Any, stride: Axes, padding: Padding, dilation: Axes) -> Any:
@@ -157,7 +157,7 @@ def _(dy: Tensor, y: Tensor, x: Tensor, weight: Tensor, *others: Any, **options:
     _, stride, padding, output_padding, groups, dilation = others
     axes, _ = _transposed(x.shape, weight.shape[2:], stride, padding, output_padding, dilation)
     dx = _cropped(conv(dy, weight, None, stride, padding, dilation, groups, **options), x.shape[2:])
-    return dx, _of_weight(dy, x, axes, groups, **options), _of_bias(dy)
+    return dx, _of_weight(dy, x, axes, groups, **options), _of_bias(dy, **options)
 
 
 def _example(rank: int) -> str:
@@ -309,8 +309,8 @@ def _of_weight(
     return ops.swapaxes(_cropped(dweight, kernel), 0, 1)
 
 
-def _of_bias(dy: Tensor) -> Tensor:
-    return ops.sum(dy, (0, *range(2, dy.ndim)))
+def _of_bias(dy: Tensor, **options: Any) -> Tensor:
+    return ops.sum(dy, (0, *range(2, dy.ndim)), **options)
 
 
 def _cropped(x: Tensor, sizes: Sequence[int]) -> Tensor:

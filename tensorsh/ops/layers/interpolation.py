@@ -15,7 +15,7 @@ from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import composite, known_as
 from tensorsh.ir.tensor import Tensor
 from tensorsh.ops.axes import Axes
-from tensorsh.ops.layers.arguments import counts, float_result, per_axis, spatial
+from tensorsh.ops.layers.arguments import counts, float_result, per_axis, spatial, total
 from tensorsh.ops.layers.pooling import adaptive_avg_pool
 
 Mode = Literal[
@@ -164,7 +164,7 @@ def _antialiased(x: Tensor, k: int, axis: _Axis, mode: Mode) -> Tensor:
     places = ops.floor(sources) + ops.arange(1 - reach, 1 + reach)
     inside = (places >= 0) & (places < x.shape[k])
     weights = ops.where(inside, kernel((sources - places) / width), 0)
-    return ops.sum(_weighted(x, k, places, weights / ops.sum(weights, 1, keepdims=True)), k + 1)
+    return total(_weighted(x, k, places, weights / total(weights, 1, keepdims=True)), k + 1)
 
 
 def _weighted(x: Tensor, k: int, places: Tensor, weights: Tensor) -> Tensor:

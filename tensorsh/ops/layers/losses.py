@@ -13,7 +13,7 @@ from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import composite, known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node
-from tensorsh.ops.layers.arguments import TensorOrNumbers, float_result
+from tensorsh.ops.layers.arguments import TensorOrNumbers, float_result, total
 
 
 @op("cast", "", listed=False)
@@ -62,14 +62,14 @@ def cross_entropy(
     terms = terms * ops.reshape(weights, (classes, *[1] * (x.ndim - axis - 1)))
     if is_soft:
         shares = ops.cast(target, f64) * (1 - label_smoothing) + label_smoothing / (classes or 1)
-        losses, count = ops.sum(_share_of(terms, shares), axis), math.prod(others)
+        losses, count = total(_share_of(terms, shares), axis), math.prod(others)
     else:
         counted = target != ignore_index
         chosen = class_indices(ops.where(counted, target, 0), classes)
         losses = ops.squeeze(ops.take_along_axis(terms, ops.expand_dims(chosen, axis), axis), axis)
         if label_smoothing:
-            losses = (1 - label_smoothing) * losses + label_smoothing * ops.mean(terms, axis)
-        losses, count = ops.where(counted, losses, 0), ops.sum(counted * ops.take(weights, chosen))
+            losses = (1 - label_smoothing) * losses + label_smoothing * total(terms, axis) / classes
+        losses, count = ops.where(counted, losses, 0), total(counted * ops.take(weights, chosen))
     return ops.cast(_reduced(losses, reduction, count), float_result(x))
 
 
@@ -102,4 +102,4 @@ def _share_of(terms: Tensor, shares: Tensor) -> Tensor:
 def _reduced(losses: Tensor, reduction: str, count: Any) -> Tensor:
     if reduction == "none":
         return losses
-    return ops.sum(losses) if reduction == "sum" else ops.sum(losses) / count
+    return total(losses) if reduction == "sum" else total(losses) / count

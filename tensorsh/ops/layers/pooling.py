@@ -212,7 +212,7 @@ def adaptive_avg_pool(x: Tensor, output_size: Sizes) -> Tensor:
     `i` runs from `floor(i * n / m)` to `ceil((i + 1) * n / m)`."""
     sizes = _output_sizes(x, output_size)
     if _is_global(x, sizes):
-        return ops.mean(x, tuple(range(2, x.ndim)), keepdims=True)
+        return ops.mean(x, tuple(range(2, x.ndim)), keepdims=True, arithmetic=EXACT)
     if not any(n % m for n, m in zip(x.shape[2:], sizes, strict=True)):
         return avg_pool(x, [n // m for n, m in zip(x.shape[2:], sizes, strict=True)])
     values, kernel = _side_by_side(ops.cast(x, f64), sizes, fill=0)

@@ -101,7 +101,8 @@ class Device(ABC):
         return copy if copy.shape == array.shape else self.xp.broadcast_to(copy, array.shape)
 
     def assign(self, target: Array, index: tuple[Any, ...], values: Array) -> None:
-        """Write in place. Index arrays are within bounds; of repeated ones, the last wins."""
+        """Write in place, at slices or else at arrays that index the leading axes within bounds.
+        Of repeated indices, the last wins."""
         target[index] = values
 
     def flatnonzero(self, mask: Array) -> Array:

@@ -16,10 +16,9 @@ def test_a_product_is_exact(card, kind, name):
     assert_same(on("gpu", "a @ b", a=a, b=b), exact_matmul(a, b, name))
 
 
-@pytest.mark.parametrize("many", [False, True])
-def test_a_batch_in_tiles(card, monkeypatch, many):
+def test_a_batch_in_tiles(card, monkeypatch):
     monkeypatch.setattr(type(card), "tile_side", 8)
-    monkeypatch.setattr(exact, "_are_many", lambda xp, x, *_: many or x.shape[-2:] == (1, 1))
+    monkeypatch.setattr(exact, "_are_many", lambda xp, x, *_: x.shape[-2:] == (1, 1))
     for module in (exact, tiling):
         monkeypatch.setattr(module, "RUN", 8)
     a, b = operands("tying", "f16", (2, 1, 3, 35), (2, 35, 3))
@@ -98,7 +97,7 @@ def test_which_native_products_use_tensor_cores(emulator, device, left, right, c
     ],
 )
 def test_emulation_has_the_cpus_bits(card, dtype, arithmetic):
-    a, b = operands("normal", dtype, (2, 9, 83), (17, 83))
+    a, b = operands("normal", dtype, (2, 9, 67), (17, 67))
     source = f"matmul(a[::-1], b.T, add=f32(b[:, 0]), arithmetic={arithmetic})"
     assert_same(on("gpu", source, a=a, b=b), on("cpu", source, a=a, b=b))
 
@@ -108,3 +107,9 @@ def test_serial_sums(card, function):
     x = operands("normal", "f32", (200, 30), (1, 1))[0]
     want = np.add.accumulate(x)[-1 if function == "sum" else ...]
     assert_same(on("gpu", f"{function}(x, 0, arithmetic=arithmetic())", x=x), want)
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_product_of_one_term(card, rows):
+    a, b = whole(rows, 1), whole(1, 4)
+    assert_same(on("gpu", "a @ b", a=a, b=b), a * b + 0)

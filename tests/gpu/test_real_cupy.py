@@ -10,7 +10,7 @@ import pytest
 from gpu.emulator import host_cupy
 
 from tensorsh.kernels.device import as_slice, distinct_part, words
-from tensorsh.kernels.gpu import assignment, device
+from tensorsh.kernels.gpu import device
 
 ADDRESS = 1 << 40
 
@@ -56,8 +56,6 @@ def test_the_emulator_invents_no_names(cupy):
         lambda xp, x: xp.broadcast_arrays(x[:, :1], x[0])[0],
         lambda xp, x: words(x[::-1, :, ::2]),
         lambda xp, x: words(x[1, 2, 3, ...])[...],
-        lambda xp, x: assignment._split(x, (None, -1, ..., slice(10**30, None, -2)))[0],
-        lambda xp, x: assignment._split(x, (1, 2, 3))[0],
         lambda xp, x: distinct_part(xp.broadcast_to(x, (9, 3, 4, 5))),
     ],
 )

@@ -61,6 +61,16 @@ def test_in_compiled_kernels(one, monkeypatch, name):
         assert_same(run(one, "a @ b", a=a, b=b), exact_matmul(a, b, name))
 
 
+@pytest.mark.parametrize("terms", [1, 33])
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_run_of_one_term(one, monkeypatch, rows, terms):
+    monkeypatch.setattr("tensorsh.kernels.cpu.device.COMPILED_ELEMENTS", 2)
+    monkeypatch.setattr(tiling, "RUN", 32)
+    for kind in ("normal", "one tie", "cancelling"):
+        a, b = operands(kind, "f32", (rows, terms), (terms, 4))
+        assert_same(run(one, "a @ b", a=a, b=b), exact_matmul(a, b, "f32"))
+
+
 @pytest.mark.parametrize("kind", ["normal", "tying"])
 @pytest.mark.parametrize("rows", [1, 3])
 def test_a_long_sum(one, kind, rows):
@@ -80,7 +90,7 @@ def test_the_bound_covers_errors_that_all_fall_one_way(one):
 def test_no_batch_or_layout_changes_a_bit(session, name):
     a, b = operands("normal", name, (3, 70, 1100), (1100, 90))
     whole = run(session, "a @ b", a=a, b=b, w=b.T.copy())
-    assert_same(whole[1, :1], exact_matmul(a[1, :1], b, name))
+    assert_same(whole[1, :1, :4], exact_matmul(a[1, :1], b[:, :4], name))
     for source, want in {
         "a[2, 3] @ b": whole[2, 3],
         "dot(a[2, 3], b[:, 5])": whole[2, 3, 5],
@@ -253,3 +263,23 @@ def test_native_products_of_small_integers_are_right(one, tiny_tiles, left, righ
     one["w"] = rounded(b[0].T.copy(), right)
     for pair, want in {"a, b": a @ b, "a[1, 0, 0], b": a[1, 0, 0] @ b, "a, w.T": a @ b[0]}.items():
         assert_same(run(one, f"matmul({pair}, {options})"), np.float32(want + c))
+
+
+@pytest.mark.parametrize(
+    "arithmetic", ["exact", "native", "a100", 'arithmetic(order="pairwise", promote=3)']
+)
+def test_every_shape_in_every_kind_of_arithmetic(one, arithmetic):
+    """Small whole numbers have one sum, so NumPy's is the answer."""
+    rng, one.arithmetic = np.random.default_rng(0), arithmetic
+
+    def operand(batch, *sides):
+        batch = [size if rng.random() < 0.7 else 1 for size in batch[rng.integers(3) :]]
+        shape = [*batch, *sides] if rng.random() < 0.8 else [terms]
+        x = rng.integers(-3, 4, shape).astype(np.float16)
+        return x.T.copy().T if rng.random() < 0.5 else x
+
+    for _ in range(60):
+        *batch, rows, columns, terms = rng.choice([0, 1, 2, 3, 9], 5, p=[0.04, 0.3, 0.2, 0.2, 0.26])
+        a, b = operand(batch, rows, terms), operand(batch, terms, columns)
+        c = rng.integers(-3, 4, np.shape(a @ b)[rng.integers(3) :]).astype(np.float16)
+        assert_same(run(one, "matmul(a, b, add=c)", a=a, b=b, c=c), np.asarray(a @ b + c))

@@ -19,64 +19,41 @@ from functools import partial
 
 import numpy as np
 
-from tensorsh.kernels.device import Array, Device, Options, words
+from tensorsh.kernels.device import Array, Device, Options
 from tensorsh.kernels.matmul.emulated import EmulatedProduct
 from tensorsh.kernels.matmul.exact import ExactProduct
 from tensorsh.kernels.matmul.native import NativeProduct
 from tensorsh.kernels.matmul.runner import Runner
-from tensorsh.kernels.matmul.tiling import is_thin, panels, result_shape, tiles
+from tensorsh.kernels.matmul.tiling import Place, in_tiles, panels, result_shape
 from tensorsh.kernels.node import Node
 
 
 @np.errstate(all="ignore")
 def multiply(device: Device, node: Node, operands: Sequence[Array], options: Options) -> Array:
     """No operand is empty."""
-    a, b = operands[:2]
+    a, b, *start = operands
     left, right = (arg.dtype for arg in node.args[:2])
     runner = Runner(device, options._replace(compile=True))
-    side = device.tile_side * (4 if is_thin(a, b) else 1)  # A thin product widens nothing.
     product: Callable[..., Array]
     if node.dtype.is_integer:
         side = device.tile_side // 2  # No BLAS helps here, and Ctrl-C is heard between calls.
-        product = partial(_integer_product, device, side)
+        product = partial(in_tiles, device, side, partial(_integer_product, device, side))
     elif node.arithmetic.name == "exact":
         product = ExactProduct(runner, left, right, node.dtype)
     elif node.arithmetic.is_emulated:
         product = EmulatedProduct(runner, left, right, node.arithmetic)
-        side = product.tile_side(a.shape[-1])
     else:
         product = NativeProduct(runner, left, right)
         if not product.converts:
             return device.blas_product(a, b, left)
-    return _in_tiles(device, node, side, product, *operands)
-
-
-def _in_tiles(
-    device: Device,
-    node: Node,
-    side: int,
-    product: Callable[..., Array],
-    a: Array,
-    b: Array,
-    *start: Array,
-) -> Array:
     if math.prod(b.shape[:-2]) == 1 and a.flags.c_contiguous:  # The batch is only more rows.
         a, b = a.reshape((-1, a.shape[-1])), b[(0,) * (b.ndim - 2)]
     a, b = a[(None,) * (b.ndim - a.ndim)], b[(None,) * (a.ndim - b.ndim)]
-    shape = result_shape(a, b)
-    starts = [device.xp.broadcast_to(c, node.shape).reshape(shape) for c in start]
-    result = None
-    for where, left, right in tiles(a, b, side):
-        tile = product(left, right, *(c[where] for c in starts))
-        if tile.shape == shape:
-            return tile.reshape(node.shape)
-        result = device.allocate(shape, node.dtype) if result is None else result
-        words(result)[where][...] = words(tile)
-    assert result is not None
-    return result.reshape(node.shape)
+    starts = [device.xp.broadcast_to(c, node.shape).reshape(result_shape(a, b)) for c in start]
+    return product(a, b, *starts).reshape(node.shape)
 
 
-def _integer_product(device: Device, side: int, a: Array, b: Array) -> Array:
+def _integer_product(device: Device, side: int, where: Place, a: Array, b: Array) -> Array:
     first, *others = panels(a, b, side)
     total = device.gemm(*first)
     for panel in others:

@@ -15,7 +15,7 @@ from tensorsh.core.tensor_cores import unit_for
 from tensorsh.kernels.device import Array, words
 from tensorsh.kernels.matmul import steps
 from tensorsh.kernels.matmul.runner import Formula, Runner, Typed
-from tensorsh.kernels.matmul.tiling import blocks, blocks_first
+from tensorsh.kernels.matmul.tiling import blocks, blocks_first, in_tiles
 from tensorsh.kernels.node import broadcast_shapes
 
 _Sum = Callable[[Typed | None, Array, Array], Typed]  # From a start, or 0, and the factors.
@@ -36,14 +36,17 @@ class EmulatedProduct:
         elif arithmetic.order == "pairwise" and not arithmetic.promote:
             self.step, self.width = (steps.product_tree, arithmetic), _SUBTREE_TERMS
 
-    def tile_side(self, terms: int) -> int:
+    def __call__(self, a: Array, b: Array, start: Array) -> Array:
+        side = self._tile_side(a.shape[-1])
+        return in_tiles(self.run.device, side, lambda at, x, y: self._tile(x, y, start[at]), a, b)
+
+    def _tile_side(self, terms: int) -> int:
         order, promote = self.arithmetic.order, self.arithmetic.promote
         block = {"serial": terms, "pairwise": promote or self.width}.get(str(order)) or int(order)
         results = _PARTIAL_SUMS // -(-terms // min(block, promote or block))
         return 1 << max(0, math.isqrt(results).bit_length() - 1)
 
-    def __call__(self, a: Array, b: Array, start: Array) -> Array:
-        """The product of one tile's operands, in a sum that begins at `start`."""
+    def _tile(self, a: Array, b: Array, start: Array) -> Array:
         if a.shape[-2] >= _ROWS_WORTH_A_COPY and b.shape[-1] > 1 and b.strides[-1] != b.itemsize:
             b = self.run.device.copy(b)  # Vectors are loaded along its rows.
         a, b = a[..., None, :], b.swapaxes(-1, -2)[..., None, :, :]

@@ -10,14 +10,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from tensorsh.core.dtypes import DType, bool_, f32, f64
 from tensorsh.kernels.device import Array, Device, words
 from tensorsh.kernels.matmul import formulas
 from tensorsh.kernels.matmul.runner import Runner, Typed
-from tensorsh.kernels.matmul.tiling import RUN, blocks_first, is_thin, panels, result_shape, tiles
+from tensorsh.kernels.matmul.tiling import (
+    RUN,
+    Place,
+    blocks_first,
+    in_tiles,
+    is_thin,
+    panels,
+    result_shape,
+    tile_side,
+    tiles,
+)
 from tensorsh.kernels.node import Shape
+from tensorsh.kernels.program import c_strides
 
 SHORT_RUN = 32  # For the results that are redone: slower, but with a tighter bound.
 _WORTH_SHARPENING, _WORTH_REDOING_ALL = 1 / 1024, 1 / 32  # Shares of a tile that are in doubt.
@@ -48,7 +60,24 @@ class ExactProduct(NamedTuple):
         return self.run.device
 
     def __call__(self, a: Array, b: Array, addend: Array | None = None) -> Array:
-        """The product of one tile's operands, plus any f32 addend of the tile's shape."""
+        """The product, plus any f32 addend of its shape."""
+        device, strides = self.device, c_strides(result_shape(a, b))
+        in_doubt: list[Array] = []
+
+        def each(where: Place, left: Array, right: Array) -> Array:
+            tile, places = self._tile(left, right, None if addend is None else addend[where])
+            if places.size:
+                axes = zip(_coordinates(places, tile.shape), where, strides, strict=True)
+                in_doubt.append(reduce(_add, ((at + cut.start) * step for at, cut, step in axes)))
+            return tile
+
+        result = in_tiles(device, tile_side(device, a, b), each, a, b)
+        if in_doubt:
+            self._redo_each(a, b, addend, device.xp.concatenate(in_doubt), result)
+        return result
+
+    def _tile(self, a: Array, b: Array, addend: Array | None) -> tuple[Array, Array]:
+        """One tile, and the flat positions of the few results in it that are still in doubt."""
         xp, thin = self.device.xp, is_thin(a, b)
         estimate = self._fused_estimate(a, b) if thin else self._blas_estimate(a, b)
         result, doubtful = self._rounded(addend, *estimate)
@@ -61,9 +90,9 @@ class ExactProduct(NamedTuple):
                 result, doubtful = self._rounded(addend, *estimate, *quanta)
             if _are_many(xp, doubtful, _WORTH_REDOING_ALL):
                 bounds = estimate.left, estimate.right, *quanta
-                return self._redo_all(a, b, addend, doubtful, result, bounds)
-        self._redo_each(a, b, addend, self.device.flatnonzero(doubtful), result)
-        return result
+                self._redo_all(a, b, addend, doubtful, result, bounds)
+                return result, xp.zeros(0, "int64")
+        return result, self.device.flatnonzero(doubtful)
 
     def _rounded(self, addend: Array | None, *bounded: Array) -> list[Array]:
         start = None if addend is None else Typed(addend, f32)
@@ -126,11 +155,10 @@ class ExactProduct(NamedTuple):
 
         That has a tighter bound. A batch that is still all in doubt goes to `_redo_all`.
         """
-        if not places.size:
-            return
         device, xp = self.device, self.device.xp
         batch = result.shape[:-2]
         rows, columns = (xp.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b.swapaxes(-1, -2)))
+        tighter = self._replace(fused_run=SHORT_RUN)
         step = max(1, device.tile_side * RUN // a.shape[-1])
         for start in range(0, places.size, step):
             chosen = places[start : start + step]
@@ -138,9 +166,7 @@ class ExactProduct(NamedTuple):
             x = device.pick(rows, [*matrix, row])[:, None, :]
             y = device.pick(columns, [*matrix, column])[:, :, None]
             c = None if addend is None else device.pick(addend, [*matrix, row, column])
-            redone = self._replace(fused_run=SHORT_RUN)(
-                x, y, None if c is None else c[:, None, None]
-            )
+            redone = tighter(x, y, None if c is None else c[:, None, None])
             words(result).reshape(-1)[chosen] = words(redone).reshape(-1)
 
     def _redo_all(
@@ -151,7 +177,7 @@ class ExactProduct(NamedTuple):
         doubtful: Array,
         result: Array,
         bounds: Sequence[Array],
-    ) -> Array:
+    ) -> None:
         """Mend the results in doubt, in smaller tiles, as each has a sum for every place."""
         xp, width = self.device.xp, 52 - a.shape[-1].bit_length()
         radix = Typed(xp.full((), 2.0**width), f64)
@@ -166,7 +192,6 @@ class ExactProduct(NamedTuple):
             settled = Typed(result[where], self.dtype)
             (tile,) = self.run(formulas.rounded_digits, start, doubt, settled, scale, radix, *sums)
             words(result)[where][...] = words(tile)
-        return result
 
     def _digit_sums(
         self, a: Array, b: Array, places: int, scale: Array, radix: Typed

@@ -6,7 +6,7 @@ from tensorsh.core.dtypes import DType, f32, holds, tf32
 from tensorsh.kernels.device import Array
 from tensorsh.kernels.matmul import formulas
 from tensorsh.kernels.matmul.runner import Runner, Typed
-from tensorsh.kernels.matmul.tiling import is_thin, panels
+from tensorsh.kernels.matmul.tiling import Place, in_tiles, is_thin, panels, tile_side
 
 
 class NativeProduct:
@@ -23,14 +23,15 @@ class NativeProduct:
         self.converts = not (left is right is self.stored)
 
     def __call__(self, a: Array, b: Array) -> Array:
-        """The f32 product of one tile's operands."""
+        return in_tiles(self.run.device, tile_side(self.run.device, a, b), self._tile, a, b)
+
+    def _tile(self, where: Place, a: Array, b: Array) -> Array:
         if self.common is f32 and is_thin(a, b):
             rows = Typed(a[..., None, :], self.left)
             columns = Typed(b.swapaxes(-1, -2)[..., None, :, :], self.right)
             return self.run(formulas.f32_dot, rows, columns, axis=-1)[0][..., 0]
-        device = self.run.device
-        total, *others = panels(a, b, 4 * device.tile_side)
-        total = self._panel_product(*total)
+        first, *others = panels(a, b, 4 * self.run.device.tile_side)
+        total = self._panel_product(*first)
         for panel in others:
             part = self._panel_product(*panel)
             (total,) = self.run(formulas.added, Typed(total, f32), Typed(part, f32))

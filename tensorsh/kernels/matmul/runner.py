@@ -38,7 +38,8 @@ class Runner(NamedTuple):
 
     def sum_depth(self, formula: Formula, *arguments: Typed) -> int:
         """The most additions that a term of a sum along the last axis goes through."""
-        return self.device.sum_depth(*_prepared(formula, arguments, -1), self.options)
+        kernel, arrays = _prepared(formula, arguments, -1)
+        return self.device.sum_depth(kernel, arrays, self.options) if kernel.axes else 1
 
     def recur(
         self, formula: Formula, constants: Sequence[Hashable], states: Typed, *operands: Typed
@@ -73,7 +74,9 @@ def _kernel(
     formula: Formula, signature: tuple[Hashable, ...], shape: Shape, axis: int | None
 ) -> Kernel:
     program = _program(formula, signature)
-    axes = () if axis is None else (len(shape) + axis,)
+    axes = () if axis is None or shape[axis] == 1 else (len(shape) + axis,)
+    if not axes:  # No device reduces an axis of size 1.
+        program = Program.of([x.args[0] if x.op in REDUCTIONS else x for x in program.graph()])
     reduces = (program.steps[at].op in REDUCTIONS for at in program.outputs)
     return Kernel(program, shape, axes, [row_shape(shape, axes * folds) for folds in reduces])
 

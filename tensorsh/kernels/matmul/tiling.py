@@ -3,18 +3,41 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 
-from tensorsh.kernels.device import Array
+from tensorsh.core.dtypes import named
+from tensorsh.kernels.device import Array, Device, words
 from tensorsh.kernels.node import Shape, broadcast_shapes
+
+Place = tuple[slice, ...]  # Of a tile in the result.
 
 RUN = 512  # The most terms that BLAS adds up alone. The bound on its error grows with them.
 _THIN = 2
 _LONGEST_SIDE = 1 << 22  # CuPy's integer kernel cannot launch with twice as many rows.
 
 
-def tiles(a: Array, b: Array, side: int) -> Iterator[tuple[tuple[slice, ...], Array, Array]]:
+def in_tiles(
+    device: Device, side: int, each: Callable[[Place, Array, Array], Array], a: Array, b: Array
+) -> Array:
+    """A whole product, from the C-ordered one that `each` gives for every tile."""
+    shape, result = result_shape(a, b), None
+    for where, left, right in tiles(a, b, side):
+        tile = each(where, left, right)
+        if tile.shape == shape:
+            return tile
+        if result is None:
+            result = device.allocate(shape, named(f"u{8 * tile.itemsize}")).view(tile.dtype)
+        words(result)[where][...] = words(tile)
+    return result
+
+
+def tile_side(device: Device, a: Array, b: Array) -> int:
+    """A thin product widens nothing, so its tiles can be larger."""
+    return device.tile_side * (4 if is_thin(a, b) else 1)
+
+
+def tiles(a: Array, b: Array, side: int) -> Iterator[tuple[Place, Array, Array]]:
     """Where each tile lies in the result, and the parts of the operands that it is the product of.
 
     A tile has at most `side` squared elements, and a run of its terms at most `side * RUN` in

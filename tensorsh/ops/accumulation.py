@@ -49,8 +49,8 @@ def matrix_product(
         total = arithmetic.total_dtype
         if arithmetic.accumulate is not f64:
             a, b = (cast(x, f32) if x.dtype is f64 else x for x in (a, b))
-        args = (a, b, cast(addend, total) if addend else number(0, total))
-        return cast(Node("matmul", args, total, shape, arithmetic), dtype)
+        start = cast(addend, total) if addend else number(0, total)
+        return cast(Node("matmul", (a, b, start), total, shape, arithmetic), dtype)
     if is_exact(dtype, arithmetic):
         args = (a, b, cast(addend, f32)) if addend else (a, b)
         product = Node("matmul", args, dtype, shape, EXACT)

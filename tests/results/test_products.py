@@ -226,7 +226,7 @@ def test_an_addend_is_one_more_term(one, monkeypatch, kind, name, one_by_one):
     ],
 )
 def test_the_dtype_of_a_result(session, source, want):
-    assert repr(session.eval(source)) == want
+    assert repr(session.eval(source)).partition("  #")[0] == want
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -46,7 +47,8 @@ class _Estimate(NamedTuple):
     slack: Array
 
 
-class ExactProduct(NamedTuple):
+@dataclass
+class ExactProduct:
     """An operand may also be an f64 of at most 26 bits, in about the range of f32."""
 
     run: Runner
@@ -158,7 +160,7 @@ class ExactProduct(NamedTuple):
         device, xp = self.device, self.device.xp
         batch = result.shape[:-2]
         rows, columns = (xp.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b.swapaxes(-1, -2)))
-        tighter = self._replace(fused_run=SHORT_RUN)
+        tighter = replace(self, fused_run=SHORT_RUN)
         step = max(1, device.tile_side * RUN // a.shape[-1])
         for start in range(0, places.size, step):
             chosen = places[start : start + step]

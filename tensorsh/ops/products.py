@@ -93,7 +93,8 @@ def _of_factors(dy: Tensor, a: Tensor, b: Tensor, arithmetic: Any) -> tuple[Tens
 
 
 def _mT(x: Tensor) -> Tensor:
-    return ops.swapaxes(x, -1, -2)
+    swapped: Tensor = ops.swapaxes(x, -1, -2)
+    return swapped
 
 
 @known_as(
@@ -103,7 +104,7 @@ def _mT(x: Tensor) -> Tensor:
 def dot(a: Operand, b: Operand, *, arithmetic: Arithmetic | None = None) -> Node:
     """The sum of products over the last axis of `a` and the last but one of `b`."""
     if not a.shape or not b.shape:
-        return multiply.lower(a, b)
+        return _multiplied(a, b)
     if len(b.shape) <= 2 or a.shape[-1] != b.shape[-2]:
         return matmul.function(a, b, arithmetic=arithmetic)
     rows = _reshaped(a, (*a.shape[:-1], *(1,) * (len(b.shape) - 1), a.shape[-1]))
@@ -126,7 +127,7 @@ def _(dy: Tensor, y: Tensor, a: Any, b: Any, **options: Any) -> Any:
 def outer(a: Operand, b: Operand) -> Node:
     """The product of each element of `a` with each element of `b`."""
     column, row = _reshaped(a, (math.prod(a.shape), 1)), _reshaped(b, (1, math.prod(b.shape)))
-    return multiply.lower(column, row)
+    return _multiplied(column, row)
 
 
 @outer.defvjp
@@ -208,6 +209,11 @@ def _addend(add: Operand, shape: Shape, dtype: DType) -> Node:
             f"`add` has shape {add.shape}, which does not broadcast to the product's, {shape}"
         )
     return views.broadcast(as_node(add, working_dtype(dtype)), shape)
+
+
+def _multiplied(a: Operand, b: Operand) -> Node:
+    product: Node = multiply.lower(a, b)
+    return product
 
 
 def _reshaped(x: Operand, shape: Shape) -> Operand:

@@ -101,6 +101,11 @@ class Operators:
     def __contains__(self, value: Any) -> bool:
         return _is_operand(value) and bool(ambient.enter(_applied, "any", self == value))
 
+    @entry_point
+    def __round__(self, decimals: int = 0) -> Tensor:
+        result: Tensor = ambient.enter(_applied, "round", self, decimals)
+        return result
+
     @property
     def T(self) -> Tensor:
         """The tensor with its axes in reverse order."""

@@ -152,11 +152,15 @@ class PythonFunction(Function):
         self.help = inspect.getdoc(named) or ""
 
     @property
-    def signature(self) -> str:
+    def python_signature(self) -> inspect.Signature | None:
         try:
-            return f"{self.name}{inspect.signature(self.function)}"
+            return inspect.signature(self.function)
         except ValueError:  # Compiled functions may have none.
-            return f"{self.name}(...)"
+            return None
+
+    @property
+    def signature(self) -> str:
+        return f"{self.name}{self.python_signature or '(...)'}"
 
     @calls_back
     def call(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:

@@ -144,8 +144,9 @@ def test_a_foreign_function_is_one_opaque_step(tmp_path):
         ts.sweep(f, ts.f16, low=1, high=2)
     with pytest.raises(ts.TensorshError, match="no derivative"):
         ts.grad(f)(ts.f16(3))
-    with pytest.raises(ts.TensorshError):
-        ts.export(f, tmp_path / "f.onnx", x="f32[2]")
+    for black_box in (f, ts.foreign(max, "numpy")):
+        with pytest.raises(ts.TensorshError, match="values"):
+            ts.export(black_box, tmp_path / "f.onnx", x="f32[2]")
     assert not list(tmp_path.iterdir())
 
 

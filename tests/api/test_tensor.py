@@ -87,8 +87,9 @@ def test_python_protocols():
     t = ts.array(A)
     assert (len(t), [row.tolist() for row in t]) == (2, A.tolist())
     assert 5 in t and 6 not in t and "5" not in t
-    assert (f"{ts.f16(0.1):.6f}", f"{t[0, 0]:3d}", f"{t[0, 0]}") == ("0.099976", "  7", "i32(7)")
+    assert (f"{ts.f16(0.1):.6f}", f"{t[0, 0]:3d}", f"{t}") == ("0.099976", "  7", repr(t))
     assert ("abc"[t[1, 0]], float(t[0, 0]), int(ts.f32(2.7)), bool(t[0, 1])) == ("c", 7, 2, True)
+    assert round(ts.f32([0.5, 1.5])).tolist() == [0, 2] and round(ts.f64(0.26), 1) == 0.3
     for misuse in (len, iter, operator.index):
         with pytest.raises(TypeError):
             misuse(ts.f32(1))

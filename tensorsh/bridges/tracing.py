@@ -11,7 +11,8 @@ from tensorsh.core.dim import Dim, DynamicSizeError
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.arguments import leaves
 from tensorsh.ir.graph import Graph
-from tensorsh.ir.op import Definition
+from tensorsh.ir.interpreter import NOWHERE, Site
+from tensorsh.ir.op import AnyOp, Definition
 from tensorsh.ir.tensor import Tensor
 from tensorsh.ir.value import NoValues, Value
 from tensorsh.runtime.context import Context
@@ -27,6 +28,14 @@ class ForeignTracer(Tracer):
     def __init__(self, context: Context) -> None:
         super().__init__(context.runtime)
         self.context = context
+
+    def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
+        if op.kind == "foreign":
+            raise TensorshError(
+                f"`{op.name}` is a foreign function, which has no ops to give to another runtime",
+                "write it with tensorsh's ops, or compute its values first, in a variable",
+            )
+        return super().apply(op, arguments, site)
 
     def trace(self, evaluate: Callable[[], Any]) -> tuple[Any, Graph]:
         """The value, and the graph of its tensors. Nothing is printed, and no draw is used up."""

@@ -27,6 +27,8 @@ class Inspector:
         if cursor.in_options:
             return self.python("%tensor", len("%tensor"), *arguments, **options)
         for name in self._subjects(cursor):
+            if self._is_pythons(name):
+                return self.python(name, len(name), *arguments, **options)
             if text := self._help(name):
                 return {"status": "ok", "found": True, "data": {"text/plain": text}, "metadata": {}}
         return {"status": "ok", "found": False, "data": {}, "metadata": {}}
@@ -46,8 +48,11 @@ class Inspector:
         ]
 
     def _is_callable(self, name: str) -> bool:
-        own = self.namespaces.session.variables.values.get(name)
-        return any(isinstance(value, Function | DType) for value in (own, built_in(name)))
+        values = self.namespaces.session.variables.values.get(name), built_in(name)
+        return self._is_pythons(name) or any(isinstance(x, Function | DType) for x in values)
+
+    def _is_pythons(self, name: str) -> bool:
+        return callable(self.namespaces.readable().get(name))
 
     def _help(self, name: str) -> str:
         from tensorsh.language.commands.help import pages_on

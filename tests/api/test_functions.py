@@ -145,9 +145,11 @@ def test_a_foreign_function_is_one_opaque_step(tmp_path):
     with pytest.raises(ts.TensorshError, match="no derivative"):
         ts.grad(f)(ts.f16(3))
     for black_box in (f, ts.foreign(max, "numpy")):
-        with pytest.raises(ts.TensorshError, match="values"):
+        with pytest.raises(ts.TensorshError, match="foreign function"):
             ts.export(black_box, tmp_path / "f.onnx", x="f32[2]")
     assert not list(tmp_path.iterdir())
+    with pytest.raises(ts.TensorshError, match="foreign function"):
+        ts.evaluate(":across f(f16(2)) --on numpy", f=f)
 
 
 def test_a_foreign_exception_keeps_its_own_traceback():

@@ -22,7 +22,8 @@ def completed(shell, run):
     [
         ("%%tensor\nx = 1\ny = softpl|", "us"),
         ("\n%%tensor --mode graph\nweig| + 1\n2", "hts"),
-        ("%%tensor\nnotebook_|", "array"),
+        ("%%tensor\nnotebook_a|", "rray"),
+        ("%%tensor\nnotebook_d|", "ict"),
         ("%%tensor\nweights.softpl|", "us"),
         ("%%tensor\n:mod|", "e"),
         ("%tensor softpl|", "us"),

@@ -112,12 +112,14 @@ def test_tab_with_no_match_opens_no_menu(client):
         ("%tensor w|", "f32[3]"),
         ("%tensor :ex|plain 1", ":explain"),
         ("%%tensor --mo|", "Run tensorsh code"),
+        ("%tensor mish(|", "My own"),
         ("sum(|", "iterable"),
         ("%%tensor\nisinstance(|", None),
     ],
 )
 def test_shift_tab(client, marked, start):
-    client.execute_interactive("%tensor w = ones(3, f32); twice(x) = 2 * x", timeout=60)
+    setup = "%tensor w = ones(3, f32); twice(x) = 2 * x\ndef mish(x): 'My own.'"
+    client.execute_interactive(setup, timeout=60)
     code, cursor = marked.replace("|", ""), marked.index("|")
     reply = client.inspect(code, cursor, reply=True, timeout=60)["content"]
     assert start in reply["data"]["text/plain"] if start else not reply["found"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -54,8 +53,8 @@ def _annotations(function: Any) -> Iterator[tuple[str, Stated | None, Span | Non
     if isinstance(function, Model):
         for name, dtype, shape in function.inputs:
             yield name, (dtype, shape) if dtype and shape is not None else None, None
-    elif isinstance(function, PythonFunction):
-        for name, parameter in inspect.signature(function.function).parameters.items():
+    elif isinstance(function, PythonFunction) and (signature := function.python_signature):
+        for name, parameter in signature.parameters.items():
             stated = _parsed(parameter.annotation)
             gathers = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
             if stated or (parameter.default is parameter.empty and not gathers):

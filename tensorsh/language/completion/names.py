@@ -43,6 +43,8 @@ def _names(place: Place) -> Iterator[_Offer]:
         value = place.outside[name]
         if isinstance(value, int | float) or hasattr(type(value), "__dlpack__"):
             yield name, "variable", value
+        else:
+            yield name, "function" if callable(value) else "variable", UNSET
     yield from _built_ins()
     for name, value in CONSTANTS.items():
         yield name, "dtype" if isinstance(value, DType) else "constant", value

@@ -48,7 +48,7 @@ def per_axis(name: str, value: T | Sequence[T], shape: Shape) -> tuple[T, ...]:
     rank = len(spatial(shape))
     if len(values) not in (1, rank):
         raise TensorshError(f"`{name}` has {len(values)} values, for the spatial sizes {shape[2:]}")
-    return values * rank if len(values) == 1 else values  # type: ignore[no-any-return]
+    return values * rank if len(values) == 1 else values
 
 
 def counts(name: str, value: int | Shape, shape: Shape, least: int = 1) -> Shape:

@@ -118,6 +118,10 @@ class _Scores(NamedTuple):
     scale: float
     arithmetic: Arithmetic | None
 
+    @staticmethod
+    def of(operands: Any, arithmetic: Arithmetic | None) -> _Scores:
+        return _Scores._make((*operands, arithmetic))
+
     @property
     def arguments(self) -> tuple[Any, Arithmetic | None]:
         """As the tiled ops take it. The arithmetic stands apart, to be given the one in force."""
@@ -259,7 +263,7 @@ def _with_rank(x: Tensor, rank: int) -> Tensor:
 
 def _score_tiles(launcher: Launcher, shape: Shape, *arguments: Any) -> Iterator[Tile]:
     """A tile takes in all that each of its results sums over, so no sum is cut in two."""
-    scores, side = _Scores(*arguments[-2], arguments[-1]), launcher.device.tile_side
+    scores, side = _Scores.of(*arguments[-2:]), launcher.device.tile_side
     whole = broadcast_shapes(scores.q.shape[:-1], scores.k.shape[:-1])
     summed = math.prod(n for n, kept in zip(whole, shape, strict=False) if kept == 1)
     # A product of few rows is bound by memory, so a tile has some, however long they are.
@@ -301,7 +305,7 @@ def _is_finite(x: Node) -> Node:
 @composite("opaque", "", listed=False, lowering=Tiled(_score_tiles))
 def attended(v: Tensor, operands: Any, arithmetic: Arithmetic | None = None) -> Tensor:
     """`attention`, on the axes of a tile."""
-    scores = _Scores(*operands, arithmetic)
+    scores = _Scores.of(operands, arithmetic)
     return scores.over_keys(scores.softmax()[0], v, v.dtype if v.dtype.bits > 8 else f32)
 
 
@@ -310,7 +314,7 @@ def query_gradients(
     dy: Tensor, v: Tensor, operands: Any, arithmetic: Arithmetic | None = None
 ) -> Tensor:
     """Each query's gradient, and after it the three numbers that `_Scores.backward` needs."""
-    scores = _Scores(*operands, arithmetic)
+    scores = _Scores.of(operands, arithmetic)
     weights, top, total = scores.softmax()
     dweights = scores.unless_future(scores.dots(dy, v))
     mean = scores.summed(weights * dweights, _KEYS)
@@ -323,7 +327,7 @@ def key_gradients(
     rows: Tensor, dy: Tensor, v: Tensor, operands: Any, arithmetic: Arithmetic | None = None
 ) -> Tensor:
     """Each key's gradient, and after it its value's."""
-    scores = _Scores(*operands, arithmetic)
+    scores = _Scores.of(operands, arithmetic)
     weights, dscores = scores.backward(rows, dy, v)
     dk = scores.over_queries(dscores, scores.q) * scores.scale
     return ops.concatenate([dk, scores.over_queries(weights, dy)], -1)
@@ -331,7 +335,7 @@ def key_gradients(
 
 def _mask_tiles(launcher: Launcher, shape: Shape, *arguments: Any) -> Iterator[Tile]:
     """No part is skipped, since each is a result."""
-    scores = _Scores(*arguments[-2], arguments[-1])._replace(queries=None)
+    scores = _Scores.of(*arguments[-2:])._replace(queries=None)
     return _score_tiles(launcher, shape, *scores.arguments)
 
 
@@ -340,7 +344,7 @@ def mask_gradients(
     rows: Tensor, dy: Tensor, v: Tensor, operands: Any, arithmetic: Arithmetic | None = None
 ) -> Tensor:
     """The gradient of the scores, summed along the axes that the mask is broadcast along."""
-    scores = _Scores(*operands, arithmetic)
+    scores = _Scores.of(operands, arithmetic)
     assert scores.mask is not None
     shared = tuple(axis for axis, size in enumerate(scores.mask.shape) if size == 1)
     return scores.summed(scores.backward(rows, dy, v)[1], shared)

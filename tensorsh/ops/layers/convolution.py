@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import chain, groupby, product
+from operator import lt, mul
 from typing import Any, NamedTuple
 
 from tensorsh.core import dim
@@ -115,7 +116,7 @@ def _symmetric(padding: Padding, x: Any) -> Shape | None:
 @known_as(
     onnx="ConvTranspose(x, weight, bias, group=groups, output_padding=_each(output_padding, x),"
     " **_transposed_attributes(x, stride, padding, dilation)) if _suits(x, arithmetic)"
-    " and all(map(int.__lt__, _each(output_padding, x), _each(stride, x)))",
+    " and all(map(lt, _each(output_padding, x), _each(stride, x)))",
     torch="convolution(x, weight, bias, _each(stride, x), _symmetric(padding, x),"
     " _each(dilation, x), True, _each(output_padding, x), groups)"
     " if _suits(x, arithmetic) and _symmetric(padding, x)",
@@ -142,14 +143,7 @@ def conv_transpose(
     axes, sizes = _transposed(x.shape, kernel, stride, padding, output_padding, dilation)
     weight = ops.swapaxes(ops.reshape(weight, (groups, channels // groups, outputs, *kernel)), 1, 2)
     weight = ops.reshape(weight, (groups * outputs, channels // groups, *kernel))
-    shape = (x.shape[0], groups * outputs, *sizes)
-    dtype = ops.matmul(*(ops.zeros((1, 1), t.dtype) for t in (x, weight)), add=_first(bias)).dtype
-    y = ops.full(shape, 0 if bias is None else ops.reshape(bias, (-1, *[1] * len(sizes))), dtype)
-    for phases in product(*map(_phases, axes, sizes)):
-        places, taps, windows = zip(*phases, strict=True)
-        part = _correlated(x, weight[..., *taps], bias, windows, groups, arithmetic)
-        y = part if all(w.stride == 1 for w in axes) else y.at[..., *places].set(part)
-    return y
+    return _by_phases(x, weight, bias, axes, sizes, groups, arithmetic)
 
 
 @conv_transpose.defvjp
@@ -243,7 +237,7 @@ def _transposed(
         )
     settings = (shape[2:], counts("kernel_size", tuple(kernel), shape), strides, dilations)
     axes = [
-        Windows(*along, *pair)
+        Windows._make((*along, *pair))
         for *along, pair in zip(*settings, padding_pairs(padding, shape), strict=True)
     ]
     sizes = tuple(w.end - w.after + n for w, n in zip(axes, extras, strict=True))
@@ -252,32 +246,71 @@ def _transposed(
     return axes, sizes
 
 
-class _Phase(NamedTuple):
-    """Those results of a transposed convolution, along one axis, that the same taps reach.
+class _Phases(NamedTuple):
+    """Along one axis of a transposed convolution, results a stride apart are reached by the same
+    taps. They are a phase: a plain convolution with those taps, so no zeros are inserted.
 
-    They are a plain convolution with those taps. So each is one sum, and no zeros are inserted.
+    Neighbouring phases that read the same windows are computed together, as further channels.
     """
 
-    places: slice
-    taps: slice
+    places: slice  # Within a stride.
+    first_taps: slice
     windows: Windows
 
 
-def _phases(axis: Windows, size: int) -> Iterator[_Phase]:
-    common = math.gcd(axis.stride, axis.dilation)
-    period = axis.stride // common
-    for first in range(min(axis.taps, period)):
-        taps = range(first, axis.taps, period)
-        start = (first * axis.dilation - axis.before) % axis.stride
-        before = (taps[-1] * axis.dilation - axis.before - start) // axis.stride
-        number = -((start - size) // axis.stride)
-        if not dim.nonnegative(-number):
-            windows = Windows(number, len(taps), 1, axis.dilation // common, before)
-            yield _Phase(slice(start, None, axis.stride), slice(taps[-1], None, -period), windows)
+def _period(axis: Windows) -> int:
+    """The step between the taps of one phase."""
+    return min(axis.stride // math.gcd(axis.stride, axis.dilation), axis.taps)
 
 
-def _first(bias: Tensor | None) -> Tensor | None:
-    return None if bias is None else ops.zeros((), bias.dtype)
+def _phases(axis: Windows, rows: int, width: int) -> Iterator[_Phases]:
+    def describe(first: int) -> tuple[int, Windows]:
+        taps = range(first, axis.taps, _period(axis))
+        place = (first * axis.dilation - axis.before) % axis.stride
+        before = (taps[-1] * axis.dilation - axis.before - place) // axis.stride
+        dilation = axis.dilation // math.gcd(axis.stride, axis.dilation)
+        return place - first, Windows(rows, len(taps), 1, dilation, before)
+
+    for (shift, windows), run in groupby(range(_period(axis)), describe):
+        if firsts := [first for first in run if first + shift < width]:
+            start, stop = firsts[0], firsts[-1] + 1
+            yield _Phases(slice(start + shift, stop + shift), slice(start, stop), windows)
+
+
+def _by_phases(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    axes: Sequence[Windows],
+    sizes: Shape,
+    groups: int,
+    arithmetic: Arithmetic | None,
+) -> Tensor:
+    """Each axis is split in two: the result's by the stride, and the kernel's by the period."""
+    rank, batch, (outputs, channels, *_) = len(axes), x.shape[0], weight.shape
+    widths = [
+        n if dim.nonnegative(w.stride - n) else w.stride for w, n in zip(axes, sizes, strict=True)
+    ]
+    rows = [-(-n // width) for n, width in zip(sizes, widths, strict=True)]
+    weight = ops.pad(weight, [(0, 0), (0, 0), *((0, -w.taps % _period(w)) for w in axes)])
+    split = chain(*((-(-w.taps // _period(w)), _period(w)) for w in axes))
+    weight = ops.reshape(weight, (outputs, channels, *split))
+    start = None if bias is None else ops.zeros((), bias.dtype)
+    dtype = ops.matmul(ops.zeros(1, x.dtype), ops.zeros(1, weight.dtype), add=start).dtype
+    fill = 0 if bias is None else ops.reshape(bias, (outputs, *[1, 1] * rank))
+    y = ops.full((batch, outputs, *chain(*zip(rows, widths, strict=True))), fill, dtype)
+    for runs in product(*map(_phases, axes, rows, widths)):
+        key = chain(*((slice(run.windows.taps - 1, None, -1), run.first_taps) for run in runs))
+        taps = ops.transpose(weight[..., *key], (0, *range(3, y.ndim, 2), 1, *range(2, y.ndim, 2)))
+        phases = taps.shape[1 : 1 + rank]
+        taps = ops.reshape(taps, (outputs * math.prod(phases), *taps.shape[1 + rank :]))
+        biases = None if bias is None else ops.repeat(bias, math.prod(phases))
+        part = _correlated(x, taps, biases, [run.windows for run in runs], groups, arithmetic)
+        part = ops.reshape(part, (batch, outputs, *phases, *rows))
+        part = ops.transpose(part, (0, 1, *chain(*((2 + rank + k, 2 + k) for k in range(rank)))))
+        places = chain(*((slice(None), run.places) for run in runs))
+        y = part if list(phases) == widths else y.at[..., *places].set(part)
+    return _cropped(ops.reshape(y, (batch, outputs, *map(mul, rows, widths))), sizes)
 
 
 def spread_back(
@@ -285,7 +318,9 @@ def spread_back(
 ) -> Tensor:
     """The gradient of an input of this shape, from that of its convolution over these windows."""
     sizes = shape[2:]
-    padding = [(w.before, max(w.end - n, w.after)) for w, n in zip(axes, sizes, strict=True)]
+    padding = [
+        (w.before, dim.maximum(w.end - n, w.after)) for w, n in zip(axes, sizes, strict=True)
+    ]
     extra = [n + after - w.end for w, n, (_, after) in zip(axes, sizes, padding, strict=True)]
     _, _, strides, dilations, *_ = zip(*axes, strict=True)
     dx: Tensor = conv_transpose(
@@ -314,5 +349,5 @@ def _of_bias(dy: Tensor, **options: Any) -> Tensor:
 
 
 def _cropped(x: Tensor, sizes: Sequence[int]) -> Tensor:
-    fits = all(n >= size for n, size in zip(sizes, x.shape[2:], strict=True))
+    fits = all(dim.nonnegative(n - size) for n, size in zip(sizes, x.shape[2:], strict=True))
     return x if fits else x[..., *map(slice, sizes)]

@@ -43,8 +43,8 @@ def _axes(x: Any, size: Axes | None, scale_factor: Factors, recompute: bool | No
         return [_Axis(m, n, m) for n, m in zip(own, counts("size", size, x.shape, 0), strict=True)]
     axes = []
     for n, factor in zip(own, per_axis("scale_factor", scale_factor, x.shape), strict=True):
-        if type(factor) not in (int, float) or not 0 < factor < math.inf:
-            raise TensorshError("`scale_factor` must be finite numbers above 0")
+        if type(factor) not in (int, float) or not 0 < factor < 2**40:
+            raise TensorshError("`scale_factor` must be numbers above 0 and below 2**40")
         ratio = Fraction(factor).limit_denominator(_LARGEST_DENOMINATOR) or Fraction(factor)
         m = int(n * factor) if type(n) is int else n * ratio.numerator // ratio.denominator
         axes.append(_Axis(m, n, m) if recompute else _Axis(m, ratio.denominator, ratio.numerator))

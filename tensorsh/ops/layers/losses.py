@@ -44,10 +44,12 @@ def cross_entropy(
 ) -> Tensor:
     """The negative log-likelihood of logits (C,) or (N, C, ...), rounded once. `target` holds
     either classes, without the axis C, or probabilities in the shape of `x`."""
+    if not x.ndim:
+        raise TensorshError("logits need an axis of classes, and shape () has none")
     axis = int(x.ndim > 1)
     others = x.shape[:axis] + x.shape[axis + 1 :]
     is_soft = target.dtype.is_float and target.shape == x.shape
-    if not x.ndim or not (is_soft or target.shape == others):
+    if not (is_soft or target.shape == others):
         raise TensorshError(
             f"a target of shape {target.shape} does not fit logits of shape {x.shape}",
             f"the classes are axis {axis}: give integers of shape {others}, or floats of {x.shape}",
@@ -60,6 +62,7 @@ def cross_entropy(
     weights = ops.ones(classes) if weight is None else ops.cast(weight, f64)
     terms = -ops.log_softmax(ops.cast(x, f64), axis)
     terms = terms * ops.reshape(weights, (classes, *[1] * (x.ndim - axis - 1)))
+    count: int | Tensor
     if is_soft:
         shares = ops.cast(target, f64) * (1 - label_smoothing) + label_smoothing / (classes or 1)
         losses, count = total(_share_of(terms, shares), axis), math.prod(others)

@@ -7,10 +7,11 @@ slice of each of those axes. Exporters and `grad` still see the whole formula.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from types import EllipsisType
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensorsh.core.arithmetic import Arithmetic
 from tensorsh.core.dtypes import DType
@@ -25,7 +26,8 @@ from tensorsh.kernels.node import Node, Shape
 Tile = tuple[slice, ...]
 
 
-class Tiled(NamedTuple):
+@dataclass(frozen=True)
+class Tiled:
     """A composite's `lowering`."""
 
     plan: Callable[..., Iterable[Tile]]  # From a launcher, the result's shape and the arguments.
@@ -38,7 +40,8 @@ class Tiled(NamedTuple):
         return routine(loop, operands, whole.dtype, whole.shape)
 
 
-class _Loop(NamedTuple):
+@dataclass(frozen=True)
+class _Loop:
     plan: Callable[..., Iterable[Tile]]
     op: AnyOp
     arithmetic: Arithmetic

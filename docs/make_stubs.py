@@ -22,6 +22,7 @@ from tensorsh.language.evaluator.scopes import CONSTANTS
 PACKAGE = Path(__file__).parents[1] / "tensorsh"
 
 _NOTICE = "# Written by docs/make_stubs.py. Change the op's record instead.\n"
+_OVERLAPS = '# mypy: disable-error-code="overload-overlap"\n'  # To mypy, a string is a sequence.
 _IMPORTS = """
 import builtins
 from collections.abc import Callable, Sequence
@@ -61,7 +62,15 @@ def _package():
     homes = [f"from tensorsh.{home} import {x} as {x}\n" for x, home in tensorsh._HOMES.items()]
     constants = [f"{name}: {_qualified(type(x).__name__)}\n" for name, x in CONSTANTS.items()]
     declared = sorted(classes.values(), key=lambda text: (text.startswith("\n"), text))
-    head = [_NOTICE, _IMPORTS, *homes, *declared, "\n__version__: builtins.str\n", *constants]
+    head = [
+        _NOTICE,
+        _OVERLAPS,
+        _IMPORTS,
+        *homes,
+        *declared,
+        "\n__version__: builtins.str\n",
+        *constants,
+    ]
     return "\n".join(["".join(head), *functions])
 
 
@@ -71,9 +80,8 @@ def _function(builtin, name_of):
     if variant := table.find(f"{builtin.name}_collection"):
         form = signature(variant.definition, name_of)
         first, *others = form.parameters.values()
-        if builtin.op:
-            first = first.replace(annotation=Annotation("CollectionLike"))
-        forms.append(form.replace(parameters=[first, *others]))
+        first = first.replace(annotation=Annotation("CollectionLike"))
+        forms.insert(0, form.replace(parameters=[first, *others]))
     help = docstring(builtin).replace("\\", "\\\\").replace('"""', r"\"\"\"")
     body = "\n".join(f"    {line}".rstrip() for line in f'"""{help}\n"""'.split("\n"))
     decorator = "@overload\n" * (len(forms) > 1)

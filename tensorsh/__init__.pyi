@@ -1,4 +1,5 @@
 # Written by docs/make_stubs.py. Change the op's record instead.
+# mypy: disable-error-code="overload-overlap"
 
 import builtins
 from collections.abc import Callable, Sequence
@@ -363,7 +364,7 @@ def linspace(start: builtins.bool | builtins.int | builtins.float, stop: builtin
     """
 
 @overload
-def cast(x: ArrayLike, dtype: DTypeLike, saturate: builtins.bool = False, rounding: Literal['even', 'away', 'zero', 'up', 'down', 'odd', 'stochastic'] | None = None, key: ArrayLike | None = None) -> Tensor:
+def cast(x: CollectionLike, dtype: DTypeLike, saturate: builtins.bool = False) -> Tensors:
     """Convert to a dtype, as `dtype(x)` does. `saturate` clamps to its finite range.
 
     `rounding` is "even" or "away" (to the nearest, with ties that way), "zero", "up", "down", "odd"
@@ -372,7 +373,7 @@ def cast(x: ArrayLike, dtype: DTypeLike, saturate: builtins.bool = False, roundi
     In the language: cast(f32([465, -1000]), f8e4m3, saturate=True)
     """
 @overload
-def cast(x: CollectionLike, dtype: DTypeLike, saturate: builtins.bool = False) -> Tensors:
+def cast(x: ArrayLike, dtype: DTypeLike, saturate: builtins.bool = False, rounding: Literal['even', 'away', 'zero', 'up', 'down', 'odd', 'stochastic'] | None = None, key: ArrayLike | None = None) -> Tensor:
     """Convert to a dtype, as `dtype(x)` does. `saturate` clamps to its finite range.
 
     `rounding` is "even" or "away" (to the nearest, with ties that way), "zero", "up", "down", "odd"
@@ -1378,7 +1379,7 @@ def bits(x: Any, *dtypes: DTypeLike) -> AnyReport:
     """
 
 @overload
-def compare(got: Any, want: Any, by: builtins.int | None = None, dtype: DTypeLike | None = None, logits: builtins.bool = False) -> AnyReport:
+def compare(got: CollectionLike, want: Any, *, rtol: builtins.float | None = None, atol: builtins.float | None = None, ulp: builtins.float | None = None, rel_l2: builtins.float | None = None, casts: builtins.bool = False, order: Literal['worst', 'file'] = 'worst') -> Difference:
     """How two tensors differ: by how much, where, and why, if the data proves a cause.
 
     `by` gives the error along an axis, by default one that stands out. ULP are of `dtype`, or else
@@ -1388,7 +1389,7 @@ def compare(got: Any, want: Any, by: builtins.int | None = None, dtype: DTypeLik
     In the language: x = f32(randn(4, 64)); compare(f32(bf16(x)), x)
     """
 @overload
-def compare(got: Any, want: Any, *, rtol: builtins.float | None = None, atol: builtins.float | None = None, ulp: builtins.float | None = None, rel_l2: builtins.float | None = None, casts: builtins.bool = False, order: Literal['worst', 'file'] = 'worst') -> Difference:
+def compare(got: Any, want: Any, by: builtins.int | None = None, dtype: DTypeLike | None = None, logits: builtins.bool = False) -> AnyReport:
     """How two tensors differ: by how much, where, and why, if the data proves a cause.
 
     `by` gives the error along an axis, by default one that stands out. ULP are of `dtype`, or else
@@ -1649,7 +1650,7 @@ def pack(x: ArrayLike, dtype: DTypeLike = u8, axis: builtins.int = -1) -> Tensor
     """
 
 @overload
-def quantize(x: ArrayLike, dtype: Callable[..., Any] | builtins.str, axis: builtins.int | Sequence[builtins.int] | None = None, block: builtins.int | Sequence[builtins.int] | None = None, scale: DTypeLike | ArrayLike | None = None, *, zero: Any = None, global_scale: ArrayLike | None = None) -> Quantized:
+def quantize(x: CollectionLike, dtype: Callable[..., Any] | builtins.str, axis: builtins.int | Sequence[builtins.int] | None = None, block: builtins.int | Sequence[builtins.int] | None = None, scale: DTypeLike | None = None, *, zero: builtins.bool = False) -> Any:
     """Scale and round to a narrow integer or float, "nf4", "nvfp4" or an MX format.
 
     Elements share a scale along `axis`, as in a reduction, so `axis=-1` gives one for each row;
@@ -1659,7 +1660,7 @@ def quantize(x: ArrayLike, dtype: Callable[..., Any] | builtins.str, axis: built
     In the language: w = randn(64, 256); quantize(w, i4, block=32)
     """
 @overload
-def quantize(x: Any, dtype: Callable[..., Any] | builtins.str, axis: builtins.int | Sequence[builtins.int] | None = None, block: builtins.int | Sequence[builtins.int] | None = None, scale: DTypeLike | None = None, *, zero: builtins.bool = False) -> Any:
+def quantize(x: ArrayLike, dtype: Callable[..., Any] | builtins.str, axis: builtins.int | Sequence[builtins.int] | None = None, block: builtins.int | Sequence[builtins.int] | None = None, scale: DTypeLike | ArrayLike | None = None, *, zero: Any = None, global_scale: ArrayLike | None = None) -> Quantized:
     """Scale and round to a narrow integer or float, "nf4", "nvfp4" or an MX format.
 
     Elements share a scale along `axis`, as in a reduction, so `axis=-1` gives one for each row;
@@ -1672,7 +1673,7 @@ def quantize(x: Any, dtype: Callable[..., Any] | builtins.str, axis: builtins.in
 quantise = quantize
 
 @overload
-def dequantize(q: Any, dtype: DTypeLike | None = None, scale: ArrayLike | None = None, block: builtins.int | Sequence[builtins.int] | None = None, *, zero: ArrayLike | None = None, global_scale: ArrayLike | None = None) -> Tensor:
+def dequantize(q: CollectionLike, dtype: DTypeLike | None = None) -> Any:
     """`(values - zero) * scale`, rounded once to `dtype`, which is by default the original's.
 
     It takes the result of `quantize`; or values with their `scale` and any `block`, `zero` and
@@ -1681,7 +1682,7 @@ def dequantize(q: Any, dtype: DTypeLike | None = None, scale: ArrayLike | None =
     In the language: dequantize(quantize(f32([0.1, -1, 0.7]), i8))
     """
 @overload
-def dequantize(q: Any, dtype: DTypeLike | None = None) -> Any:
+def dequantize(q: Any, dtype: DTypeLike | None = None, scale: ArrayLike | None = None, block: builtins.int | Sequence[builtins.int] | None = None, *, zero: ArrayLike | None = None, global_scale: ArrayLike | None = None) -> Tensor:
     """`(values - zero) * scale`, rounded once to `dtype`, which is by default the original's.
 
     It takes the result of `quantize`; or values with their `scale` and any `block`, `zero` and

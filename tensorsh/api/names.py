@@ -59,7 +59,8 @@ def method_named(name: str) -> Callable[..., Any]:
         raise _missing("'Tensor' object", name, _METHOD_HINTS.get(name))
     if isinstance(found, DType):
         return lambda x: found(x)
-    return _function(name, found, is_method=True)
+    method: Callable[..., Any] = _function(name, found, is_method=True)
+    return method
 
 
 def _function(name: str, builtin: Builtin, is_method: bool) -> Any:

@@ -21,7 +21,9 @@ def right(array: np.typing.NDArray[np.float32]) -> None:
     assert_type(ts.ls(Path("m.npz")).names, tuple[str, ...])
     assert_type(ts.sweep(ts.exp, ts.f16).to_dict(), dict[str, Any])
     ts.assert_close(x == x, True)
-    ts.compare({"x": x}, Path("m.npz"), rtol=1e-3)
+    assert_type(ts.compare({"x": x}, Path("m.npz"), rtol=1e-3).missing, tuple[str, ...])
+    assert_type(ts.cast({"x": x}, ts.f16), ts.Tensors)
+    assert_type(x.cast(ts.f16), ts.Tensor)
 
 
 def wrong(x: ts.Tensor) -> None:

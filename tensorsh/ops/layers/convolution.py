@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from itertools import chain, groupby, product
-from operator import lt, mul
+from operator import mul
 from typing import Any, NamedTuple
 
 from tensorsh.core import dim
@@ -109,6 +109,10 @@ def _transposed_attributes(x: Any, stride: Axes, padding: Padding, dilation: Axe
     return {"strides": _each(stride, x), "dilations": _each(dilation, x), "pads": before + after}
 
 
+def _is_below(a: Axes, b: Axes, x: Any) -> bool:
+    return all(m < n for m, n in zip(_each(a, x), _each(b, x), strict=True))
+
+
 def _symmetric(padding: Padding, x: Any) -> Shape | None:
     return _both_sides(padding_pairs(padding, x.shape))
 
@@ -116,7 +120,7 @@ def _symmetric(padding: Padding, x: Any) -> Shape | None:
 @known_as(
     onnx="ConvTranspose(x, weight, bias, group=groups, output_padding=_each(output_padding, x),"
     " **_transposed_attributes(x, stride, padding, dilation)) if _suits(x, arithmetic)"
-    " and all(map(lt, _each(output_padding, x), _each(stride, x)))",
+    " and _is_below(output_padding, stride, x)",
     torch="convolution(x, weight, bias, _each(stride, x), _symmetric(padding, x),"
     " _each(dilation, x), True, _each(output_padding, x), groups)"
     " if _suits(x, arithmetic) and _symmetric(padding, x)",

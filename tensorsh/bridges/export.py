@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
+from tensorsh.bridges.models.model import Model
 from tensorsh.bridges.tracing import ExportTracer
 from tensorsh.bridges.translation import Missing
 from tensorsh.core.dim import Dim
@@ -49,8 +50,9 @@ def export(
         writer.add_input(name, x)
     count, outputs = len(graph.outputs), []
     numbered = [f"output{k}" for k in range(count)] if count > 1 else ["output"]
-    for name in getattr(value, "_fields", numbered):
-        while name in inputs:
+    named = [x.name for x in function.outputs] if isinstance(function, Model) else None
+    for name in named or getattr(value, "_fields", numbered):
+        while name in inputs or name in outputs:
             name += "_"
         outputs.append(name)
     try:

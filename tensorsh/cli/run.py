@@ -23,6 +23,7 @@ usage: tensorsh [OPTION...]                    the shell; piped input runs as a 
        tensorsh [OPTION...] -c SOURCE [ARG...] run this text
        tensorsh ls FILE                        list the tensors in a file
        tensorsh diff A B                       compare two files of tensors
+       tensorsh explain MODEL --inputs FILE    find where a model loses its accuracy
        tensorsh test PATH...                   run .tsh files on every device, in both modes
 
 options:

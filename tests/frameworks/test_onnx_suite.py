@@ -57,11 +57,12 @@ def check(case, path, as_constants=False):
     value = ts.model(path)(*([] if as_constants else map(array_of, given)))
     results = value if isinstance(value, tuple) else [value]
     for got, want in zip(map(np.asarray, results), map(array_of, wanted), strict=True):
+        rtol = max(case.rtol, 2**-6) if want.dtype.name == "bfloat16" else case.rtol  # As in onnx.
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         if want.dtype.kind in "iub":
             np.testing.assert_array_equal(got, want)
         else:
-            tolerance = (0, 0) if case.name.startswith("test_cast") else (case.rtol, case.atol)
+            tolerance = (0, 0) if case.name.startswith("test_cast") else (rtol, case.atol)
             np.testing.assert_allclose(got.astype(float), want.astype(float), *tolerance)
 
 

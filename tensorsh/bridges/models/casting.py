@@ -17,6 +17,7 @@ from tensorsh.ir.op import AnyOp, Definition
 from tensorsh.ir.tensor import Tensor
 from tensorsh.ir.value import Value
 from tensorsh.ops.conversions import cast
+from tensorsh.ops.indexing import take
 from tensorsh.runtime.runtime import Runtime
 from tensorsh.runtime.tracing import Tracer
 
@@ -75,6 +76,10 @@ class Casting(Interpreter):
                 return WeakScalars([*map(self._number, x.values)], x.shape)
             return self._number(x)
 
+        if op is take and self._is_measured(table := arguments[0]) and table.dtype in self.changed:
+            # The same values, but no error is laid to the rows of a table that are never read.
+            rows = self.outer.apply(op, (self._bounded(table), *arguments[1:]), site)
+            return self._cast(self.outer, rows, site)
         kinds = Tensor | DType | WeakScalars | float
         return self.outer.apply(op, replaced(list(arguments), kinds, changed), site)
 
@@ -93,10 +98,14 @@ class Casting(Interpreter):
         is_largest = type(x) is float and abs(x) == source.max > dtype.max
         return (dtype.max if x > 0 else dtype.min) if is_largest else x
 
+    def _is_measured(self, x: Tensor) -> bool:
+        """Whether this is a constant, and the interpreter must see what its cast costs."""
+        return x.value in self.constants.casts and not isinstance(self.outer, Runtime | Tracer)
+
     def _tensor(self, x: Tensor, site: Site) -> Tensor:
-        """A weight is cast once for all calls, unless the interpreter measures what that costs."""
+        """A weight is cast once for all calls, and any other tensor once for all its readers."""
         dtype, made = self.retyping.dtype, self.constants.casts.get(x.value)
-        if made is not None and isinstance(self.outer, Runtime | Tracer):
+        if made is not None and not self._is_measured(x):
             if dtype not in made:
                 array = self._cast(self.runtime, self._bounded(x), site).array
                 made[dtype] = self.runtime.wrap(array, dtype)
@@ -114,7 +123,8 @@ class Casting(Interpreter):
         if x.dtype.max <= self.retyping.dtype.max:
             return x
         values, largest = x.values(), self.retyping.dtype.max
-        if not (is_largest := np.abs(values) == x.dtype.max).any():
+        if -x.dtype.max < values.min(initial=0) and values.max(initial=0) < x.dtype.max:
             return x
+        is_largest = np.abs(values) == x.dtype.max
         bounded = np.where(is_largest, np.copysign(largest, values), values).astype(values.dtype)
         return self.runtime.upload(bounded, f64 if x.dtype is f64 else f32)

@@ -101,16 +101,23 @@ def _swish(x: Tensor, *, alpha: float = 1.0) -> Any:
     return ops.silu(x) if alpha == 1 else NotImplemented
 
 
-def converted(x: Tensor, to: str, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    if to in WIDENED:  # Its bits wrap.
+def integer_range(name: str) -> tuple[int, int]:
+    dtype, bits = WIDENED.get(name) or (dtypes.named(name), dtypes.named(name).bits)
+    low = -(1 << bits - 1) if dtype.kind == "int" else 0
+    return low, low + (1 << bits) - 1
+
+
+def converted(x: Tensor, to: str, saturate: int = 1, round_mode: str = "up") -> Any:
+    if to in WIDENED:  # As in our other casts, a float saturates and an integer wraps.
         dtype, bits = WIDENED[to]
-        return ops.cast(as_dtype(x, i64), dtype) << 8 - bits >> 8 - bits  # type: ignore[no-any-return]
+        x = ops.clip(ops.cast(x, i64), *integer_range(to)) if x.dtype.is_float else x
+        return ops.cast(x, dtype) << 8 - bits >> 8 - bits
     dtype = dtypes.named(to)
     if dtype is f8e8m0:
         rounding = {"up": "up", "down": "down", "nearest": "away"}[round_mode]
-        return ops.cast(x, dtype, bool(saturate), rounding)  # type: ignore[no-any-return]
+        return ops.cast(x, dtype, bool(saturate), rounding)
     if dtype.is_float and dtype.bits <= 8 and x.dtype is not dtype:
-        return ops.cast(x, dtype, bool(saturate) or not dtype.has_nan)  # type: ignore[no-any-return]
+        return ops.cast(x, dtype, bool(saturate) or not dtype.has_nan)
     return as_dtype(x, dtype)
 
 
@@ -224,7 +231,7 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
-    a, b = a.T if transA else a, b.T if transB else b
+    a, b = a.mT if transA and a.ndim > 1 else a, b.T if transB else b
     c = None if c is None or beta == 0 else c if beta == 1 else beta * c
     if alpha == 1 and a.dtype.is_float:
         return ops.matmul(a, b, add=c)

@@ -11,7 +11,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_type_hints
 
 import numpy as np
 
@@ -54,10 +54,9 @@ class Converter:
         for name, value in attributes.items():
             if name == "call" or not (name in parameters or gathers):
                 return f"with the attribute `{name}`"
-            if name in parameters and str(parameters[name].annotation).startswith("Literal"):
-                allowed = eval(parameters[name].annotation, {"Literal": Literal})
-                if get_origin(allowed) is Literal and value not in get_args(allowed):
-                    return f"with {name}={value!r:.40}"
+            is_choice = name in parameters and "Literal" in str(parameters[name].annotation)
+            if is_choice and value not in get_args(get_type_hints(self.function)[name]):
+                return f"with {name}={value!r:.40}"
         for at, name in enumerate(inputs):
             if name and self._readers[min(at, len(self._readers) - 1)] is None:
                 return f"with input {at}"

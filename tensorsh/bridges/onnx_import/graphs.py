@@ -121,7 +121,7 @@ class Scope:
         nodes += self._constants(outputs)
         made = {*parameters, *(name for node in nodes for name in node.outputs), ""}
         read = [*(name for node in nodes for name in node.inputs), *outputs]
-        outer = [x for x in dict.fromkeys(read) if x not in made and x not in self.importer.weights]
+        outer = [x for x in dict.fromkeys(read) if x not in made]
         types = tuple(x.type.tensor_type for x in graph.output)
         return Body(tuple(nodes), parameters, outputs, tuple(outer), types)
 

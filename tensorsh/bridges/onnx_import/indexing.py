@@ -15,7 +15,7 @@ from tensorsh.bridges.onnx_import.converter import (
 )
 from tensorsh.core import dim
 from tensorsh.core.dim import Dim
-from tensorsh.core.dtypes import i64
+from tensorsh.core.dtypes import f64, i64
 from tensorsh.ir.ambient import ops
 from tensorsh.ir.tensor import Tensor
 
@@ -68,6 +68,15 @@ def _gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Any:
     return x[(*batches, *_coordinates(indices))]
 
 
+def _scattered(x: Tensor, axis: int, indices: Tensor, updates: Tensor, reduction: str) -> Any:
+    if reduction != "mean":
+        return ops.scatter(x, axis, indices, updates, _REDUCTIONS[reduction])
+    wide = f64 if x.dtype.is_float else i64
+    sums = ops.scatter(ops.cast(x, wide), axis, indices, ops.cast(updates, wide), "add")
+    counts = ops.scatter(ops.ones(x.shape, wide), axis, indices, 1, "add")
+    return ops.cast(sums / counts if x.dtype.is_float else sums // counts, x.dtype)
+
+
 @imports("ScatterElements Scatter")
 def _scatter_elements(
     x: Tensor,
@@ -75,9 +84,9 @@ def _scatter_elements(
     updates: Tensor,
     *,
     axis: int = 0,
-    reduction: Literal["none", "add", "mul", "max", "min"] = "none",
+    reduction: Literal["none", "add", "mul", "max", "min", "mean"] = "none",
 ) -> Any:
-    return ops.scatter(x, axis, indices, updates, _REDUCTIONS[reduction])
+    return _scattered(x, axis, indices, updates, reduction)
 
 
 @imports("ScatterND")
@@ -86,14 +95,14 @@ def _scatter_nd(
     indices: Tensor,
     updates: Tensor,
     *,
-    reduction: Literal["none", "add", "mul", "max", "min"] = "none",
+    reduction: Literal["none", "add", "mul", "max", "min", "mean"] = "none",
 ) -> Any:
     leading, count = x.shape[: indices.shape[-1]], math.prod(indices.shape[:-1])
     rows, width = math.prod(leading), math.prod(x.shape[len(leading) :])
     places = ops.reshape(ops.arange(rows), leading)[tuple(_coordinates(indices))]
     places = ops.broadcast_to(ops.reshape(places, (count, 1)), (count, width))
     flat, updates = ops.reshape(x, (rows, width)), ops.reshape(updates, (count, width))
-    return ops.reshape(ops.scatter(flat, 0, places, updates, _REDUCTIONS[reduction]), x.shape)
+    return ops.reshape(_scattered(flat, 0, places, updates, reduction), x.shape)
 
 
 @imports("TensorScatter")

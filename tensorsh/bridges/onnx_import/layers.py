@@ -19,7 +19,7 @@ from tensorsh.bridges.onnx_import.converter import (
 )
 from tensorsh.bridges.onnx_import.shapes import flatten
 from tensorsh.core import dim
-from tensorsh.core.dtypes import i64
+from tensorsh.core.dtypes import f64, i64
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
 from tensorsh.ir.tensor import Tensor
@@ -131,7 +131,8 @@ def _lp_pool(
     x: Tensor, *, kernel_shape: Sizes, p: int = 2, ceil_mode: int = 0, **placing: Any
 ) -> Any:
     options = windows(x.shape[2:], kernel_shape, **placing) | {"ceil_mode": ceil_mode}
-    return ops.avg_pool(abs(x) ** p, kernel_shape, divisor_override=1, **options) ** (1 / p)
+    sums = ops.avg_pool(abs(ops.cast(x, f64)) ** p, kernel_shape, divisor_override=1, **options)
+    return ops.cast(sums ** (1 / p), x.dtype)
 
 
 @imports("GlobalAveragePool")
@@ -294,9 +295,9 @@ def _local_response(
     x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Any:
     widths = [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)]
-    squares = ops.pad(ops.square(x), widths)
+    squares = ops.pad(ops.square(ops.cast(x, f64)), widths)
     sums = ops.sum(ops.stack([sliced(squares, 1, k, k + x.shape[1]) for k in range(size)]), 0)
-    return x / (bias + alpha / size * sums) ** beta
+    return ops.cast(x / (bias + alpha / size * sums) ** beta, x.dtype)
 
 
 @imports("SoftmaxCrossEntropyLoss")
@@ -305,7 +306,7 @@ def _cross_entropy(
     labels: Tensor,
     weights: Tensor | None = None,
     *,
-    ignore_index: int = i64.min,  # type: ignore[assignment]
+    ignore_index: int = -(2**63),
     reduction: Literal["none", "sum", "mean"] = "mean",
     call: Call,
 ) -> Any:

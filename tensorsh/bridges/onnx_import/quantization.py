@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from tensorsh.bridges.onnx_import.arithmetic import converted
+from tensorsh.bridges.onnx_import.arithmetic import converted, integer_range
 from tensorsh.bridges.onnx_import.converter import (
     Call,
     along,
@@ -32,15 +32,14 @@ def _spread(part: Any, x: Tensor, axis: int, block_size: int = 0) -> Any:
     return ops.reshape(part, ()) if part.size == 1 else along(part, axis, x.ndim)
 
 
-def _levels(scaled: Tensor, zero: Tensor | None, to: str, saturate: int = 1) -> Tensor:
-    dtype, bits = WIDENED.get(to) or (dtypes.named(to), dtypes.named(to).bits)
+def _levels(scaled: Tensor, zero: Tensor | None, to: str, saturate: int = 1) -> Any:
+    dtype = WIDENED[to][0] if to in WIDENED else dtypes.named(to)
     if dtype.is_float:
         shifted = scaled if zero is None else scaled + ops.cast(zero, scaled.dtype)
         return converted(shifted, to, saturate)
-    low = -(1 << bits - 1) if dtype.kind == "int" else 0
     whole = ops.round(as_dtype(scaled, f32) if scaled.dtype.is_narrow else scaled)
     whole = whole if zero is None else whole + ops.cast(zero, whole.dtype)
-    return as_dtype(ops.clip(whole, low, low + (1 << bits) - 1), dtype)
+    return as_dtype(ops.clip(whole, *integer_range(to)), dtype)
 
 
 @imports("QuantizeLinear com.microsoft.QuantizeLinear", pinned=True)

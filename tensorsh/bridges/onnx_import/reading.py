@@ -70,7 +70,8 @@ def _skeleton(reader: Reader) -> tuple[Any, list[Entry]]:
 
 
 def _port(importer: Importer, value: Any) -> Port:
-    kind, stated = value.type.WhichOneof("value"), value.type.tensor_type
+    own = value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
+    kind, stated = own.WhichOneof("value"), own.tensor_type
     dtype = None
     try:
         dtype = dtype_for(stated.elem_type) if stated.elem_type else None

@@ -104,17 +104,17 @@ def _resize(
 
 def _sources(mapping: str, n: int, m: int, scale: float, crop: Sequence[float] | None) -> Any:
     """Where each of `m` results lies among `n` inputs."""
-    steps, length = np.arange(m, dtype=float), scale * n
+    steps = np.arange(m, dtype=float)
     centres = (steps + 0.5) / scale - 0.5
     if crop:
-        share = steps / (length - 1) if m > 1 else steps + 0.5
+        share = steps / (m - 1) if m > 1 else steps + 0.5
         return (crop[0] + share * (crop[1] - crop[0])) * (n - 1)
     if mapping == "align_corners":
-        return steps * (n - 1) / (length - 1) if m > 1 else steps
+        return steps * (n - 1) / (m - 1) if m > 1 else steps
     return {
         "half_pixel": centres,
-        "tf_crop_and_resize": steps * (n - 1) / max(length - 1, 1),
-        "half_pixel_symmetric": centres + n / 2 * (1 - m / length),
+        "tf_crop_and_resize": steps * (n - 1) / max(m - 1, 1),
+        "half_pixel_symmetric": centres + n / 2 * (1 - m / (scale * n)),
         "pytorch_half_pixel": centres if m > 1 else steps,
         "asymmetric": steps / scale,
         "tf_half_pixel_for_nn": centres + 0.5,
@@ -218,7 +218,7 @@ def _roi_align(
     output_width: int = 1,
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
-    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] | None = None,
+    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel", None] = None,
     call: Call,
 ) -> Any:
     """The mean of bilinear samples is a matrix along each axis, which depends on the box."""

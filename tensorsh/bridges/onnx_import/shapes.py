@@ -109,14 +109,22 @@ def _pad(
     *,
     mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
 ) -> Any:
-    """A negative width crops."""
+    """A negative width crops: after a constant is added, but before an edge is copied."""
     widths, half = [(0, 0)] * x.ndim, len(pads) // 2
-    for axis, *pair in zip(axes or range(x.ndim), pads[:half], pads[half:], strict=True):
-        before, after = (dim.maximum(-width, 0) for width in pair)
-        if not dim.same((before, after), (0, 0)):
-            x = sliced(x, axis, before, dim.maximum(x.shape[axis] - after, 0))
-        widths[axis] = dim.maximum(pair[0], 0), dim.maximum(pair[1], 0)
-    return ops.pad(x, widths, mode, value if mode == "constant" else None) if x.ndim else x
+    for axis, before, after in zip(axes or range(x.ndim), pads[:half], pads[half:], strict=True):
+        widths[axis] = before, after
+
+    def cropped(y: Tensor) -> Tensor:
+        for axis, pair in enumerate(widths):
+            before, after = (dim.maximum(-width, 0) for width in pair)
+            if not dim.same((before, after), (0, 0)):
+                y = sliced(y, axis, before, dim.maximum(y.shape[axis] - after, 0))
+        return y
+
+    added = [[dim.maximum(width, 0) for width in pair] for pair in widths]
+    if mode != "constant":
+        return ops.pad(cropped(x), added, mode)
+    return cropped(ops.pad(x, added, mode, value)) if x.ndim else x
 
 
 @imports("Trilu")

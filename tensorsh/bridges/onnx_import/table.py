@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -21,7 +21,7 @@ _SPELT = "arithmetic comparisons elementary error_function floats networks"
 def converters() -> dict[str, Converter]:
     written = _found("bridges.onnx_import", _WRITTEN, Converter)
     spelt = [
-        _backwards(spelling)
+        _Spelt(spelling)
         for op in _found("ops", _SPELT, Op)
         for spelling in spellings(op, "onnx") or spellings(op, "onnx_nearest")
         if spelling.function
@@ -35,9 +35,15 @@ def _found(package: str, modules: str, kind: type) -> Iterator[Any]:
         yield from (x for x in values if isinstance(x, kind))
 
 
-def _backwards(spelling: Spelling) -> Converter:
-    def convert(*inputs: Tensor, **attributes: Any) -> Any:
-        arguments = spelling.read(inputs, attributes)
-        return NotImplemented if arguments is None else spelling.op(**arguments)
+class _Spelt(Converter):
+    def __init__(self, spelling: Spelling) -> None:
+        def convert(*inputs: Tensor, **attributes: Any) -> Any:
+            return spelling.op(**spelling.read(inputs, attributes) or {})
 
-    return Converter(spelling.function or "", False, convert)
+        super().__init__(spelling.function or "", False, convert)
+        self.spelling = spelling
+
+    def refusal(self, inputs: Sequence[str], attributes: Mapping[str, Any]) -> str | None:
+        if self.spelling.read(inputs, attributes) is not None:
+            return None
+        return f"with {', '.join(attributes)}" if attributes else f"with {len(inputs)} inputs"

@@ -73,6 +73,7 @@ class Builder:
         self.size = size
         self.nodes: list[Any] = []
         self.initializers: list[Any] = []
+        self.prefix = ""  # The name of the model's node that is being written, if any.
         self._serials = count()
         self._known: dict[Any, Any] = {}
 
@@ -151,7 +152,8 @@ class Builder:
 
     def _name(self, stem: str) -> str:
         """No parameter can have such a name."""
-        return f"{stem}/{next(self._serials)}"
+        serial = next(self._serials)
+        return f"{self.prefix}/{stem}_{serial}" if self.prefix else f"{stem}/{serial}"
 
 
 def _supported(kind: str, dtype: DType, reduction: str | None) -> DType:

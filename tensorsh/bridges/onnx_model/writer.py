@@ -16,6 +16,7 @@ from tensorsh.core import dim
 from tensorsh.core.dim import Atom, Dim, DynamicSizeError
 from tensorsh.core.dtypes import DType, bool_, f16, f32, f64, i32, i64, u64
 from tensorsh.ir.arguments import leaves, replaced
+from tensorsh.ir.interpreter import NOWHERE, Site
 from tensorsh.ir.op import AnyOp
 from tensorsh.ir.spelling import Spelling
 from tensorsh.ir.tensor import Tensor
@@ -23,6 +24,7 @@ from tensorsh.kernels.node import Node
 from tensorsh.runtime.context import Context
 
 _INDICES = ("index", "indices")  # The parameters that are no data.
+_PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose")  # Runtimes add up f16 products in f32.
 _NUMBER_DTYPES = {bool: bool_, int: i64, float: f64}
 
 
@@ -48,6 +50,13 @@ class Writer(Translator[Value]):
         for axis, size in enumerate(x.shape):
             self._axes.setdefault(repr(size), (value, axis))
         return value
+
+    def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
+        before, self.graph.prefix = self.graph.prefix, site.name or self.graph.prefix
+        try:
+            return super().apply(op, arguments, site)
+        finally:
+            self.graph.prefix = before
 
     def tensor(self, x: Tensor) -> Value:
         if self.literal:
@@ -107,7 +116,7 @@ class Writer(Translator[Value]):
         dtype = result if result.is_float or whole else common
         # An op that takes strings can only be moving its data.
         moves = result is not bool_ and all("tensor(string)" in formal(*x).types for x in data)
-        single = len(kinds) == 1 and op.kind == "elementwise"
+        single = len(kinds) == 1 and (op.kind == "elementwise" or kinds[0] in _PRODUCTS)
         stays = moves or (single and all(getattr(x, "dtype", None) is f16 for x in operands))
         return f32 if dtype.is_narrow and not stays and not as_is else dtype
 

@@ -52,7 +52,9 @@ def stated_inputs(function: Function, given: Mapping[str, Any]) -> dict[str, tup
 def _annotations(function: Any) -> Iterator[tuple[str, Stated | None, Span | None]]:
     if isinstance(function, Model):
         for name, dtype, shape in function.inputs:
-            yield name, (dtype, shape) if dtype and shape is not None else None, None
+            # A file may name a size by a formula, which would pass for arithmetic on symbols.
+            sizes = [x if re.fullmatch(r"\w+", str(x)) else "?" for x in shape or ()]
+            yield name, (dtype, sizes) if dtype and shape is not None else None, None
     elif isinstance(function, PythonFunction) and (signature := function.python_signature):
         for name, parameter in signature.parameters.items():
             stated = _parsed(parameter.annotation)

@@ -18,7 +18,7 @@ def model(context: Context, path: str) -> Function:
     `m.astype(dtype, keep=patterns)` is the model in another float, but for the nodes that match.
     """
     import tensorsh.render.reports.models  # noqa: F401
-    from tensorsh.bridges.models.opening import open_model
+    from tensorsh.bridges.opening import open_model
 
     return open_model(path)
 

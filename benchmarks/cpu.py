@@ -1,9 +1,9 @@
-"""Graph mode beside NumPy, numexpr, PyTorch, torch.compile and jax.jit on the CPU.
+"""Graph mode beside PyTorch, torch.compile and jax.jit on the CPU.
 
-usage: python benchmarks/cpu.py [--rounds N] [--chart FILE.svg] [SECTION...]
+usage: python benchmarks/cpu.py [OPTIONS] [SECTION or WORKLOAD]...
 
-Needs torch, jax and numexpr, and for the chart matplotlib. Each result is checked: graph mode's
-against pynative mode's bits, and every contender's against f64.
+Needs Linux, torch and jax, and for the chart matplotlib. Each result is checked: graph mode's
+against pynative mode's bits, and every contender's against PyTorch's in f64.
 """
 
 import argparse
@@ -13,200 +13,156 @@ import tempfile
 from functools import partial
 
 import jax
-import jax.numpy as jnp
-import numexpr
 import numpy as np
 import torch
-from harness import interleaved, machine, milliseconds, print_table, seconds
-from workloads import WORKLOADS, array_ops, peer_functions, torch_ops
+from harness import interleaved, machine, milliseconds, on_equal_terms, print_table, seconds
+from workloads import (
+    NAMED,
+    OPS,
+    OTHERS,
+    PRODUCTS,
+    WORKLOADS,
+    array_ops,
+    first,
+    peer_functions,
+    torch_ops,
+)
 
 import tensorsh
 
-SHAPE = (4096, 4096)
-PEERS = ("NumPy", "numexpr", "PyTorch", "torch.compile", "jax.jit")
+PEERS = ("PyTorch", "torch.compile", "jax.jit")
 TOLERANCE = {"f32": 1e-5, "bf16": 2e-2}
-
-# Expressions of other kinds than the workloads, to show that no pattern is special.
-OTHERS = {
-    "column sums": "sum(x*y, axis=0)",
-    "column softmax": "exp(x) / sum(exp(x), axis=0, keepdims=True)",
-    "broadcasts": "x*y[0] + y[:, :1]",
-    "transposed": "x.T*2 + y",
-    "stencil": "x[1:-1, 2:] + x[1:-1, :-2] - 2*x[1:-1, 1:-1]",
-    "short rows": "sqrt(sum((x*x).reshape(-1, 4), axis=-1))",
-    "rotation": "x*cos(y) + y*sin(y)",
-    "tanh gelu": "0.5*x*(1 + tanh(0.79788456*(x + 0.044715*x**3)))",
-    "masked max": "max(where(y > 0, abs(x), 0), axis=-1)",
-}
-BUILT_INS = {
-    "softmax": (partial(torch.softmax, dim=-1), jax.nn.softmax),
-    "gelu": (torch.nn.functional.gelu, partial(jax.nn.gelu, approximate=False)),
-    "rmsnorm": (partial(torch.rms_norm, normalized_shape=SHAPE[-1:], eps=1e-6), None),
-    "layernorm": (partial(torch.layer_norm, normalized_shape=SHAPE[-1:]), jax.nn.standardize),
-    "silu": (torch.nn.functional.silu, jax.nn.silu),
-}
+SAMPLE = 1 << 18  # About so many elements of a result are checked against f64.
 
 
-def numexpr_forms(x, y):
-    """numexpr reduces only last and on one thread, so NumPy does the reductions between calls."""
-    names = {"x": x, "y": y, "half": np.float32(0.5), "eps": np.float32(1e-6)}
+def session_with_x_and_y(dtype):
+    session = tensorsh.Session(mode="graph")
+    session.eval(f"x = randn(4096, 4096, dtype={dtype}); y = randn(4096, 4096, dtype={dtype})")
+    return session
 
-    def run(text, **more):
-        return numexpr.evaluate(text, {**names, **more})
 
-    def softmax():
-        weights = run("exp(x - m)", m=x.max(-1, keepdims=True))
-        return run("w / s", w=weights, s=weights.sum(-1, keepdims=True))
-
-    return {
-        "arith": partial(run, WORKLOADS["arith"]),
-        "atan": partial(run, "arctan(x) / maximum(y, half)"),
-        "mish": partial(run, WORKLOADS["mish"]),
-        "swiglu": partial(run, WORKLOADS["swiglu"]),
-        "sqerr": lambda: run("(x - y) * (x - y)").sum(),
-        "rmsnorm": lambda: run("x / sqrt(m + eps)", m=run("x*x").mean(-1, keepdims=True)),
-        "softmax": softmax,
-    }
+def sample(result):
+    flat = first(result).reshape(-1)
+    some = flat[:: len(flat) // SAMPLE | 1]
+    return np.asarray(some.double() if torch.is_tensor(some) else some).astype(np.float64)
 
 
 class Bench:
-    """One pair of inputs, as each library holds it."""
+    """The inputs in a session, as each library holds them."""
 
-    def __init__(self, dtype):
-        self.dtype = dtype
-        self.graph = tensorsh.Session(mode="graph")
-        self.graph.eval(f"x = randn({SHAPE}, dtype={dtype}); y = randn({SHAPE}, dtype={dtype})")
-        self.pynative = tensorsh.Session()
-        for name in "xy":
-            self.pynative[name] = self.graph[name]
-        self.numpy = [np.asarray(self.graph[name]) for name in "xy"]
-        if dtype in TOLERANCE:
-            kind = getattr(torch, self.numpy[0].dtype.name)
-            self.torch = [torch.from_numpy(x.astype(np.float32)).to(kind) for x in self.numpy]
-            self.jax = [jnp.array(x) for x in self.numpy]
+    def __init__(self, session, names, dtype, options):
+        self.session, self.dtype, self.options = session, dtype, options
+        self.inputs = {name: session[name] for name in names}
+        self.torch = [torch.from_dlpack(x) for x in self.inputs.values()]
+        self.jax = [jax.numpy.array(np.asarray(x)) for x in self.inputs.values()]
+        self.first_calls = []  # What a first call adds, for each race and contender.
 
-    def ours(self, source):
-        return {"tensorsh": partial(self.graph.eval, source)}
+    def ours(self, source, mode="graph", arithmetic="exact"):
+        session = tensorsh.Session(mode=mode, arithmetic=arithmetic)
+        for name, tensor in self.inputs.items():
+            session[name] = tensor
+        return partial(session.eval, source)
 
-    def peers(self, name, source):
-        def function(ops):
-            return peer_functions(ops, {name: source})[name]
-
-        calls = self.frameworks(function(torch_ops(torch)), function(array_ops(jnp)))
-        if self.dtype == "f32":  # Neither has bf16 of its own.
-            calls["NumPy"] = partial(function(array_ops(np)), *self.numpy)
-            if name in WORKLOADS:
-                calls["numexpr"] = numexpr_forms(*self.numpy)[name]
-        return calls
-
-    def frameworks(self, in_torch, in_jax):
-        torch.compiler.reset()
-        calls = {
-            "PyTorch": partial(in_torch, *self.torch),
-            "torch.compile": partial(torch.compile(in_torch, dynamic=False), *self.torch),
-        }
+    def race(self, source, in_torch, in_jax, compiled=False, **more):
+        """The seconds of each contender. `more` are further calls of ours."""
+        calls = {"tensorsh": self.ours(source), **more, "PyTorch": partial(in_torch, *self.torch)}
+        if compiled:
+            torch.compiler.reset()
+            calls["torch.compile"] = partial(torch.compile(in_torch, dynamic=False), *self.torch)
         if in_jax:
             jitted = jax.jit(in_jax)
-            calls["jax.jit"] = lambda: jitted(*self.jax).block_until_ready()
-        return calls
+            calls["jax.jit"] = lambda: jax.block_until_ready(jitted(*self.jax))
+        cold = {name: seconds(call) for name, call in calls.items()}
+        self.check(source, in_torch, calls)
+        times = interleaved(calls, self.options.rounds, self.options.busy)
+        self.first_calls.append({name: cold[name] - times[name] for name in calls})
+        return times
 
-    def check(self, source, calls):
-        x, y = (x.astype(np.float64) for x in self.numpy)
-        want = np.asarray(tensorsh.evaluate(source, x=x, y=y))
-        ours, eager = self.graph.eval(source), self.pynative.eval(source)
-        differing = np.mean(ours.values() != eager.values())
-        reduces = any(word in source for word in ("sum", "mean", "softmax", "norm"))
-        assert differing <= 1e-5 * reduces, f"{source}: the modes differ"
+    def check(self, source, in_torch, calls):
+        graph, eager = (first(self.ours(source, mode)()) for mode in ("graph", "pynative"))
+        assert np.asarray(graph).tobytes() == np.asarray(eager).tobytes(), f"{source}: modes differ"
+        want = sample(in_torch(*(x.double() if x.is_floating_point() else x for x in self.torch)))
         for name, call in calls.items():
-            got = call()
-            got = np.asarray(got.double() if torch.is_tensor(got) else got).astype(np.float64)
-            error = np.linalg.norm(got - want) / np.linalg.norm(want)
-            assert error < TOLERANCE[self.dtype] * (1 if name == "tensorsh" else 50), (source, name)
-
-    def race(self, source, calls, rounds):
-        first = {name: seconds(call) for name, call in calls.items()}
-        self.check(source, calls)
-        return interleaved(calls, rounds), first
+            error = np.linalg.norm(sample(call()) - want) / np.linalg.norm(want)
+            assert error < TOLERANCE[self.dtype] * (50 if name in PEERS else 1), (source, name)
 
 
-def speedup(times):
-    return min(times[peer] for peer in PEERS if peer in times) / times["tensorsh"]
-
-
-def report(title, results):
-    names = [n for n in ("tensorsh", "pynative", *PEERS) if any(n in t for t in results.values())]
+def report(title, results, ours=("tensorsh",)):
+    """A column for each workload. The ratios are above 1 where tensorsh is the faster."""
+    names = dict.fromkeys(name for times in results.values() for name in times)
     rows = [[name, *(milliseconds(t.get(name)) for t in results.values()), ""] for name in names]
-    gains = [speedup(times) for times in results.values()]
-    mean = statistics.geometric_mean(gains)
-    rows.append(["fastest peer / tensorsh", *(f"{gain:.2f}" for gain in gains), f"**{mean:.2f}**"])
+    for name in ours:
+        gains = [min(t[peer] for peer in PEERS if peer in t) / t[name] for t in results.values()]
+        mean = f"**{statistics.geometric_mean(gains):.2f}**"
+        rows.append([f"fastest peer / {name}", *(f"{gain:.2f}" for gain in gains), mean])
     print_table(title, ["ms", *results, "geometric mean"], rows)
 
 
-def workloads(options):
+def race_expressions(sources, dtype, options, pynative=False):
+    bench, results = Bench(session_with_x_and_y(dtype), "xy", dtype, options), {}
+    bench.session.eval("x[:100] * y[:100]")  # The one-time imports, which cpu_limits.py times.
+    in_torch = peer_functions(torch_ops(torch), sources)
+    in_jax = peer_functions(array_ops(jax.numpy), sources)
+    for name, source in sources.items():
+        more = {"pynative": bench.ours(source, "pynative")} if pynative else {}
+        results[name] = bench.race(source, in_torch[name], in_jax[name], compiled=True, **more)
+    return bench, results
+
+
+def fused(sources, options):
     charted = {}
-    for dtype in TOLERANCE:
-        bench, results, firsts = Bench(dtype), {}, {}
-        bench.graph.eval("x[:100] * y[:100]")  # The one-time imports, which cpu_limits.py times.
-        target = np.empty_like(bench.numpy[0])
-        for name, source in WORKLOADS.items():
-            calls = {**bench.ours(source), "pynative": partial(bench.pynative.eval, source)}
-            calls |= bench.peers(name, source)
-            results[name], firsts[name] = bench.race(source, calls, options.rounds)
-        report(f"Workloads in {dtype}", results)
-        copy = interleaved({"copy": partial(np.copyto, target, bench.numpy[0])}, options.rounds)
-        print(f"\nCopying x into a reused buffer, on one thread: {milliseconds(copy['copy'])} ms.")
+    for dtype in options.dtypes:
+        bench, charted[dtype] = race_expressions(sources, dtype, options, pynative=True)
+        report(f"Fused workloads in {dtype}", charted[dtype])
+        x = bench.torch[0]
+        copy = partial(torch.empty_like(x).copy_, x)
+        taken = interleaved({"copy": copy}, options.rounds, options.busy)["copy"]
+        print(f"\nPyTorch copies x into a reused buffer in {milliseconds(taken)} ms.")
         for name in ("tensorsh", "torch.compile", "jax.jit"):
-            extra = [firsts[w][name] - results[w][name] for w in WORKLOADS]
-            print(
-                f"A first call of {name} adds {min(extra) * 1e3:.0f} to {max(extra) * 1e3:.0f} ms."
-            )
-        if dtype == "f32":
-            ratios = [times["pynative"] / times["NumPy"] for times in results.values()]
-            print(f"Pynative mode takes {statistics.geometric_mean(ratios):.2f} of NumPy's time.")
-        charted[dtype] = results
+            added = [1e3 * extra[name] for extra in bench.first_calls]
+            print(f"A first call of {name} adds {min(added):.0f} to {max(added):.0f} ms.")
     if options.chart:
         draw(charted, options.chart)
 
 
-def others(options):
-    for dtype in TOLERANCE:
-        bench = Bench(dtype)
-        results = {
-            name: bench.race(text, bench.ours(text) | bench.peers(name, text), options.rounds)[0]
-            for name, text in OTHERS.items()
-        }
-        report(f"Other expressions in {dtype}", results)
+def others(sources, options):
+    for dtype in options.dtypes:
+        report(f"Other expressions in {dtype}", race_expressions(sources, dtype, options)[1])
 
 
-def named(options):
-    for dtype in TOLERANCE:
-        bench, results = Bench(dtype), {}
-        for name, functions in BUILT_INS.items():
-            of_x = [f and (lambda x, y, f=f: f(x)) for f in functions]
-            calls = bench.ours(f"{name}(x)") | bench.frameworks(*of_x)
-            results[name] = bench.race(f"{name}(x)", calls, options.rounds)[0]
-        report(f"Named functions in {dtype}", results)
+def race_ops(title, ops, options, ours=("tensorsh",)):
+    for dtype in options.dtypes:
+        results, inputs = {}, None
+        for name, op in ops.items():
+            if op.inputs != inputs:
+                session, inputs = tensorsh.Session(), op.inputs
+                op.assign_inputs(session, dtype)
+                bench = Bench(session, inputs, dtype, options)
+            more = {"native": bench.ours(op.source, arithmetic="native")} if ours[1:] else {}
+            in_jax = op.jax and op.in_jax(jax)
+            times = bench.race(op.source, op.in_torch(torch), in_jax, **more)
+            results[name] = {ours[0]: times.pop("tensorsh"), **times}
+        report(f"{title} in {dtype}", results, ours)
 
 
-def narrow(options):
-    benches = {dtype: Bench(dtype) for dtype in ("bf16", "f16", "f8e4m3", "f8e5m2")}
+def narrow(sources, options):
+    sessions = {x: session_with_x_and_y(x) for x in ("bf16", "f16", "f8e4m3", "f8e5m2")}
     results = {}
-    for name, source in WORKLOADS.items():
-        for bench in benches.values():
-            got, want = (s.eval(source).values() for s in (bench.graph, bench.pynative))
-            assert np.array_equal(got, want, equal_nan=True), (source, bench.dtype)
-        calls = {dtype: partial(bench.graph.eval, source) for dtype, bench in benches.items()}
-        results[name] = interleaved(calls, options.rounds)
+    for name, source in sources.items():
+        calls = {dtype: partial(session.eval, source) for dtype, session in sessions.items()}
+        for dtype, session in sessions.items():
+            eager = tensorsh.evaluate(source, x=session["x"], y=session["y"])
+            assert np.asarray(calls[dtype]()).tobytes() == np.asarray(eager).tobytes(), source
+        results[name] = interleaved(calls, options.rounds, options.busy)
     rows = [
         [
             dtype,
             *(f"{milliseconds(t[dtype])} ({t[dtype] / t['bf16']:.2f})" for t in results.values()),
             f"{statistics.geometric_mean(t[dtype] / t['bf16'] for t in results.values()):.2f}",
         ]
-        for dtype in benches
+        for dtype in sessions
     ]
-    header = ["ms (against bf16)", *results, "geometric mean"]
-    print_table("Narrow floats in graph mode", header, rows)
+    print_table("Narrow floats", ["ms (against bf16)", *results, "geometric mean"], rows)
 
 
 def draw(charted, path):
@@ -234,16 +190,41 @@ def draw(charted, path):
     figure.savefig(path, transparent=True, metadata={"Date": None, "Creator": None})
 
 
-if __name__ == "__main__":
-    sections = {f.__name__: f for f in (workloads, narrow, named, others)}
+SECTIONS = {
+    "fused": (fused, WORKLOADS),
+    "others": (others, OTHERS),
+    "named": (partial(race_ops, "Named functions"), NAMED),
+    "ops": (partial(race_ops, "Ops of models"), OPS),
+    "products": (partial(race_ops, "Products", ours=("exact", "native")), PRODUCTS),
+    "narrow": (narrow, WORKLOADS),
+}
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("sections", nargs="*", default=sections, help=", ".join(sections))
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--chart")
+    known = [*SECTIONS, *WORKLOADS, *OTHERS, *NAMED, *OPS, *PRODUCTS]
+    parser.add_argument("names", nargs="*", default=list(SECTIONS), help=", ".join(known))
+    parser.add_argument("--dtypes", nargs="+", default=list(TOLERANCE), choices=TOLERANCE)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--threads", type=int, help="how many cores to use; by default all")
+    parser.add_argument("--default-allocator", action="store_true", help="leave malloc as it is")
+    parser.add_argument("--busy", action="store_true", help="take the least CPU time on one core")
+    parser.add_argument("--chart", metavar="FILE.svg")
     options = parser.parse_args()
-    libraries = (np, numexpr, torch, jax)
-    print(machine(), *(f"{module.__name__} {module.__version__}" for module in libraries), sep="; ")
+    if unknown := set(options.names) - set(known):
+        parser.error(f"no section or workload is called {', '.join(sorted(unknown))}")
+    on_equal_terms(1 if options.busy else options.threads, options.default_allocator)
+    versions = (f"{module.__name__} {module.__version__}" for module in (np, torch, jax))
+    allocator = "default" if options.default_allocator else "fair"
+    print(machine(), *versions, f"the {allocator} allocator", sep="; ")
     with tempfile.TemporaryDirectory() as empty:
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = empty  # So that first calls are cold.
-        for section in options.sections:
-            sections[section](options)
+        for cache in ("TORCHINDUCTOR_CACHE_DIR", "TENSORSH_CACHE"):
+            os.environ.setdefault(cache, empty)  # So that first calls are cold.
+        for section, (run, table) in SECTIONS.items():
+            alone = {} if run is narrow else {k: v for k, v in table.items() if k in options.names}
+            if chosen := table if section in options.names else alone:
+                run(chosen, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,9 +1,9 @@
-"""Graph mode beside CuPy, cupy.fuse, torch.compile and jax.jit on a CUDA card.
+"""Graph mode beside CuPy, cupy.fuse, PyTorch, torch.compile and jax.jit on a CUDA card.
 
-usage: python benchmarks/gpu.py [--rounds N] [--rows N]
+usage: python benchmarks/gpu.py [--rounds N] [--rows N] [fused] [ops] [products]
 
-Needs the CUDA builds of torch and jax. Every result is checked against CuPy's in f64; a peer that
-fails or is wrong is left out, with the reason. The exit status is 1 if a target is missed.
+Needs the CUDA builds of torch and jax. Every result is checked against PyTorch's in f64; a peer
+that fails or is wrong is left out, with the reason. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -14,13 +14,14 @@ import tempfile
 from functools import partial
 
 from harness import interleaved, machine, print_table, seconds
-from workloads import WORKLOADS, array_ops, peer_functions, torch_ops
+from workloads import OPS, PRODUCTS, WORKLOADS, array_ops, first, peer_functions, torch_ops
 
 import tensorsh
 
+SECTIONS = ("fused", "ops", "products")
 COLUMNS = 4096
 TOLERANCE = {"f32": 1e-5, "bf16": 2e-2}
-PEERS = ("CuPy", "cupy.fuse", "torch.compile", "jax.jit")
+PEERS = ("CuPy", "cupy.fuse", "PyTorch", "torch.compile", "jax.jit")
 
 
 def fusible_ops(cupy):
@@ -42,100 +43,142 @@ def fusible_ops(cupy):
 
 
 class Bench:
-    """One pair of inputs on the card, as each library holds it."""
+    """Races on the card in one dtype."""
 
-    def __init__(self, dtype, rows, cupy, torch, jax):
-        self.dtype, self.cupy, self.torch, self.jax = dtype, cupy, torch, jax
-        self.session = tensorsh.Session("gpu", "graph")
-        for name in "xy":
-            self.session.eval(f"{name} = randn({rows}, {COLUMNS}, dtype={dtype})")
-        self.held = {
-            library: [library.from_dlpack(self.session[name]) for name in "xy"]
-            for library in (cupy, torch, jax.numpy)
-        }
+    def __init__(self, dtype, rounds, cupy, torch, jax):
+        self.dtype, self.rounds, self.cupy, self.torch, self.jax = dtype, rounds, cupy, torch, jax
         self.left_out = []
 
-    def finished(self, function, library):
-        """A call that ends when the card has done its work."""
-        operands, wait = self.held[library], self.cupy.cuda.Stream.null.synchronize
+    def finished(self, function, library, inputs):
+        """A call on the library's own copies of the inputs, which ends when the card is done."""
+        operands = [library.from_dlpack(x) for x in inputs]
 
         def call():
             result = function(*operands)
-            result.block_until_ready() if library is self.jax.numpy else wait()
+            if library is self.jax.numpy:
+                return self.jax.block_until_ready(result)
+            self.torch.cuda.synchronize()
             return result
 
         return call
 
-    def peers(self, name):
-        cupy, torch, jax = self.cupy, self.torch, self.jax
-        torch.compiler.reset()
-        contenders = [
-            (lambda function: function, array_ops(cupy), cupy),
-            (cupy.fuse(kernel_name=name), fusible_ops(cupy), cupy),
-            (partial(torch.compile, dynamic=False), torch_ops(torch), torch),
-            (jax.jit, array_ops(jax.numpy), jax.numpy),
-        ]
-        return {
-            peer: self.finished(compiled(peer_functions(ops)[name]), library)
-            for peer, (compiled, ops, library) in zip(PEERS, contenders, strict=True)
-        }
-
     def check(self, got, want, slack):
-        got = got if isinstance(got, self.cupy.ndarray) else self.cupy.from_dlpack(got)
-        gap = got.astype("float64") - want
-        error = float((gap * gap).sum() / (want * want).sum()) ** 0.5
+        gap = self.torch.from_dlpack(first(got)).double() - want
+        error = float(gap.norm() / want.norm())
         assert error < slack * TOLERANCE[self.dtype], f"its relative error is {error:.2g}"
 
-    def race(self, name, rounds):
-        """The median seconds of each contender, and those of tensorsh's first call."""
-        calls = {"tensorsh": partial(self.session.eval, WORKLOADS[name])}
-        first = seconds(calls["tensorsh"])
-        exact = (x.astype("float64") for x in self.held[self.cupy])
-        want = peer_functions(array_ops(self.cupy))[name](*exact)
-        self.check(calls["tensorsh"](), want, slack=1)
-        for peer, call in self.peers(name).items():
+    def race(self, name, ours, peers, inputs):
+        """The median seconds of each contender. A peer is a function and its library."""
+        held = map(self.torch.from_dlpack, inputs)
+        want = first(
+            peers["PyTorch"][0](*(x.double() if x.is_floating_point() else x for x in held))
+        )
+        for call in ours.values():
+            self.check(call(), want, slack=1)
+        calls = dict(ours)
+        for peer, (function, library) in peers.items():
             try:
+                call = self.finished(function, library, inputs)
                 self.check(call(), want, slack=50)
                 calls[peer] = call
             except Exception as error:
                 reason = str(error).strip().partition("\n")[0][:120] or type(error).__name__
                 self.left_out.append(f"{peer} is left out of {name}: {reason}")
-        return interleaved(calls, rounds), first
+        return interleaved(calls, self.rounds)
 
-    def copy_seconds(self, rounds):
-        copy = self.finished(lambda x, y: x.copy(), self.cupy)
-        return interleaved({"copy": copy}, rounds)["copy"]
+    def fused_peers(self, name):
+        cupy, torch, jax = self.cupy, self.torch, self.jax
+        torch.compiler.reset()
+
+        def written_with(ops):
+            return peer_functions(ops)[name]
+
+        return {
+            "CuPy": (written_with(array_ops(cupy)), cupy),
+            "cupy.fuse": (cupy.fuse(kernel_name=name)(written_with(fusible_ops(cupy))), cupy),
+            "PyTorch": (written_with(torch_ops(torch)), torch),
+            "torch.compile": (torch.compile(written_with(torch_ops(torch)), dynamic=False), torch),
+            "jax.jit": (jax.jit(written_with(array_ops(jax.numpy))), jax.numpy),
+        }
+
+    def report(self, title, results, ours):
+        """Print a table, and give the ratios of its last row."""
+        names = dict.fromkeys(name for times in results.values() for name in times)
+        rows = [
+            [name, *(f"{t[name] * 1e6:.0f}" if name in t else "" for t in results.values()), ""]
+            for name in names
+        ]
+        for name in ours:
+            gains = [min(t[x] for x in PEERS if x in t) / t[name] for t in results.values()]
+            mean = f"**{statistics.geometric_mean(gains):.2f}**"
+            rows.append([f"fastest peer / {name}", *(f"{gain:.2f}" for gain in gains), mean])
+        print_table(f"{title} in {self.dtype}", ["µs", *results, "geometric mean"], rows)
+        print("", *(f"- {line}" for line in self.left_out), sep="\n")
+        self.left_out.clear()
+        return gains
 
 
-def report(bench, rounds):
+def fused(bench, rows):
     """Print a dtype's table, and give whether it meets every target."""
-    times, firsts = zip(*(bench.race(name, rounds) for name in WORKLOADS), strict=True)
-    rows = [
-        [name, *(f"{t[name] * 1e6:.0f}" if name in t else "" for t in times), ""]
-        for name in ("tensorsh", *PEERS)
-    ]
-    gains = [min(t[peer] for peer in PEERS if peer in t) / t["tensorsh"] for t in times]
-    mean = statistics.geometric_mean(gains)
-    rows.append(["fastest peer / tensorsh", *(f"{gain:.2f}" for gain in gains), f"**{mean:.2f}**"])
-    rows.append(["first call, ms", *(f"{first * 1e3:.0f}" for first in firsts), ""])
-    print_table(f"Workloads in {bench.dtype}", ["µs", *WORKLOADS, "geometric mean"], rows)
+    session = tensorsh.Session("gpu", "graph")
+    for name in "xy":
+        session.eval(f"{name} = randn({rows}, {COLUMNS}, dtype={bench.dtype})")
+    inputs, results, cold = [session["x"], session["y"]], {}, []
+    for name, source in WORKLOADS.items():
+        call = partial(session.eval, source)
+        cold.append(seconds(call))
+        results[name] = bench.race(name, {"tensorsh": call}, bench.fused_peers(name), inputs)
+    gains = bench.report("Fused workloads", results, ["tensorsh"])
 
-    nbytes = bench.session["x"].nbytes
-    copy_rate = 2 * nbytes / bench.copy_seconds(rounds)
-    arith_rate = 3 * nbytes / times[list(WORKLOADS).index("arith")]["tensorsh"]
-    print(f"\nA copy moves {copy_rate / 1e9:,.0f} GB/s, and arith {arith_rate / 1e9:,.0f} GB/s.")
+    copy = bench.finished(bench.torch.clone, bench.torch, inputs[:1])
+    copy_rate = 2 * inputs[0].nbytes / interleaved({"copy": copy}, bench.rounds)["copy"]
+    arith_rate = 3 * inputs[0].nbytes / results["arith"]["tensorsh"]
+    print(f"A copy moves {copy_rate / 1e9:,.0f} GB/s, and arith {arith_rate / 1e9:,.0f} GB/s.")
+    print(f"A cold first call takes {min(cold) * 1e3:.0f} to {max(cold) * 1e3:.0f} ms.")
     targets = {
         "Every workload is raced with both compilers": all(
-            {"torch.compile", "jax.jit"} <= t.keys() for t in times
+            {"torch.compile", "jax.jit"} <= times.keys() for times in results.values()
         ),
-        "The geometric mean is level with the fastest peer": mean >= 1,
+        "The geometric mean is level with the fastest peer": statistics.geometric_mean(gains) >= 1,
         "No workload is under 0.85 of its fastest peer": min(gains) >= 0.85,
         "arith reaches 90% of the copy's bandwidth": arith_rate >= 0.9 * copy_rate,
-        "Every cold first call is under 300 ms": max(firsts) < 0.3,
+        "Every cold first call is under 300 ms": max(cold) < 0.3,
     }
-    verdicts = [f"{target}: {'yes' if met else 'NO'}" for target, met in targets.items()]
-    print("", *(f"- {line}" for line in bench.left_out + verdicts), sep="\n")
+    print("", *(f"- {what}: {'yes' if met else 'NO'}" for what, met in targets.items()), sep="\n")
     return all(targets.values())
+
+
+def race_ops(bench, title, ops, arithmetics):
+    """These are checked and timed, and have no targets."""
+    results = {}
+    for name, op in ops.items():
+        sessions = [tensorsh.Session("gpu", "graph", arithmetic=x) for x in arithmetics]
+        op.assign_inputs(sessions[0], bench.dtype)
+        inputs, ours = [sessions[0][x] for x in op.inputs], {}
+        for arithmetic, session in zip(arithmetics, sessions, strict=True):
+            for variable, tensor in zip(op.inputs, inputs, strict=True):
+                session[variable] = tensor
+            ours[arithmetic] = partial(session.eval, op.source)
+        peers = {
+            "PyTorch": (op.in_torch(bench.torch), bench.torch),
+            "jax.jit": (bench.jax.jit(op.in_jax(bench.jax)), bench.jax.numpy),
+        }
+        results[name] = bench.race(name, ours, peers, inputs)
+    bench.report(title, results, arithmetics)
+
+
+def run(options, cupy, torch, jax):
+    """Whether every target is met."""
+    met = True
+    for dtype in TOLERANCE:
+        bench = Bench(dtype, options.rounds, cupy, torch, jax)
+        if "fused" in options.sections:
+            met &= fused(bench, options.rows)
+        if "ops" in options.sections:
+            race_ops(bench, "Ops of models", OPS, ["exact"])
+        if "products" in options.sections:
+            race_ops(bench, "Products", PRODUCTS, ["exact", "native"])
+    return met
 
 
 def main(options):
@@ -147,24 +190,29 @@ def main(options):
 
     if not torch.cuda.is_available() or jax.default_backend() != "gpu":
         sys.exit("the peers need their CUDA builds: pip install torch 'jax[cuda13]'")
+    # Left alone, both would round the f32 operands of some products to tf32.
+    torch.backends.cudnn.allow_tf32 = False
+    jax.config.update("jax_default_matmul_precision", "highest")
     versions = (f"{module.__name__} {module.__version__}" for module in (cupy, torch, jax))
     print(tensorsh.Session("gpu").runtime.device.card.model, machine(), *versions, sep="; ")
     print(f"\nOpening the card, imports included, takes {opening * 1e3:.0f} ms once.")
-    benches = (Bench(dtype, options.rows, cupy, torch, jax) for dtype in TOLERANCE)
-    verdicts = [report(bench, options.rounds) for bench in benches]
-    return 0 if all(verdicts) else 1
+    return 0 if run(options, cupy, torch, jax) else 1
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=41)
-    parser.add_argument("--rows", type=int, default=32768)
+    parser.add_argument("sections", nargs="*", default=SECTIONS, help=", ".join(SECTIONS))
+    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--rows", type=int, default=32768, help="of the fused workloads")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"no section is called {', '.join(sorted(unknown))}")
     with tempfile.TemporaryDirectory() as empty:
         # First calls are cold, and JAX leaves the others some memory.
         os.environ.update(
             TENSORSH_CACHE=empty, CUDA_CACHE_DISABLE="1", XLA_PYTHON_CLIENT_PREALLOCATE="false"
         )
         try:
-            sys.exit(main(parser.parse_args()))
+            sys.exit(main(options))
         except tensorsh.TensorshError as error:
             sys.exit(str(error))

@@ -1731,8 +1731,10 @@ def export(function: Callable[..., Any], path: Path, **inputs: Any) -> AnyReport
     In the language: m(x: f32[2, ?, 4, 5]) = mish(x); export(m, "m.onnx")
     """
 
-def model(path: Path) -> Callable[..., Any]:
-    """An ONNX file as a function, which takes its inputs by position or by name.
+def model(source: builtins.str | Callable[..., Any], /, *examples: Any, **named: Any) -> Callable[..., Any]:
+    """An ONNX or .pt2 file as a function, which takes its inputs by position or by name.
+
+    From Python it also takes a PyTorch module or function with example inputs, or an exported program.
 
     `m.astype(dtype, keep=patterns)` is the model in another float, but for the nodes that match.
 

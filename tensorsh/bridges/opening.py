@@ -16,12 +16,18 @@ def open_model(path: str) -> Model:
     if os.path.isdir(path):
         raise TensorshError(f"{path} is a folder, not a model", "name the model's own file")
     source = Source(path)
-    if format_of(source, Request()) == "onnx":
+    kind = format_of(source, Request())
+    if kind == "pytorch" and source.read(0, 2) == b"PK":
+        from tensorsh.bridges.torch_import.reading import read_exported
+
+        if found := read_exported(source):
+            return found
+    if kind == "onnx":
         extra("onnx", "onnx", "running an ONNX model")
         from tensorsh.bridges.onnx_import.reading import read_model
 
         return read_model(source)
     raise TensorshError(
         f"{path} holds no graph that can be run",
-        "a model is an ONNX file; `load` reads a file that has only weights",
+        "a model is an ONNX file or a .pt2 of `torch.export.save`; `load` reads weights alone",
     )

@@ -80,8 +80,10 @@ class Casting(Interpreter):
             # The same values, but no error is laid to the rows of a table that are never read.
             rows = self.outer.apply(op, (self._bounded(table), *arguments[1:]), site)
             return self._cast(self.outer, rows, site)
-        kinds = Tensor | DType | WeakScalars | float
-        return self.outer.apply(op, replaced(list(arguments), kinds, changed), site)
+        given = replaced(list(arguments), Tensor | DType | WeakScalars | float, changed)
+        if op is cast and type(given[0]) is Tensor and given[0].dtype is given[1] and not given[2]:
+            return given[0]
+        return self.outer.apply(op, given, site)
 
     def apply_to_numbers(
         self, op: AnyOp, arguments: Sequence[Any], site: Site, compute: Callable[..., Any]

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorsh.bridges.models.casting import Casting, Constants, Retyping
 from tensorsh.core import dtypes
+from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import Span, TensorshError
 from tensorsh.files.entry import Entry
 from tensorsh.ir.interpreter import Interpreter
@@ -34,6 +35,7 @@ class Operation(NamedTuple):
     span: Span | None = None  # Its line in the model's source.
     pinned: bool = False  # Whether `astype` always keeps it as it is.
     inner: tuple[Operation, ...] = ()  # The nodes of its branches or its body.
+    dtype: DType | None = None  # The float that its source asks for, whatever `astype` does.
 
 
 Visit = Callable[[Operation, str, Tensor], Tensor | None]
@@ -117,6 +119,10 @@ class Execution:
 
     def _interpreter_for(self, node: Operation) -> Interpreter:
         """The last `astype` that does not keep a node decides its dtype."""
+        if node.dtype and self._castings:
+            retyping = Retyping(node.dtype, node.dtype, frozenset())
+            runtime, constants = self.context.runtime, self.weights.constants
+            return Casting(self._outer, runtime, retyping, constants, (dtypes.f16, dtypes.bf16))
         for casting in reversed(self._castings):
             if not (node.pinned or node.name in casting.retyping.kept):
                 return casting

@@ -156,7 +156,8 @@ class Model(Function, Report):
         def port(x: Port) -> Port:
             return x._replace(dtype=dtype) if x.dtype in (*COMPUTED, self.dtype) else x
 
-        wide = {x for node in self.nodes if node.name in kept or node.pinned for x in node.outputs}
+        unchanged = (x for x in self.nodes if x.name in kept or x.pinned or x.dtype)
+        wide = {name for node in unchanged for name in node.outputs}
         twin = copy(self)
         twin.retypings = (*self.retypings, Retyping(self.dtype, dtype, frozenset(kept)))
         twin.inputs = tuple(map(port, self.inputs))

@@ -6,21 +6,37 @@ from typing import Any
 
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
+from tensorsh.files.request import extra
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.functions import host
+from tensorsh.runtime.interop import PythonFunction, to_python
 from tensorsh.runtime.values import Function, describe
 
 
 @host('f(x: f32[?]) = tanh(x); export(f, "f.onnx"); model("f.onnx")([0, 1])')
-def model(context: Context, path: str) -> Function:
-    """An ONNX file as a function, which takes its inputs by position or by name.
+def model(context: Context, source: str | Function, /, *examples: Any, **named: Any) -> Function:
+    """An ONNX or .pt2 file as a function, which takes its inputs by position or by name.
+
+    From Python it also takes a PyTorch module or function with example inputs, or an exported program.
 
     `m.astype(dtype, keep=patterns)` is the model in another float, but for the nodes that match.
     """
     import tensorsh.render.reports.models  # noqa: F401
     from tensorsh.bridges.opening import open_model
 
-    return open_model(path)
+    if isinstance(source, str):
+        if examples or named:
+            raise TensorshError(
+                "a model's file needs no example inputs", "call the model with them"
+            )
+        return open_model(source)
+    if type(source) is not PythonFunction:
+        raise TensorshError(f"`model` takes a path or a PyTorch module, not {describe(source)}")
+    extra("torch", "frameworks", "importing a PyTorch module")
+    from tensorsh.bridges.torch_import.exporting import exported_model
+
+    keywords = {name: to_python(value) for name, value in named.items()}
+    return exported_model(source.function, to_python(examples), keywords)
 
 
 @host('f(x: f32[?]) = tanh(x); export(f, "f.onnx"); model("f.onnx").astype(f16)', listed=False)

@@ -27,6 +27,7 @@ _BUNDLE = re.compile(
     r"data/(?:weights|constants)/(.+)\.pt|serialized_(?:state_dict|constants)\.\w+"
 )
 _PROGRAM = re.compile(r"models/.*\.json|serialized_exported_program\.json")
+_MAIN_PROGRAMS = ("models/model.json", "serialized_exported_program.json")
 
 
 def is_exported(members: dict[str, Member]) -> bool:
@@ -54,6 +55,12 @@ def read(source: Source, members: dict[str, Member]) -> Collection:
         notes=reader.notes,
         omitted=[*omitted],
     )
+
+
+def program(source: Source, members: dict[str, Member]) -> dict[str, Any] | None:
+    """The JSON of the program that `torch.export.load` would give."""
+    path = next((x for x in _MAIN_PROGRAMS if x in members), None)
+    return _Reader(source, members).json(path) if path else None
 
 
 def _prefix(program: str | None) -> str:

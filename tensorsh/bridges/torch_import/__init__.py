@@ -1,0 +1,1 @@
+"""Programs from `torch.export`, as models. Only `exporting` needs PyTorch."""

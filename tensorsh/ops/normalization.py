@@ -11,10 +11,11 @@ from tensorsh.compiler.constants import WeakScalars, number
 from tensorsh.compiler.promotion import Operand, as_node, float_dtype
 from tensorsh.compiler.rules import FLOATING, PRECISE
 from tensorsh.compiler.sums import exact_sum, inner_sum
+from tensorsh.core.arithmetic import Arithmetic
 from tensorsh.core.dtypes import DType, f64
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
-from tensorsh.ir.op import known_as, op
+from tensorsh.ir.op import composite, known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import maths
 from tensorsh.kernels.node import Node, apply, maximum, minimum, select
@@ -43,7 +44,15 @@ def softmax(x: Node, axis: Axes = -1) -> Node:
     return weights / exact_sum(weights, axes, x.dtype)
 
 
-softmax.defvjp(lambda dy, y, x, axis: y * (dy - ops.sum(dy * y, axis, keepdims=True)))
+softmax.defvjp(lambda dy, y, x, axis: y * (dy - expectation(y, dy, axis)))
+
+
+@composite("reduction", "", listed=False)
+def expectation(
+    weights: Tensor, x: Tensor, axis: Axes, arithmetic: Arithmetic | None = None
+) -> Any:
+    """What a softmax's gradient subtracts from each row. Kernels have their own ways to get it."""
+    return ops.sum(weights * x, axis, keepdims=True, arithmetic=arithmetic)
 
 
 def _log_of_total(shifted: Node, axes: tuple[int, ...], dtype: DType) -> Node:

@@ -68,11 +68,6 @@ class Spread:
         self._samples += 1
         self._variance += (self._errors(sample) ** 2 - self._variance) / self._samples
 
-    def admit(self, sound: HostArray) -> None:
-        """Make room for a result that is known to be sound, wherever it is finite."""
-        errors = np.where(np.isfinite(sound), self._errors(sound), 0)
-        self._variance = np.maximum(self._variance, errors**2 / _MARGIN**2)
-
     def calibrate(self, sample: HostArray) -> None:
         scores = self.scores(np.where(np.isfinite(sample), sample, self.truth))
         for axes, worst in self._worst.items():
@@ -92,7 +87,7 @@ class Spread:
             yield Excess(axes, self._rms(scores, axes) / self._limit(axes))
 
     def bias(self, scores: HostArray) -> float:
-        """The mean error away from zero, as a multiple of its limit. Truncation makes it negative."""
+        """The mean error away from zero, over its limit. Truncation makes it negative."""
         count = max(1, np.count_nonzero(self.truth))
         limit = max(_LEAST_BIAS, _MARGIN * self._worst_bias) + _SMALL_GROUP / math.sqrt(count)
         return self._mean_outward(scores) / limit if self.dtype.is_float else 0.0

@@ -1,4 +1,4 @@
-"""Run a graph in f64: as it is, for the truth, and with random rounding errors, for their spread."""
+"""Run a graph in f64: as it is for the truth, and with random rounding errors for their spread."""
 
 from __future__ import annotations
 

@@ -22,19 +22,26 @@ from tensorsh.ir.lowering import lower
 from tensorsh.ir.op import AnyOp
 from tensorsh.ir.tensor import Tensor
 from tensorsh.ops.axes import check_axes
+from tensorsh.ops.normalization import expectation
 from tensorsh.ops.products import matmul
 from tensorsh.runtime.context import Context
+from tensorsh.runtime.runtime import Runtime
 from tensorsh.runtime.tracing import Tracer
 
 
 def in_textbook_steps(context: Context, graph: Graph) -> Graph:
-    tracer = _Expander(context.runtime)
+    floats = [x.dtype for x in graph.inputs if x.dtype.is_float and x.dtype.bits > 8]
+    tracer = _Expander(context.runtime, max(floats, key=lambda x: x.eps, default=f32))
     with context.using(tracer):
         return tracer.graph(graph.run(tracer))
 
 
 class _Expander(Tracer):
     _narrow: DType | None = None  # Of the operands of the composite that is being taken apart.
+
+    def __init__(self, runtime: Runtime, storage: DType) -> None:
+        super().__init__(runtime)
+        self._storage = storage  # What a kernel would keep its results in.
 
     def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
         if op.kind == "foreign":
@@ -49,6 +56,8 @@ class _Expander(Tracer):
             result = _FORMULAS[op.name](dtype, *positional, **keywords)
             if result is not None:
                 return ops.cast(result, dtype)
+        if op is expectation:
+            return _from_the_output(self._storage, decompose(op, arguments, self), *arguments[:3])
         if op.is_composite:
             return self._decomposed(op, arguments)
         if op is matmul and self._narrow:
@@ -164,6 +173,14 @@ def _cast(dtype: DType, x: Any, _: DType, saturate: bool, *rest: Any, **options:
     if not (saturate and dtype.is_float and isinstance(x, Tensor)):
         return None
     return ops.cast(ops.clip(x, dtype.min, dtype.max), dtype, False, *rest, **options)
+
+
+def _from_the_output(storage: DType, mean: Tensor, weights: Tensor, x: Tensor, axis: Any) -> Any:
+    """FlashAttention's backward pass takes each row's `sum(P * dP)` as `sum(O * dO)`, from the
+    rounded output. So its error is an ULP of a typical row's, even where its own is small."""
+    typical = ops.mean(x * x) * ops.sum(weights * weights, axis, keepdims=True)
+    size = 2 * ops.sqrt(mean * mean + typical)
+    return ops.cast(ops.cast(mean + size, storage), mean.dtype) - size
 
 
 # Each takes the result's dtype and the op's arguments. None leaves the op whole.

@@ -39,7 +39,7 @@ _NARROW += [Arithmetic(card, accumulate=f16) for card in CARDS]
 def verify(
     context: Context, graph: Graph, results: Sequence[Tensor], explain: bool = True
 ) -> list[Verdict]:
-    """A verdict for each output, which has its shape. `explain` looks for causes and arithmetics."""
+    """A verdict on the result for each output. `explain` looks for causes and arithmetics."""
     runtime = changed(context.runtime, "graph", arithmetic=EXACT)
     steps = in_textbook_steps(context, graph)
     with progress(SAMPLES + CALIBRATIONS, "runs", "verify") as advance:
@@ -51,14 +51,12 @@ def verify(
             dtype = got.dtype if narrower else stated.dtype
             spreads.append(Spread(truth, dtype, sampler.rounds or narrower))
         for seed in range(SAMPLES + CALIBRATIONS if sampler.rounds else 0):
-            if seed == SAMPLES and sampler.terms:
-                # The errors of adding like terms one by one are alike, as no random ones are.
-                for spread, serial in zip(spreads, _run(runtime, steps, _SERIAL), strict=True):
-                    spread.admit(serial)
-                    spread.calibrate(serial)
             for spread, sample in zip(spreads, sampler.run(seed), strict=True):
                 (spread.learn if seed < SAMPLES else spread.calibrate)(sample)
             advance(1)
+        if sampler.terms:  # Adding like terms one by one makes like errors, as chance does not.
+            for spread, serial in zip(spreads, _run(runtime, steps, _SERIAL), strict=True):
+                spread.calibrate(serial)
     values, written = [x.values() for x in results], _run(runtime, graph, EXACT)
     verdicts = [
         judged(*parts)

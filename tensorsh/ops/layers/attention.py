@@ -136,10 +136,13 @@ class _Scores(NamedTuple):
             a = ops.cast(a, b.dtype)
         return ops.matmul(a, b, dtype=dtype or self.dtype, arithmetic=self.arithmetic)
 
-    def summed(self, x: Tensor, axes: Axes) -> Tensor:
+    @property
+    def for_sums(self) -> Arithmetic | None:
         """An emulated arithmetic orders only the products, and leaves the softmax exact."""
-        is_emulated = self.arithmetic and self.arithmetic.is_emulated
-        return ops.sum(x, axes, keepdims=True, arithmetic=EXACT if is_emulated else self.arithmetic)
+        return EXACT if self.arithmetic and self.arithmetic.is_emulated else self.arithmetic
+
+    def summed(self, x: Tensor, axes: Axes) -> Tensor:
+        return ops.sum(x, axes, keepdims=True, arithmetic=self.for_sums)
 
     def dots(self, by_query: Tensor, by_key: Tensor) -> Tensor:
         """For each query and key, the sum of products over the features."""
@@ -317,7 +320,7 @@ def query_gradients(
     scores = _Scores.of(operands, arithmetic)
     weights, top, total = scores.softmax()
     dweights = scores.unless_future(scores.dots(dy, v))
-    mean = scores.summed(weights * dweights, _KEYS)
+    mean = ops.expectation(weights, dweights, _KEYS, scores.for_sums)
     dq = scores.over_keys(weights * (dweights - mean), scores.k) * scores.scale
     return ops.concatenate([dq, top, total, mean], -1)
 

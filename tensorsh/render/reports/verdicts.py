@@ -66,7 +66,7 @@ def sentence(report: Verdict) -> str:
     verb = "are up to" if plural else "is"
     if report.excess > _HOPELESS:
         return f"{subject} {verb.split()[0]} off where no rounding can be{rest}"
-    times = f"{report.excess:.2g}" if report.excess < 10 else f"{report.excess:,.0f}"
+    times = f"{max(1.1, report.excess):.1f}" if report.excess < 10 else f"{report.excess:,.0f}"
     if report.excess == abs(report.bias):
         side = "toward" if report.bias < 0 else "away from"
         return f"the errors lean {side} zero, {times} times as far as rounding can explain"

@@ -1,13 +1,14 @@
 """`verify` as a classifier, beside `torch.testing.assert_close` and FlashAttention's rule.
 
-python benchmarks/verdicts.py [--seeds 1 2] [--family attention] [--list]
+python benchmarks/verdicts.py [--seeds 1 2] [--family attention] [--list] [--time]
 """
 
 import argparse
+import time
 from collections import Counter
 
 import torch
-from kernel_corpus import FAMILIES, cases
+from kernel_corpus import FAMILIES, cases, flash, written_out
 
 import tensorsh as ts
 
@@ -58,34 +59,47 @@ def within_twice(got, plain, truth):
     return bool((got.double() - truth).abs().max() <= 2 * (plain.double() - truth).abs().max())
 
 
+def classify(seeds, names, listing):
+    counts = Counter()
+    families = [x for x in FAMILIES if x.__name__ in names]
+    for seed in seeds:
+        for family, dtype, distribution, case in cases(seed, families):
+            for name, sound, passes, verdict in trials(case):
+                wrong = [rule for rule, ok in zip(RULES, passes, strict=True) if ok != sound]
+                if verdict.verdict == "inconclusive":
+                    wrong = ["inconclusive", *(rule for rule in wrong if rule != "verify")]
+                counts.update((row, sound, x) for row in (family, "all") for x in ("", *wrong))
+                if listing and {"verify", "inconclusive"} & {*wrong}:
+                    shape = tuple(case.inputs[0].shape)
+                    print(seed, family, dtype, distribution, shape, f"[{name}]", verdict.verdict)
+    columns = ("", "verify", "inconclusive", *RULES[1:])
+    print("| Family | Runs", " | ".join(columns), "|\n" + "| --- " * 6 + "|")
+    for row in [*names, "all"]:
+        cells = (f"{counts[row, True, x]:,} / {counts[row, False, x]:,}" for x in columns)
+        print(f"| {row} |", " | ".join(cells), "|")
+    print("Each cell is sound / broken kernels. A rule's are its false alarms / its misses.")
+
+
+def time_attention():
+    q, k, v = (torch.randn(8, 1024, 64).bfloat16() for _ in range(3))
+    out = flash(q, k, v, causal=False)
+    for name, formula in (("written out", written_out), ("attention", ts.attention)):
+        start = time.perf_counter()
+        verdict = ts.verify(out, formula, q, k, v, causal=False).verdict
+        print(f"8 x 1024 x 64, {name}: {verdict} in {time.perf_counter() - start:.1f} s")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101])
     parser.add_argument("--family", nargs="+", default=[x.__name__ for x in FAMILIES])
     parser.add_argument("--list", action="store_true", help="list the wrong verdicts of verify")
-    options, counts = parser.parse_args(), Counter()
-    families = [x for x in FAMILIES if x.__name__ in options.family]
-    for seed in options.seeds:
-        for family, dtype, distribution, case in cases(seed, families):
-            for name, sound, passes, verdict in trials(case):
-                for row in (family, "all"):
-                    counts[row, sound] += 1
-                    counts.update(
-                        (row, sound, rule)
-                        for rule, ok in zip(RULES, passes, strict=True)
-                        if ok != sound
-                    )
-                if options.list and passes[0] != sound:
-                    shape = tuple(case.inputs[0].shape)
-                    print(seed, family, str(dtype)[6:], distribution, shape, f"[{name}]", end=" ")
-                    print(
-                        verdict.verdict, f"{verdict.excess:.2f} bias {verdict.bias:.2f}", flush=True
-                    )
-    print("| Kernels | Sound | Broken |", " | ".join(RULES), "|\n" + "| --- " * 6 + "|")
-    for row in [*options.family, "all"]:
-        wrong = (f"{counts[row, True, rule]}, {counts[row, False, rule]}" for rule in RULES)
-        print(f"| {row} | {counts[row, True]} | {counts[row, False]} |", " | ".join(wrong), "|")
-    print("Under each rule: false alarms, then bugs missed.")
+    parser.add_argument("--time", action="store_true", help="time a large attention instead")
+    options = parser.parse_args()
+    if options.time:
+        time_attention()
+    else:
+        classify(options.seeds, options.family, options.list)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,6 @@ from tensorsh.render.figures import (
     label,
     ruler,
     sparkline,
-    subscript,
 )
 from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, Style, comment
 from tensorsh.render.values import layout
@@ -79,7 +78,7 @@ def _subject(place: Place | None, rank: int) -> tuple[str, bool]:
     plural = place.total > 1
     if len(place.axes) > 1:
         axes = [dict(zip(place.axes, index, strict=True)) for index in place.indices]
-        parts = [subscript([at.get(k, ":") for k in range(rank)]) for at in axes]  # type: ignore[misc]
+        parts = [f"[{', '.join(str(at.get(k, ':')) for k in range(rank))}]" for at in axes]
         noun, suffix = "element" if len(place.axes) == rank else "row", ""
     else:
         parts = _runs([index for (index,) in place.indices])

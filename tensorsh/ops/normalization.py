@@ -44,7 +44,7 @@ def softmax(x: Node, axis: Axes = -1) -> Node:
     return weights / exact_sum(weights, axes, x.dtype)
 
 
-softmax.defvjp(lambda dy, y, x, axis: y * (dy - expectation(y, dy, axis)))
+softmax.defvjp(lambda dy, y, x, axis: y * (dy - ops.expectation(y, dy, axis)))
 
 
 @composite("reduction", "", listed=False)

@@ -16,7 +16,7 @@ from tensorsh.core import dim
 from tensorsh.core.dtypes import i64
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
-from tensorsh.ir.op import known_as, op
+from tensorsh.ir.op import AnyOp, known_as, op
 from tensorsh.ir.routines import Launcher, routine
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.device import Array
@@ -27,7 +27,7 @@ from tensorsh.ops.reductions import max_, min_, prod, sum_
 
 Reduction = Literal["add", "multiply", "max", "min"]
 
-_FOLDS = {"add": sum_, "multiply": prod, "max": max_, "min": min_}
+_FOLDS: dict[str, AnyOp] = {"add": sum_, "multiply": prod, "max": max_, "min": min_}
 
 
 _IN_ONNX = {None: "none", "add": "add", "multiply": "mul", "max": "max", "min": "min"}

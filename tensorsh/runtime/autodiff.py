@@ -41,8 +41,8 @@ def gradients(context: Context, function: Seeded, inputs: Sequence[Tensor]) -> l
     tape = _Tape(context.runtime)
     with context.using(tape):
         watched = [tape.watch(x) for x in inputs]
-        found = tape.pull_back(function(watched), watched)
-        found = [ops.zeros_like(x) if g is None else g for x, g in zip(watched, found, strict=True)]
+        pairs = zip(watched, tape.pull_back(function(watched), watched), strict=True)
+        found = [ops.zeros_like(x) if gradient is None else gradient for x, gradient in pairs]
     given = {x.value: original for x, original in zip(watched, inputs, strict=True)}
     graph = Graph([x.value for x in found], lambda x: x in given or tape.is_outside(x))
     return graph.run(context.interpreter, given)

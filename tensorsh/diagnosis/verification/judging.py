@@ -88,7 +88,7 @@ class Spread:
 
     def bias(self, scores: HostArray) -> float:
         """The mean error away from zero, over its limit. Truncation makes it negative."""
-        count = max(1, np.count_nonzero(self.truth))
+        count = int(np.count_nonzero(self.truth)) or 1
         limit = max(_LEAST_BIAS, _MARGIN * self._worst_bias) + _SMALL_GROUP / math.sqrt(count)
         return self._mean_outward(scores) / limit if self.dtype.is_float else 0.0
 
@@ -96,7 +96,7 @@ class Spread:
         """Where rounding alone could make the result zero, or change an integer."""
         if not self.dtype.is_float:
             return np.asarray(self._variance > 0)
-        reach = np.sqrt(self._variance) * self._unit * _LEAST_LIMIT
+        reach = np.sqrt(self._variance) * self._unit * max(_LEAST_LIMIT, _MARGIN * self._worst[()])
         return np.asarray((self._variance > _MARGIN**2) & ~(reach < np.abs(self.truth)))
 
     def _limit(self, axes: Shape) -> float:

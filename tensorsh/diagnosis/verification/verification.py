@@ -55,8 +55,10 @@ def verify(
                 (spread.learn if seed < SAMPLES else spread.calibrate)(sample)
             advance(1)
         if sampler.terms:  # Adding like terms one by one makes like errors, as chance does not.
-            for spread, serial in zip(spreads, _run(runtime, steps, _SERIAL), strict=True):
-                spread.calibrate(serial)
+            wide = any(step.terms and f64 in step.results for step in sampler.steps)
+            serial = _run(runtime, steps, Arithmetic(accumulate=f64 if wide else f32))
+            for spread, sample in zip(spreads, serial, strict=True):
+                spread.calibrate(sample)
     values, written = [x.values() for x in results], _run(runtime, graph, EXACT)
     verdicts = [
         judged(*parts)

@@ -62,7 +62,7 @@ def sentence(report: Verdict) -> str:
     if report.nonfinite and not report.overflows:
         count = counted(report.nonfinite, "element")
         return f"a NaN or an inf on one side alone in {count}, in {subject}{rest}"
-    verb = "are up to" if plural else "is"
+    verb = "are up to" if plural else "is" if report.where else "is up to"
     if report.excess > _HOPELESS:
         return f"{subject} {verb.split()[0]} off where no rounding can be{rest}"
     times = f"{max(1.1, report.excess):.1f}" if report.excess < 10 else f"{report.excess:,.0f}"

@@ -190,7 +190,9 @@ def stack(tensors: list[Operand], axis: int = 0) -> Node:
     return views.concatenate([expand_dims.function(part, (axis,)) for part in parts], axis)
 
 
-stack.defvjp(lambda dy, y, tensors, axis: [squeeze(x, axis) for x in ops.split(dy, len(tensors), axis)])
+stack.defvjp(
+    lambda dy, y, tensors, axis: [squeeze(x, axis) for x in ops.split(dy, len(tensors), axis)]
+)
 
 
 @known_as(

@@ -5,13 +5,15 @@ import random
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import tensorsh
+from tensorsh.compiler.rules import FLOATING
+from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import composite
 from tensorsh.language.builtins import table
-from tensorsh.ops import networks
-from tensorsh.ops.comparisons import clip
 from tensorsh.runtime.functions import builtin_of
 
 BUILTINS = {record.name: record for record in table.everything().values()}
@@ -85,9 +87,13 @@ def test_any_operands_give_a_result_or_an_error(device, rounds=2500):
         assert_result_or_error(device, draw.choice(forms).format(*draw.choices(VALUES, k=3)))
 
 
-def test_the_manual_shows_how_to_add_an_op(session):
+def test_the_manual_shows_how_to_add_an_op(session, tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text("utf-8")
-    names = dict(vars(networks), composite=composite, Tensor=tensorsh.Tensor, clip=clip)
+    names = dict(composite=composite, FLOATING=FLOATING, Tensor=tensorsh.Tensor, ops=ops)
     exec(re.search(r"```py\n(.*?)```", page, re.DOTALL)[1], names)
     session["hardsigmoid"] = builtin_of(names["hardsigmoid"])
     assert session.eval("hardsigmoid(f16([-4, 0, 1.5, 4]))").tolist() == [0, 0.5, 0.75, 1]
+    assert session.eval("grad(hardsigmoid)(f64([-4, 0]))").tolist() == [0, 1 / 6]
+    session.eval(f'f(x: f32[n]) = hardsigmoid(x); export(f, "{tmp_path}/f.onnx")')
+    (exported,) = ReferenceEvaluator(f"{tmp_path}/f.onnx").run(None, {"x": np.float32([-4, 1.5])})
+    assert exported.tolist() == [0, 0.75]

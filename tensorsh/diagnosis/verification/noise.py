@@ -57,7 +57,7 @@ def accumulated(total: Node, squares: Node, seed: Node, terms: int, operands: DT
     dtype, count = f64 if operands is f64 else f32, number(terms, f64)
     partial = apply("sqrt", total * total / 3 + abs(squares) / 6)  # Their RMS.
     ulps = apply("sqrt", count * partial * partial + abs(squares)) * (_MEAN_SPACING * dtype.eps)
-    error = _uniform(total, f64, seed) * ulps
+    error = _uniform(total, dtype, seed) * ulps
     if operands.is_narrow:
         # The least precise units: V100's for 16 bits, and Ada's for 8.
         block, eps = (16, 2.0**-13) if operands.bits <= 8 else (4, f32.eps)
@@ -65,6 +65,6 @@ def accumulated(total: Node, squares: Node, seed: Node, terms: int, operands: DT
         # Each block's total loses half an ULP, and so does each term, which cancels by its sign.
         one_sided = total / maximum(apply("sqrt", count * abs(squares)), f64.smallest_normal)
         drift = count * unit * (total / maximum(partial, f64.smallest_normal) / block + one_sided)
-        error += _uniform(total, f64, ~seed) * unit * (apply("sqrt", count) + count / block)
+        error += _uniform(total, dtype, ~seed) * unit * (apply("sqrt", count) + count / block)
         error -= drift * (_hashed(~seed) + 0.5) / 2
     return _moved(total, error)

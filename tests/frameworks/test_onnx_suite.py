@@ -18,7 +18,17 @@ pytestmark = pytest.mark.frameworks  # Making the cases takes too long for `make
 MANUAL = Path(__file__).parents[2] / "docs" / "onnx.md"
 
 # The cases that do not pass, under the reason that the manual gives.
-FAILING = {}
+FAILING = {
+    "Training and classical ML": r"(adagrad|adam|(nesterov_)?momentum|ai_onnx_ml)\w*",
+    "Images and text": r"(image_decoder|tfidfvectorizer)\w+",
+    "Not imported": r"(dequantizepacked|det|dft|stft)(_\w+)?|melweightmatrix|roialign_mode_max"
+    "|scan_sum",
+    "Random draws": r"bernoulli\w*|training_dropout(_default)?(_mask)?",
+    "Casts out of range": r"cast(like)?_FLOAT(16)?_to_INT[24]\w*",
+    "Rounding in an expansion": r"logsoftmax_small_log_probability_.*_expanded(_ver18)?",
+    "One ULP of f16": r"attention_4d_causal_fp16_expanded",
+    "Padding that is counted": r"averagepool_3d_dilations_large_\w+_is_1_ceil_mode_is_True",
+}
 
 GROUPS = 8
 

@@ -21,7 +21,9 @@ from tensorsh.ops.indexing import take
 from tensorsh.runtime.runtime import Runtime
 from tensorsh.runtime.tracing import Tracer
 
-COMPUTED = (f16, bf16, f32, f64)  # A smaller float in a model is a quantised value, and stays.
+# The floats that are cast beside the model's own. A smaller one is a quantised value. A model has
+# f64 on purpose, and so has an importer, as for the coordinates of an interpolation.
+COMPUTED = (f16, bf16, f32)
 
 
 class Retyping(NamedTuple):

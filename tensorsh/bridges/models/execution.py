@@ -112,6 +112,13 @@ class Execution:
         tensor = self.context.runtime.upload(value, dtypes.named(value.dtype.name))
         return self.weights.constants.add(tensor) if self._castings else tensor
 
+    def as_read(self, value: Any) -> Any:
+        """A value in the dtype that the current node's ops will read it in."""
+        if self._castings and isinstance(value, Tensor | np.ndarray):
+            x = self.tensor(value)
+            return self.context.apply("cast", x, x.dtype) if x.dtype.is_float else value
+        return value
+
     def _value(self, name: str, values: Mapping[str, Any]) -> Any:
         if name in values or not name:
             return values.get(name)

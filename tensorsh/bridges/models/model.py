@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from tensorsh.bridges.models.casting import COMPUTED, Retyping
 from tensorsh.bridges.models.execution import Execution, Operation, Visit, Weights, flattened
 from tensorsh.core import dim
-from tensorsh.core.dtypes import DType, bool_, f32
+from tensorsh.core.dtypes import DType, bool_, f32, f64
 from tensorsh.core.errors import TensorshError, did_you_mean
 from tensorsh.core.shown import Container, Report
 from tensorsh.core.tracebacks import entry_point
@@ -81,7 +81,7 @@ class Model(Function, Report):
         sizes = Counter(x.dtype for x in (*self.inputs, *self.outputs))
         for entry in self.weights.entries.values():
             sizes[entry.dtype] += entry.size
-        return next((x for x, _ in sizes.most_common() if x in COMPUTED), f32)
+        return next((x for x, _ in sizes.most_common() if x in (*COMPUTED, f64)), f32)
 
     def fields(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("name", "inputs", "outputs", "dtype")}

@@ -271,7 +271,7 @@ class _Step:
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise TensorshError(f"its inputs or attributes are not valid: {error}") from error
         if result is NotImplemented:
-            return self._expanded(execution, inputs)
+            return self._expanded(execution, list(map(execution.as_read, inputs)))
         if any(self.wanted[len(result) if isinstance(result, tuple) else 1 :]):
             raise TensorshError(f"tensorsh cannot give all {len(self.wanted)} of its outputs")
         return result

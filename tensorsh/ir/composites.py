@@ -14,6 +14,7 @@ from tensorsh.ir.interpreter import NOWHERE, Interpreter, Site
 from tensorsh.ir.op import AnyOp
 from tensorsh.ir.tensor import Tensor
 from tensorsh.ir.value import Value
+from tensorsh.kernels import maths
 from tensorsh.kernels.device import Device
 from tensorsh.kernels.node import Node
 from tensorsh.kernels.rounding import flush_subnormals
@@ -64,7 +65,10 @@ def primitives_of(op: AnyOp, device: Device, arithmetic: Arithmetic, *arguments:
 def inlined(op: AnyOp, device: Device, arithmetic: Arithmetic, *arguments: Any) -> Any:
     """A composite on nodes, as the primitives of the ops that it is made of."""
     inliner = _Inliner(device, arithmetic)
-    return inliner.nodes(decompose(op, replaced(arguments, Node, inliner.tensor), inliner))
+    result = inliner.nodes(decompose(op, replaced(arguments, Node, inliner.tensor), inliner))
+    if type(result) is Node and result.dtype.is_float and result.dtype is not f64:
+        return maths.made_portable(result, list(leaves(arguments, Node)))  # It may work in f64.
+    return result
 
 
 def _computes(op: AnyOp, arguments: list[Any]) -> bool:

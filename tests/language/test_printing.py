@@ -89,3 +89,8 @@ def test_statistics_of_extreme_and_enormous_tensors(session):
     assert "mean 1e+308, std 0," in repr(session.eval("full(1000, 1e308)"))
     assert "mean 2, std 1," in repr(session.eval("broadcast_to(f32([1, 3]), (10**12, 2))"))
     assert "1,000 NaN" in repr(session.eval("full(1000, nan, bf16)"))
+
+
+def test_the_summary_s_mean_is_exact(session):
+    shown = repr(session.eval("x = full(5000, 3, f32); x[0] = 1e30; x[-1] = -1e30; x"))
+    assert "mean 2.999," in shown

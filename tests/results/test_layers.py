@@ -12,6 +12,10 @@ from oracle import assert_same, nearest, rounded, ulps, wide
 import tensorsh
 from tensorsh.core.errors import TensorshError
 from tensorsh.kernels import open_device
+from tensorsh.kernels.node import topological
+from tensorsh.kernels.primitives import LIBRARY
+from tensorsh.language.builtins import table
+from tensorsh.runtime.tracing import Tracer
 
 inf, nan = math.inf, math.nan
 
@@ -321,3 +325,21 @@ def test_cases(session, source, want):
 def test_errors(source, cause):
     with pytest.raises(TensorshError, match=cause):
         tensorsh.Session().eval(f"x = ones((1, 3, 5, 5)); w = ones((3, 3, 3, 3))\n{source}")
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("cross_entropy", lambda x: ((x, x), {})),
+        ("kl_div", lambda x: ((x, x), {})),
+        ("interpolate", lambda x: ((x, 3), {"mode": "lanczos", "antialias": True})),
+    ],
+)
+def test_an_f32_layer_uses_none_of_the_device_s_functions(name, options):
+    context, x = table.default_context(), tensorsh.ones((1, 2, 4, 4), "f32")
+    arguments, keywords = options(x)
+    with context.using(Tracer(context.runtime)):
+        result = context.apply(name, *arguments, **keywords)
+    functions = [x for x in topological(result.value.source.lowered.outputs) if x.op in LIBRARY]
+    assert functions
+    assert all(x.accuracy for x in functions)

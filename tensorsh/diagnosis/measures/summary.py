@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tensorsh.compiler import views
 from tensorsh.compiler.casts import cast, widen
 from tensorsh.compiler.constants import WeakScalars, number
+from tensorsh.compiler.sums import exact_sum
 from tensorsh.core.dtypes import f64, i64, u8
 from tensorsh.diagnosis.measures.scanning import totals, without_repeats
 from tensorsh.ir.tensor import Tensor
@@ -37,7 +38,7 @@ def summarize(tensor: Tensor) -> Summary:
     scale = math.ldexp(1, min(1000, -math.frexp(max(abs(low), abs(high)))[1]))
     mean, variance = totals(runtime, _moments, x, WeakScalars([scale]), WeakScalars([finite]))
     return Summary(
-        low, high, mean / scale, math.sqrt(variance) / scale, nans * repeats, infs * repeats
+        low, high, mean, math.sqrt(variance) / scale, nans * repeats, infs * repeats
     )
 
 
@@ -56,8 +57,8 @@ def _range(x: Node) -> list[Node]:
 
 
 def _moments(x: Node, scale: WeakScalars, count: WeakScalars) -> list[Node]:
-    x = cast(x, f64) * scale.node(f64)
-    finite = abs(x) < math.inf
-    mean = views.reduce("sum", select(finite, x, 0)) / count.node(f64)
-    deviation = select(finite, x - mean, 0)
+    finite = abs(cast(x, f64)) < math.inf
+    terms = select(finite, x, number(0, x.dtype)) if x.dtype.is_float else x
+    mean = exact_sum(terms, range(x.ndim), f64, count.node(f64))
+    deviation = select(finite, cast(x, f64) * scale.node(f64) - mean * scale.node(f64), 0)
     return [mean, views.reduce("sum", deviation * deviation) / count.node(f64)]

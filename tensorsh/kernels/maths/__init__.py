@@ -11,11 +11,11 @@ None  the device's own, unless the step is an f32, or a `logaddexp`, which no de
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from tensorsh.core.dtypes import f32, f64
 from tensorsh.kernels.maths import double, single
-from tensorsh.kernels.node import Node, apply, rewrite
+from tensorsh.kernels.node import Node, apply, rewrite, topological
 from tensorsh.kernels.primitives import LIBRARY, Library
 from tensorsh.kernels.program import Program, Step
 
@@ -25,6 +25,20 @@ def portable(op: Library, *operands: Node) -> Node:
     node = apply(op, *operands)
     assert op in double.FUNCTIONS and node.dtype is f64
     return Node(op, node.args, f64, node.shape, f64)
+
+
+def made_portable(result: Node, operands: Collection[Node]) -> Node:
+    """`result` with our functions in the place of the device's, back as far as the operands."""
+    rebuilt, stop = dict[Node, Node](), set(operands)
+    for node in topological([result], stop):
+        if node in stop:
+            rebuilt[node] = node
+            continue
+        rebuilt[node] = copy = node.with_args(tuple(rebuilt[arg] for arg in node.args))
+        if node.op in LIBRARY and node.dtype is f64 and not node.accuracy:
+            accuracy = f64 if node.op in double.FUNCTIONS else f32
+            rebuilt[node] = Node(node.op, copy.args, f64, node.shape, accuracy)
+    return rebuilt[result]
 
 
 def applies(program: Program) -> bool:

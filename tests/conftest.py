@@ -21,6 +21,16 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_kernel_cache(request, tmp_path_factory):
+    """Never the user's. It lies in pytest's cache, so that a second run compiles little."""
+    cache = getattr(request.config, "cache", None)
+    folder = cache.mkdir("tensorsh") if cache else tmp_path_factory.mktemp("kernels")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TENSORSH_CACHE", str(folder))
+        yield
+
+
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="the device that results are tested on")
 

@@ -23,6 +23,7 @@ class Options(NamedTuple):
     compile: bool = False
     threads: int | None = None  # None is every CPU that the process may use.
     repeats: int = 1  # In a loop over tiles, their number: they share the cost of compiling.
+    any_order: bool = False  # Whether the caller's result is the same in any order of additions.
 
 
 class Device(ABC):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -25,11 +26,20 @@ class Step(_StepFields, Attributes):
     __slots__ = ()
 
 
-class Program(NamedTuple):
+@dataclass(frozen=True)
+class Program:
     """Straight-line code for one element. It holds no sizes and none of the user's numbers."""
 
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """A program is a key of several caches at each launch."""
+        return hash((self.steps, self.outputs))
 
     @staticmethod
     def of(outputs: Collection[Node], operands: Sequence[Node] = ()) -> Program:
@@ -96,6 +106,12 @@ class Kernel:
     @cached_property
     def has_exact_sums(self) -> bool:
         return any(step.op == "exact_sum" for step in self.program.steps)
+
+    @cached_property
+    def depends_on_order(self) -> bool:
+        """Whether the order of a reduction can change its bits."""
+        steps = self.program.steps
+        return any(x.op in ("sum", "prod", "scan") and x.dtype.is_float for x in steps)
 
     @cached_property
     def needs_whole_rows(self) -> bool:

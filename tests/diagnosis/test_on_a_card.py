@@ -12,11 +12,10 @@ SIZE = 20_000
 
 
 @pytest.fixture
-def card(tmp_path, monkeypatch):
+def card():
     """The emulator's state, which counts the bytes that move."""
     if not shutil.which("g++"):
         pytest.skip("the emulator needs g++")
-    monkeypatch.setenv("TENSORSH_CACHE", str(tmp_path))
     with emulating():
         yield host_cupy.state
 

@@ -1,4 +1,3 @@
-import os
 import shutil
 from contextlib import nullcontext
 
@@ -6,16 +5,6 @@ import pytest
 from gpu.emulator import emulating, host_cupy
 
 from tensorsh.kernels import available_devices, open_device
-
-
-@pytest.fixture(scope="session")
-def kernel_cache(tmp_path_factory):
-    return os.environ.get("TENSORSH_CACHE") or str(tmp_path_factory.mktemp("kernels"))
-
-
-@pytest.fixture(autouse=True)
-def _own_cache(kernel_cache, monkeypatch):
-    monkeypatch.setenv("TENSORSH_CACHE", kernel_cache)
 
 
 def _emulator():

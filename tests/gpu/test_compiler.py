@@ -1,7 +1,6 @@
 """NVRTC compiles every kind of kernel, to the instructions that the contract needs."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,7 +12,7 @@ from tensorsh import TensorshError
 from tensorsh.core import dtypes
 from tensorsh.kernels import primitives
 from tensorsh.kernels.gpu import compiler, layout
-from tensorsh.kernels.gpu.compiler import Nvrtc, cache_folder, compile_cached
+from tensorsh.kernels.gpu.compiler import Nvrtc, compile_cached
 from tensorsh.kernels.gpu.launcher import Launcher
 from tensorsh.kernels.gpu.source import generate
 from tensorsh.kernels.program import Kernel, Program, Step
@@ -144,25 +143,3 @@ def test_the_cache_is_by_source_and_compiler(counting):
     counting.identity = "another"
     compile_cached(counting, "a")
     assert counting.calls == ["a", "b", "a"]
-
-
-@pytest.mark.parametrize("kept", [0, 10, 5000])
-def test_a_damaged_entry_is_replaced(counting, kept):
-    binary = compile_cached(counting, "a")
-    (entry,) = cache_folder().iterdir()
-    entry.write_bytes(entry.read_bytes()[:kept])
-    assert compile_cached(counting, "a") == compile_cached(counting, "a") == binary
-    assert len(counting.calls) == 2
-
-
-def test_a_cache_that_cannot_be_written_is_done_without(counting):
-    cache_folder().parent.write_text("a file is in the way")
-    assert compile_cached(counting, "a") == b"a" * 100_000
-
-
-def test_writers_of_one_entry_do_not_collide(counting):
-    sources = np.repeat(list("abcdefgh"), 8).tolist()
-    with ThreadPoolExecutor(8) as pool:
-        binaries = list(pool.map(lambda source: compile_cached(counting, source), sources))
-    assert binaries == [source.encode() * 100_000 for source in sources]
-    assert len(list(cache_folder().iterdir())) == 8

@@ -98,11 +98,6 @@ def card(device):
         yield "gpu" if device == "cpu" else device
 
 
-@pytest.fixture(autouse=True)
-def _kernel_cache(monkeypatch, tmp_path):
-    monkeypatch.setenv("TENSORSH_CACHE", str(tmp_path))
-
-
 def evaluate(sources, device="cpu", mode="pynative", **values):
     session = tensorsh.Session(device, mode)
     for name, value in values.items():
@@ -113,6 +108,7 @@ def evaluate(sources, device="cpu", mode="pynative", **values):
 def interpreted(sources, **values):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cpu, "COMPILED_ELEMENTS", math.inf)
+        patch.setattr(cpu, "HOT_WORK", math.inf)
         return evaluate(sources, **values)
 
 

@@ -59,19 +59,19 @@ def grid(shape: Sequence[int], block: Shape) -> Shape:
 
 
 def allocate_outputs(kernel: Kernel, cuts: int) -> list[HostArray]:
-    """A row-shaped output gets a leading axis, with a partial result for each cut of the rows."""
+    """If the rows are cut, a row-shaped output gets a leading axis of partial results."""
     return [
-        memory.allocate(shape if shape == kernel.shape else (cuts, *shape), dtype)
+        memory.allocate(shape if cuts == 1 or shape == kernel.shape else (cuts, *shape), dtype)
         for dtype, shape in kernel.outputs
     ]
 
 
-@np.errstate(all="ignore")
-def fold_partials(kernel: Kernel, outputs: Sequence[HostArray]) -> list[HostArray]:
-    results = []
-    for output, at in zip(outputs, kernel.program.outputs, strict=True):
-        step = kernel.program.steps[at]
-        if output.ndim > len(kernel.shape) and len(output) > 1:
-            output = ufuncs.implementation(step, step.dtype)(output, (0,))
-        results.append(output[0] if output.ndim > len(kernel.shape) else output)
-    return results
+def fold_partials(kernel: Kernel, outputs: list[HostArray], cuts: int) -> list[HostArray]:
+    if cuts == 1:
+        return outputs
+    steps = (kernel.program.steps[at] for at in kernel.program.outputs)
+    with np.errstate(all="ignore"):
+        return [
+            ufuncs.implementation(step, step.dtype)(x, (0,))[0] if x.ndim > len(kernel.shape) else x
+            for x, step in zip(outputs, steps, strict=True)
+        ]

@@ -1,7 +1,8 @@
 """A staged kernel as one LLVM function, which runs a task: `kernel(task, plan, bases, scratch)`.
 
 task   the task's size along each axis, then each stream's offset in bytes
-plan   the bytes of a scratch slot, the tile's size along each axis, then each stream's strides
+plan   the bytes of a scratch slot, the tile's size along each axis, each stream's strides, and
+       then the two addresses of each of NumPy's loops, which differ from one process to the next
 bases  each stream's address: the operands, and then the outputs
 
 The function goes through the task tile by tile, and through each tile once for each stage.
@@ -11,11 +12,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from tensorsh.core.dtypes import bool_, i64, u16
-from tensorsh.kernels.cpu import numpy_loops
 from tensorsh.kernels.cpu.assembly import Assembly, Value, constant, element_of, word
 from tensorsh.kernels.cpu.instructions import bounded, instruction, slow_path
 from tensorsh.kernels.cpu.loop_order import LANES
@@ -59,9 +59,7 @@ def generate(staging: Staging) -> str:
     kernel = staging.kernel
     rank, streams = kernel.rank, kernel.operands + kernel.outputs
 
-    def field(table: Value, at: int, element: str = "i64") -> Value:
-        return code.load(element, 1, code.offset(table, word(at), "i64"))
-
+    field = partial(_field, code)
     sizes = [field(_TASK, axis) for axis in range(rank)]
     slot_bytes, *tile = (field(_PLAN, at) for at in range(1 + rank))
     cursors = [
@@ -88,6 +86,10 @@ def generate(staging: Staging) -> str:
 
 def module(code: Assembly) -> str:
     return _MODULE.format(body="\n".join(code.lines), declarations="\n".join(code.declarations))
+
+
+def _field(code: Assembly, table: Value, at: int, element: str = "i64") -> Value:
+    return code.load(element, 1, code.offset(table, word(at), "i64"))
 
 
 def _moved(code: Assembly, cursor: Cursor, by: dict[int, Value]) -> Cursor:
@@ -142,10 +144,10 @@ class _Tile(NamedTuple):
         places = [code.offset(_CALL_ARGUMENTS, word(at), "i64") for at in range(len(fields))]
         for value, place in zip(fields, places, strict=True):
             code.store(value, place)
-        function, data = (
-            code.cast("inttoptr", word(x), "ptr")
-            for x in numpy_loops.find(call.step.op, call.step.dtype)
-        )
+        kernel = self.staging.kernel
+        first = 1 + kernel.rank * (1 + len(self.streams))
+        first += 2 * self.staging.library_steps.index(call.step)
+        function, data = (_field(code, _PLAN, first + at, "ptr") for at in range(2))
         pointers, sizes, strides = places[0], places[len(buffers)], places[len(buffers) + 1]
         code.lines.append(f"call void {function.name}({pointers}, {sizes}, {strides}, {data})")
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,12 @@ from tensorsh.kernels.program import Kernel, Program
 # Up to these sizes, NumPy is done before a compiler would be: with many steps, and with a few.
 COMPILED_ELEMENTS = 1 << 18
 _COMPILED_ALONE = 1 << 21
+
+# A smaller kernel is compiled once interpreting it has taken as long as compiling would, counted in
+# steps on one element. A call to NumPy costs as much as a step on some thousands of them.
+HOT_WORK = 1 << 27
+_WORK_OF_A_CALL = 1 << 12
+_CALLS_OF_A_LAUNCH = 6  # What launching native code costs, in calls to NumPy.
 
 _PRODUCTS_PER_CALL = 1 << 34  # So that Ctrl-C is heard between calls to BLAS.
 
@@ -46,6 +53,8 @@ class CpuDevice(Device):
     def launch(self, kernel: Kernel, operands: Sequence[Any], options: Options) -> list[Array]:
         engine = self._engine(kernel, options)
         outputs: list[Array] = engine.launch(kernel, operands, options.threads)
+        if engine is interpreter and kernel.size > 1:
+            _count_work(kernel)
         return outputs
 
     def sum_depth(self, kernel: Kernel, operands: Sequence[Any], options: Options) -> int:
@@ -53,12 +62,13 @@ class CpuDevice(Device):
 
     def _engine(self, kernel: Kernel, options: Options) -> Any:
         size = kernel.size * options.repeats
-        if size > COMPILED_ELEMENTS and (
+        is_large = size > COMPILED_ELEMENTS and (
             options.compile or size > _COMPILED_ALONE or maths.applies(kernel.program)
-        ):
-            from tensorsh.kernels.cpu import native
-
-            return native
+        )
+        is_hot = kernel.prepared.get(get_ident(), 0) > HOT_WORK
+        # The engines add in different orders, and a repeated call must repeat its bits.
+        if is_large or (is_hot and (options.any_order or not kernel.depends_on_order)):
+            return _native()
         return interpreter
 
     def fuses_rows(self, shape: Shape, axes: Shape) -> bool:
@@ -98,3 +108,19 @@ class CpuDevice(Device):
 
     def gemm(self, a: Array, b: Array) -> Array:
         return np.matmul(a, b)
+
+
+@cache
+def _native() -> Any:
+    """It loads LLVM, which is slow."""
+    from tensorsh.kernels.cpu import native
+
+    return native
+
+
+def _count_work(kernel: Kernel) -> None:
+    """Add what native code would have saved. Each thread has its own count, so that the engine
+    cannot change between its `sum_depth` and its `launch`."""
+    steps, thread = interpreter.step_count(kernel), get_ident()
+    saved = (steps - _CALLS_OF_A_LAUNCH) * _WORK_OF_A_CALL + (steps - 1) * kernel.size
+    kernel.prepared[thread] = kernel.prepared.get(thread, 0) + saved

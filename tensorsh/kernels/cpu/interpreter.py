@@ -54,7 +54,8 @@ class Interpreter:
             values[at] = operands[position]
         for at, function, args, along_rows, spent in self.code:
             if along_rows:
-                values[at] = function(np.broadcast_to(values[args[0]], shape), axes)
+                x = values[args[0]]
+                values[at] = function(x if x.shape == shape else np.broadcast_to(x, shape), axes)
             else:
                 values[at] = function(*[values[arg] for arg in args])
             for arg in spent:
@@ -111,6 +112,10 @@ def launch(kernel: Kernel, operands: Sequence[Any], thread_count: int | None) ->
     ]
 
 
+def step_count(kernel: Kernel) -> int:
+    return len(_interpreter_of(kernel).code)
+
+
 def sum_depth(kernel: Kernel, operands: Sequence[Any]) -> int:
     """NumPy promises no order within a block."""
     block = _block(kernel) if kernel.size > _interpreter_of(kernel).block_elements else kernel.shape
@@ -128,7 +133,8 @@ def _launch_in_blocks(
 ) -> list[HostArray]:
     block = _block(kernel)
     grid = blocks.grid(kernel.shape, block)
-    outputs = blocks.allocate_outputs(kernel, math.prod(grid[axis] for axis in kernel.axes))
+    cuts = math.prod(grid[axis] for axis in kernel.axes)
+    outputs = blocks.allocate_outputs(kernel, cuts)
     readers = [_reader(operand, len(grid)) for operand in operands]
 
     def work(tasks: Iterator[int]) -> None:
@@ -144,13 +150,13 @@ def _launch_in_blocks(
             for axis in kernel.axes:
                 cut, row[axis] = cut * grid[axis] + place[axis], slice(None)
             for output, value in zip(outputs, values, strict=True):
-                if output.ndim == len(part):
+                if output.shape == kernel.shape:
                     output[part] = value
                 else:
-                    output[cut, ...][tuple(row)] = value
+                    (output[cut, ...] if cuts > 1 else output)[tuple(row)] = value
 
     threads.share(work, math.prod(grid), thread_count)
-    return blocks.fold_partials(kernel, outputs)
+    return blocks.fold_partials(kernel, outputs, cuts)
 
 
 def _unravel(task: int, grid: Shape) -> list[int]:

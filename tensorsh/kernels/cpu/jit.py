@@ -8,12 +8,15 @@ import weakref
 from functools import cache
 from typing import NamedTuple
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from tensorsh.core.dtypes import DType, f16
+from tensorsh.kernels import disk_cache
 
 # A call through this type releases the GIL.
 _KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)
+_OPTIMISATION = 2
 _lock = threading.Lock()
 
 
@@ -30,7 +33,7 @@ class Target(NamedTuple):
 
     def machine(self) -> llvm.TargetMachine:
         target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(self.cpu, self.features, opt=2, jit=True)
+        return target.create_target_machine(self.cpu, self.features, opt=_OPTIMISATION, jit=True)
 
 
 @cache
@@ -45,14 +48,30 @@ class Compiled:
     """Native code, which lives as long as this object does."""
 
     def __init__(self, assembly: str, target: Target) -> None:
+        inputs = llvmlite.__version__, llvm.llvm_version_info, target, _OPTIMISATION, assembly
         with _lock:
-            context = llvm.create_context()
-            module = llvm.parse_assembly(assembly, context)
-            module.triple = target.triple
-            engine = llvm.create_mcjit_compiler(module, target.machine())
+            binary = disk_cache.cached(inputs, lambda: object_code(assembly, target))
+            context, machine = llvm.create_context(), target.machine()
+            engine = llvm.create_mcjit_compiler(_module("", target, machine, context), machine)
             weakref.finalize(self, _free, engine, context).atexit = False
+            engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
             engine.finalize_object()
             self.function = _KERNEL(engine.get_function_address("kernel"))
+
+
+def object_code(assembly: str, target: Target) -> bytes:
+    machine = target.machine()
+    with llvm.create_context() as context, _module(assembly, target, machine, context) as module:
+        binary: bytes = machine.emit_object(module)
+        return binary
+
+
+def _module(
+    assembly: str, target: Target, machine: llvm.TargetMachine, context: llvm.ContextRef
+) -> llvm.ModuleRef:
+    module = llvm.parse_assembly(assembly, context)
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    return module
 
 
 def _free(engine: llvm.ExecutionEngine, context: llvm.ContextRef) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import weakref
 from collections import deque
@@ -74,8 +75,8 @@ def reserve(size: int) -> None:
 
 
 def address(array: HostArray) -> int:
-    start: int = array.__array_interface__["data"][0]
-    return start
+    """The first field of NumPy's C struct, which `__array_interface__` is slow to report."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def capacity() -> int:

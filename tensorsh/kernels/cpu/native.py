@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from tensorsh.kernels import maths
-from tensorsh.kernels.cpu import blocks, codegen, jit, memory, threads
+from tensorsh.kernels.cpu import blocks, codegen, jit, memory, numpy_loops, threads
 from tensorsh.kernels.cpu.loop_order import LANES, Loops, arrange
+from tensorsh.kernels.cpu.memory import address
 from tensorsh.kernels.cpu.stages import Specialisation, Staging, Stream
 from tensorsh.kernels.cpu.tables import tabulate
 from tensorsh.kernels.legalize import legalize
@@ -43,10 +46,10 @@ def sum_depth(kernel: Kernel, operands: Sequence[Any]) -> int:
 
 
 def _launcher(kernel: Kernel, operands: Sequence[Any]) -> _Launcher:
-    layouts = tuple(None if isinstance(x, np.generic) else x.strides for x in operands)
-    if layouts not in kernel.prepared:
-        kernel.prepared[layouts] = _Launcher(kernel, operands)
-    launcher: _Launcher = kernel.prepared[layouts]
+    layouts = tuple([None if isinstance(x, np.generic) else x.strides for x in operands])
+    launcher: _Launcher | None = kernel.prepared.get(layouts)
+    if launcher is None:
+        launcher = kernel.prepared[layouts] = _Launcher(kernel, operands)
     return launcher
 
 
@@ -107,12 +110,12 @@ class _Launcher:
             # One pass over consecutive memory gains nothing from tiles.
             tile = (*task[:-1], min(task[-1], _FOLDED_RUN)) if loops.axes else task
         slot_bytes = -(-8 * staging.slot_elements(tile) // 64) * 64 + _SLOT_PADDING
-        self.scratch_bytes = slot_bytes * len(set(staging.slots.values())) + memory.ALIGNMENT
-        self.plan = np.array(
-            [slot_bytes, *tile, *(s for steps in loops.strides for s in steps)], np.int64
-        )
+        self.scratch_bytes = slot_bytes * len(set(staging.slots.values()))
+        addresses = (x for s in staging.library_steps for x in numpy_loops.find(s.op, s.dtype))
+        self.plan = np.array([slot_bytes, *tile, *chain(*loops.strides), *addresses], np.int64)
         self.tasks, self.partials = _task_table(kernel, loops, task)
         self.sum_depth = _depth_in_task(loops, task, tile) + self.partials
+        self._pack_bases = struct.Struct(f"{len(streams)}P").pack
 
     def __call__(
         self, kernel: Kernel, operands: Sequence[Any], thread_count: int | None
@@ -120,22 +123,20 @@ class _Launcher:
         outputs = blocks.allocate_outputs(kernel, self.partials)
         arrays = [x if type(x) is Ramp else np.asarray(x) for x in operands]
         arrays += [table.fill(operands) for table in self.tables] + outputs
-        bases = np.array(
-            [0 if isinstance(x, Ramp) else memory.address(x) for x in arrays], np.uint64
-        )
+        bases = self._pack_bases(*[0 if isinstance(x, Ramp) else address(x) for x in arrays])
         function, row_bytes = self.code.function, self.tasks.strides[0]
-        first_task, plan, streams = map(memory.address, (self.tasks, self.plan, bases))
+        first_task, plan = address(self.tasks), address(self.plan)
 
         def work(tasks: Iterator[int]) -> None:
-            scratch = np.empty(self.scratch_bytes, np.uint8)
-            start = memory.address(scratch) + -memory.address(scratch) % memory.ALIGNMENT
-            held = arrays, bases, self  # The code must never outlive its memory, even after Ctrl-C.
+            scratch = np.empty(self.scratch_bytes + memory.ALIGNMENT, np.uint8)
+            start = (address(scratch) + memory.ALIGNMENT) & -memory.ALIGNMENT
+            held = arrays, self  # The code must never outlive its memory, even after Ctrl-C.
             for task in tasks:
-                function(first_task + task * row_bytes, plan, streams, start)
+                function(first_task + task * row_bytes, plan, bases, start)
             del held
 
         threads.share(work, len(self.tasks), thread_count)
-        return blocks.fold_partials(kernel, outputs)
+        return blocks.fold_partials(kernel, outputs, self.partials)
 
 
 def _task_table(kernel: Kernel, loops: Loops, task: Shape) -> tuple[HostArray, int]:

@@ -72,6 +72,7 @@ class Staging:
     def __init__(self, kernel: Specialisation) -> None:
         self.kernel = kernel
         self.steps = kernel.program.steps
+        self.library_steps = [step for step in self.steps if step.op in LIBRARY]
         self.axes: list[Axes] = []  # For each step, those that its value varies along.
         self.stages: list[Stage] = []
         self._ready: list[int] = []  # For each step, the first stage that can have its value.

@@ -35,6 +35,8 @@ def share(work: Callable[[Iterator[int]], None], tasks: int, threads: int | None
     The caller is one of the threads, so it hears Ctrl-C between two tasks.
     """
     supply = iter(range(tasks))
+    if tasks == 1:
+        return work(supply)
     helpers = (threads or available()) - 1
     running = [
         _pool(os.getpid(), helpers).submit(work, supply) for _ in range(min(helpers, tasks - 1))

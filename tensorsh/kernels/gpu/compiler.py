@@ -5,17 +5,12 @@ CuPy cannot do it for us: it adds `-ftz=true` after the caller's options, and th
 
 from __future__ import annotations
 
-import hashlib
-import os
-import tempfile
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from platformdirs import user_cache_path
-
 from tensorsh.core.errors import TensorshError
+from tensorsh.kernels import disk_cache
 from tensorsh.kernels.gpu.discovery import INSTALL
 
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
@@ -24,10 +19,6 @@ OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--p
 @cache
 def headers() -> dict[str, bytes]:
     return {path.name: path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.cuh"))}
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("TENSORSH_CACHE") or user_cache_path("tensorsh")) / "cuda"
 
 
 class Nvrtc:
@@ -86,20 +77,5 @@ class Nvrtc:
 
 
 def compile_cached(compiler: Nvrtc, source: str) -> bytes:
-    """An entry appears whole, by a rename, and starts with its own digest, since the driver would
-    trust a damaged one. So processes can share the folder without a lock."""
-    key = hashlib.sha256(repr((compiler.identity, headers(), source)).encode())
-    path = cache_folder() / key.hexdigest()
-    with suppress(OSError):
-        entry = path.read_bytes()
-        digest, binary = entry[: key.digest_size], entry[key.digest_size :]
-        if digest == hashlib.sha256(binary).digest():
-            return binary
-    binary = compiler.compile(source)
-    with suppress(OSError):  # Without a cache, things are only slower.
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as private:
-            draft = Path(private, path.name)
-            draft.write_bytes(hashlib.sha256(binary).digest() + binary)
-            draft.replace(path)
-    return binary
+    inputs = compiler.identity, headers(), source
+    return disk_cache.cached(inputs, lambda: compiler.compile(source))

@@ -55,9 +55,10 @@ def cumulative_sum(device: Device, node: Node, x: Array, options: Options) -> Ar
     return exactly(space)[0]
 
 
+@lru_cache(maxsize=64)
 def _compiling(options: Options) -> Options:
     """Even a lone sum is a long program, so it is worth compiling in either mode."""
-    return options._replace(compile=True)
+    return options._replace(compile=True, any_order=True)
 
 
 def _settled(space: Space, roughly: _Method, exactly: _Method) -> list[Array]:

@@ -82,7 +82,8 @@ def _dequantize(
     output_dtype: int = 0,
 ) -> Any:
     dtype = dtype_for(output_dtype) if output_dtype else scale.dtype
-    return _dequantized(x, *(_spread(part, x, axis, block_size) for part in (scale, zero)), dtype)
+    scale, zero = (_spread(part, x, axis, block_size) for part in (scale, zero))
+    return _dequantized(x, scale, zero, dtype)
 
 
 @imports("DynamicQuantizeLinear", pinned=True)
@@ -229,5 +230,5 @@ def _blocked_gather(
     if not call.types[0]:
         codes = _unpacked(codes, bits)
         zero = ops.full(scales.shape, 1 << bits - 1) if zero is None else _unpacked(zero, bits)
-    spread = (_spread(part, codes, axis, block_size) for part in (scales, zero))
-    return _dequantized(codes, *spread, scales.dtype)
+    scales, zero = (_spread(part, codes, axis, block_size) for part in (scales, zero))
+    return _dequantized(codes, scales, zero, scales.dtype)

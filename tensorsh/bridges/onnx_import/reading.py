@@ -31,7 +31,10 @@ def read_model(source: Source) -> Model:
     for entry in initializers:
         scope.add_constant(entry.name, entry, is_weight=True)
     inputs = [x for x in model.graph.input if x.name not in scope.names]
-    body = scope.body(model.graph, inputs)
+    try:
+        body = scope.body(model.graph, inputs)
+    except (TypeError, ValueError) as error:  # Protobuf gives bytes for a name that is not UTF-8.
+        raise source.damaged("a name or an attribute in its graph is not valid") from error
     ports = [[_port(importer, x) for x in side] for side in (inputs, model.graph.output)]
     if importer.refusals:
         listed = [f"{what} x{n}" if n > 1 else what for what, n in importer.refusals.items()]

@@ -95,40 +95,33 @@ def _masked_attention(
     return _merged(ops.attention(q, k, v, bias, causal=causal, scale=scale or None))
 
 
+@imports("com.microsoft.Attention")
 def _self_attention(
-    projected: Tensor,
-    padding: Tensor | None,
-    past: Tensor | None,
-    bias: Tensor | None,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None = None,
+    padding: Tensor | None = None,
+    past: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    *,
     num_heads: int,
     qkv_hidden_sizes: Sequence[int] = (),
     unidirectional: int = 0,
     scale: float = 0,
     mask_filter_value: float = -10000.0,
-    do_rotary: int = 0,
-    past_present_share_buffer: int = 0,
+    do_rotary: Literal[0] = 0,
+    past_present_share_buffer: Literal[0] = 0,
 ) -> Any:
-    if do_rotary or past_present_share_buffer or (padding is not None and padding.ndim > 3):
+    """Without a `weight`, `x` has been projected."""
+    if padding is not None and padding.ndim > 3:
         return NotImplemented
+    projected = x if weight is None else ops.matmul(x, weight, add=bias)
     parts = ops.split(projected, list(accumulate(qkv_hidden_sizes))[:2] or 3, 2)
-    q, k, v = (_heads(x, num_heads) for x in parts)
+    q, k, v = (_heads(part, num_heads) for part in parts)
     k, v = (k, v) if past is None else (_after(past[0], k), _after(past[1], v))
-    y = _masked_attention((q, k, v), padding, bias, unidirectional, scale, mask_filter_value)
+    options = unidirectional, scale, mask_filter_value
+    y = _masked_attention((q, k, v), padding, attention_bias, *options)
     return (y, ops.stack([k, v])) if dim.same(k.shape, v.shape) else y
-
-
-@imports("com.microsoft.Attention")
-def _projected_attention(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    padding: Tensor | None = None,
-    past: Tensor | None = None,
-    attention_bias: Tensor | None = None,
-    **options: Any,
-) -> Any:
-    projected = ops.matmul(x, weight, add=bias)
-    return _self_attention(projected, padding, past, attention_bias, **options)
 
 
 @imports("com.microsoft.QAttention", pinned=True)
@@ -142,10 +135,13 @@ def _quantized_attention(
     x_zero: Tensor | None = None,
     weight_zero: Tensor | None = None,
     past: Tensor | None = None,
+    *,
+    do_rotary: Literal[0] = 0,
+    past_present_share_buffer: Literal[0] = 0,
     **options: Any,
 ) -> Any:
     projected = scaled_product.function(x, weight, x_scale, weight_scale, x_zero, weight_zero, bias)
-    return _self_attention(projected, padding, past, None, **options)
+    return _self_attention.function(projected, None, None, padding, past, **options)
 
 
 @imports("com.microsoft.MultiHeadAttention")

@@ -180,6 +180,7 @@ def test_ordinary_operands_stay_off_the_slow_path(one, monkeypatch, source, name
         return redo_all(self, a, b, *rest)
 
     monkeypatch.setattr(exact.ExactProduct, "_redo_all", counted)
+    monkeypatch.setattr("tensorsh.kernels.cpu.device.COMPILED_PRODUCTS", np.inf)
     x, y = operands("normal", name, (200, 200), (200, 200))
     size = run(one, source, x=x, y=y).size
     assert sum(redone) < size / 200
@@ -219,6 +220,7 @@ def test_an_addend_is_one_more_term(one, monkeypatch, kind, name, one_by_one):
         ("matmul(f32([1, 2**-40]), f32([1, 1]), add=-1, dtype=f64) * 2**40", "f64(1.0)"),
         ("matmul(f32([1, 2**-11, 2**-60]), [1, 1, 1], dtype=f16)", "f16(1.001)"),
         ("matmul(f32([2.5, 2**-60]), [1, 1], dtype=f4e2m1)", "f4e2m1(3.0)"),
+        ("matmul(f32([1e30, -1e30, 1]), [1, 1, 1], dtype=f8e4m3fnuz)", "f8e4m3fnuz(1.0)"),
         ("matmul(i32([2**30]), i32([4]), add=2**40, dtype=i64) - 2**40 - 2**32", "i64(0)"),
         ("matmul(i8([100]), i8([100]), dtype=f32)", "f32(10000.0)"),
         ("matmul(ones((2, 0), f16), ones(0, f16), add=[1, 2])", "f16([1.0, 2.0])"),

@@ -88,7 +88,7 @@ def slow_path(
 ) -> Value:
     """Run a program on the lanes that need it, one by one, which keeps the code short."""
     if usual.lanes == 1:
-        return code.rarely(needed, usual, lambda: _scalar_code(code, program, operands))
+        return code.rarely(needed, usual, lambda: program_code(code, program, operands)[0])
 
     def each_lane() -> Value:
         carried = [usual]
@@ -105,18 +105,20 @@ def slow_path(
     return code.rarely(code.binary("icmp ne", mask, 0), usual, each_lane)
 
 
-def _scalar_code(code: Assembly, program: Program, operands: Sequence[Value]) -> Value:
+def program_code(code: Assembly, program: Program, operands: Sequence[Value]) -> list[Value]:
+    """The outputs of an elementwise program. A scalar operand stands in every lane."""
+    lanes = max(x.lanes for x in operands)
     values: list[Value] = []
     for step in program.steps:
         op, dtype, args, _ = step
         if op == "input":
-            values.append(operands[step.position])
+            values.append(code.splat(operands[step.position], lanes))
         elif op == "literal":
-            values.append(constant(step.value, element_of(dtype)))
+            values.append(constant(step.value, element_of(dtype), lanes))
         else:
             source = program.steps[args[-1]].dtype
             values.append(instruction(code, op, dtype, source, [values[arg] for arg in args]))
-    return values[program.outputs[0]]
+    return [values[at] for at in program.outputs]
 
 
 def _conversion(source: DType, target: DType) -> str:

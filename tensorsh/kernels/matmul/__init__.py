@@ -19,6 +19,7 @@ from functools import partial
 
 import numpy as np
 
+from tensorsh.core.dtypes import DType
 from tensorsh.kernels.device import Array, Device, Options
 from tensorsh.kernels.matmul.emulated import EmulatedProduct
 from tensorsh.kernels.matmul.exact import ExactProduct
@@ -29,13 +30,21 @@ from tensorsh.kernels.node import Node
 
 
 @np.errstate(all="ignore")
-def multiply(device: Device, node: Node, operands: Sequence[Array], options: Options) -> Array:
-    """No operand is empty."""
+def multiply(
+    device: Device,
+    node: Node,
+    operands: Sequence[Array],
+    options: Options,
+    own: Callable[[Runner, DType, DType, DType], Callable[..., Array]] | None = None,
+) -> Array:
+    """No operand is empty. A device may have a kind of product of its `own` for this node."""
     a, b, *start = operands
     left, right = (arg.dtype for arg in node.args[:2])
     runner = Runner(device, options._replace(compile=True))
     product: Callable[..., Array]
-    if node.dtype.is_integer:
+    if own:
+        product = own(runner, left, right, node.dtype)
+    elif node.dtype.is_integer:
         side = device.tile_side // 2  # No BLAS helps here, and Ctrl-C is heard between calls.
         product = partial(in_tiles, device, side, partial(_integer_product, device, side))
     elif node.arithmetic.name == "exact":

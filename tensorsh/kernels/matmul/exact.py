@@ -10,14 +10,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
 from tensorsh.core.dtypes import DType, bool_, f32, f64
 from tensorsh.kernels.device import Array, Device, words
 from tensorsh.kernels.matmul import formulas
-from tensorsh.kernels.matmul.runner import Runner, Typed
+from tensorsh.kernels.matmul.runner import Formula, Runner, Typed
 from tensorsh.kernels.matmul.tiling import (
     RUN,
     Place,
@@ -33,9 +33,7 @@ from tensorsh.kernels.node import Shape
 from tensorsh.kernels.program import c_strides
 
 SHORT_RUN = 32  # For the results that are redone: slower, but with a tighter bound.
-_WORTH_SHARPENING, _WORTH_REDOING_ALL = 1 / 1024, 1 / 32  # Shares of a tile that are in doubt.
-_ROUNDOFF = 2.0**-53
-_MARGIN = 1.01  # For the higher powers of the roundoff, and the roundings of the bound itself.
+_WORTH_SHARPENING, WORTH_REDOING_ALL = 1 / 1024, 1 / 32  # Shares of a tile that are in doubt.
 
 
 class _Estimate(NamedTuple):
@@ -45,6 +43,14 @@ class _Estimate(NamedTuple):
     left: Array  # Times `right`, at least the sum of the magnitudes of each result's terms.
     right: Array
     slack: Array
+
+
+class Digits(NamedTuple):
+    """The fixed-point accumulator of a tile."""
+
+    places: int
+    radix: float
+    scale: Array  # For each result, what makes the first place's unit 1.
 
 
 @dataclass
@@ -90,7 +96,7 @@ class ExactProduct:
                 ones = xp.full((), 1.0)
                 estimate = estimate._replace(left=self._magnitudes(a, b), right=ones)
                 result, doubtful = self._rounded(addend, *estimate, *quanta)
-            if _are_many(xp, doubtful, _WORTH_REDOING_ALL):
+            if _are_many(xp, doubtful, WORTH_REDOING_ALL):
                 bounds = estimate.left, estimate.right, *quanta
                 self._redo_all(a, b, addend, doubtful, result, bounds)
                 return result, xp.zeros(0, "int64")
@@ -109,7 +115,7 @@ class ExactProduct:
             total = _add(total, self._in_runs(x, y))
             rows, columns = _add(rows, in_rows), _add(columns, in_columns)
         depth = parts[0][0].shape[-1]
-        slack = _slack(xp, min(depth, RUN) + depth // RUN + len(parts))
+        slack = xp.full((), formulas.slack(min(depth, RUN) + depth // RUN + len(parts)))
         return _Estimate(total, xp.sqrt(rows), xp.sqrt(columns), slack)
 
     def _fused_estimate(self, a: Array, b: Array) -> _Estimate:
@@ -132,7 +138,7 @@ class ExactProduct:
             total = _add(total, _pairwise(sums[..., 0]))
             magnitudes = _add(magnitudes, _pairwise(sizes[..., 0]))
             depth = max(depth, min(run, self.run.sum_depth(formulas.dot, *operands)))
-        slack = _slack(xp, depth + (terms // run).bit_length() + 2)
+        slack = xp.full((), formulas.slack(depth + (terms // run).bit_length() + 2))
         return _Estimate(total, magnitudes, xp.full((), 1.0), slack)
 
     def _in_runs(self, x: Array, y: Array) -> Array:
@@ -160,7 +166,7 @@ class ExactProduct:
         device, xp = self.device, self.device.xp
         batch = result.shape[:-2]
         rows, columns = (xp.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b.swapaxes(-1, -2)))
-        tighter = replace(self, fused_run=SHORT_RUN)
+        tighter = ExactProduct(self.run, self.left, self.right, self.dtype, SHORT_RUN)
         step = max(1, device.tile_side * RUN // a.shape[-1])
         for start in range(0, places.size, step):
             chosen = places[start : start + step]
@@ -182,30 +188,29 @@ class ExactProduct:
     ) -> None:
         """Mend the results in doubt, in smaller tiles, as each has a sum for every place."""
         xp, width = self.device.xp, 52 - a.shape[-1].bit_length()
-        radix = Typed(xp.full((), 2.0**width), f64)
         bounds = [xp.broadcast_to(x, result.shape) for x in bounds]
         side = self.device.tile_side * 4 if is_thin(a, b) else self.device.tile_side // 4
         for where, left, right in tiles(a, b, side):
             start = None if addend is None else Typed(addend[where], f32)
             doubt, known = Typed(doubtful[where], bool_), _all(f64, *(x[where] for x in bounds))
-            scale, factor = _all(f64, *self.run(formulas.fixed_point, start, doubt, *known))
-            places = 1 + math.ceil(math.log2(max(1, float(factor.array.max()))) / width)
-            sums = _all(f64, *self._digit_sums(left, right, places, scale.array, radix))
-            settled = Typed(result[where], self.dtype)
-            (tile,) = self.run(formulas.rounded_digits, start, doubt, settled, scale, radix, *sums)
+            scale, factor = self.run(formulas.fixed_point, start, doubt, *known)
+            places = 1 + math.ceil(math.log2(max(1, float(factor.max()))) / width)
+            others = doubt, Typed(result[where], self.dtype), *([start] if start else [])
+            tile = self._from_digits(left, right, Digits(places, 2.0**width, scale), *others)
             words(result)[where][...] = words(tile)
 
-    def _digit_sums(
-        self, a: Array, b: Array, places: int, scale: Array, radix: Typed
-    ) -> list[Array]:
+    def _from_digits(self, a: Array, b: Array, digits: Digits, *known: Typed) -> Array:
+        """A tile, given which results are in doubt, the results so far, and any addend."""
+        places, radix, scale = digits
         thin, scales = is_thin(a, b), Typed(scale[..., None], f64)
         totals: list[Array] = [None] * places
         for left, right in [(a, b)] if thin else panels(a, b, self.device.tile_side):
             lines = left[..., None, :], right.swapaxes(-1, -2)[..., None, :, :]
             x, y = self._typed(*(lines if thin else map(self.device.copy, lines)))
-            sums = self.run(formulas.digit_sums, places, scales, radix, x, y, axis=-1)
+            sums = self.run(formulas.digit_sums, places, radix, scales, x, y, axis=-1)
             totals = list(map(_add, totals, sums))
-        return [total[..., 0] for total in totals]
+        operands = _all(f64, scale, *(total[..., 0] for total in totals))
+        return self.run(formulas.rounded_digits, places, radix, *operands, *known)[0]
 
     def _typed(self, a: Array, b: Array) -> tuple[Typed, Typed]:
         return Typed(a, self.left), Typed(b, self.right)
@@ -217,17 +222,15 @@ class ExactProduct:
 
     def _quanta(self, a: Array, b: Array) -> list[Array]:
         """The largest power of two that each row of `a`, and each column of `b`, is made of."""
+        return [x.view("float64") for x in self._by_line(formulas.row_quanta, a, b)]
+
+    def _by_line(self, formula: Formula, a: Array, b: Array) -> list[Array]:
         pairs = zip(self._typed(a, b), (-1, -2), strict=True)
-        return [self.run(formulas.row_quanta, x, axis=axis)[0].view("float64") for x, axis in pairs]
+        return [self.run(formula, x, axis=axis)[0] for x, axis in pairs]
 
 
 def _all(dtype: DType, *arrays: Array) -> list[Typed]:
     return [Typed(x, dtype) for x in arrays]
-
-
-def _slack(xp: Array, roundings: int) -> Array:
-    """The relative error of a term that is rounded so many times, and twice more in the test."""
-    return xp.full((), (roundings + 2) * _ROUNDOFF * _MARGIN)
 
 
 def _are_many(xp: Array, doubtful: Array, share: float = _WORTH_SHARPENING) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import TypeVar
 
 from tensorsh.core.dtypes import DType, f32, f64
 from tensorsh.kernels.node import Node, apply, literal, minimum, select
@@ -10,6 +11,10 @@ from tensorsh.kernels.primitives import Reduction
 
 _EXPONENT = 0x7FF << 52
 _FRACTION = (1 << 52) - 1
+_ROUNDOFF = 2.0**-53
+_MARGIN = 1.01  # For the higher powers of the roundoff, and the roundings of the bound itself.
+
+Count = TypeVar("Count", float, Node)
 
 
 def converted(x: Node, dtype: DType) -> list[Node]:
@@ -33,6 +38,10 @@ def sizes(x: Node) -> list[Node]:
     return [abs(_wide(x))]
 
 
+def row_squares(x: Node) -> list[Node]:
+    return widened(x)[1:]
+
+
 def row_quanta(x: Node) -> list[Node]:
     return [_along_rows("min", _quantum(_wide(x)).bits)]
 
@@ -41,6 +50,11 @@ def dot(a: Node, b: Node) -> list[Node]:
     """The sum of each row's products, and of their magnitudes, in any order."""
     terms = _wide(a) * _wide(b)
     return [_along_rows("sum", terms), _along_rows("sum", abs(terms))]
+
+
+def slack(roundings: Count) -> Count:
+    """The relative error of a term that is rounded so many times, and twice more in the test."""
+    return (roundings + 2) * (_ROUNDOFF * _MARGIN)
 
 
 def rounded_within(
@@ -62,54 +76,69 @@ def rounded_within(
     if quanta:
         inexact = inexact & (magnitude > quanta[0] * quanta[1] * 2.0**52)
     error = select(inexact, magnitude * slack, 0)
-    low, high = (
-        (odd_sum(end, _wide(addend)) if addend else end).convert(dtype)
-        for end in (estimate - error, estimate + error)
-    )
-    return [high, low.bits.ne(high.bits) & (error > 0)]
+    return _rounded_between(dtype, addend and _wide(addend), estimate, error)
+
+
+def compensated(high: Node, low: Node, size: Node, a: Node, b: Node) -> list[Node]:
+    """One more term of a sum, beside the sum of its rounding errors and of their magnitudes."""
+    high, error = _two_sum(high, _wide(a) * _wide(b))
+    return [high, low + error, size + abs(error)]
+
+
+def rounded_compensated(
+    dtype: DType, high: Node, low: Node, size: Node, roundings: Node
+) -> list[Node]:
+    return _rounded_between(dtype, high, low, size * slack(roundings))
+
+
+def _rounded_between(dtype: DType, start: Node | None, estimate: Node, error: Node) -> list[Node]:
+    low, high = (odd_sum(x, start) if start else x for x in (estimate - error, estimate + error))
+    differ = low.convert(dtype).bits.ne(high.convert(dtype).bits)
+    if not dtype.has_inf:  # Both ends of its range may round to the same NaN.
+        differ = differ | ((low <= 0) & (high > 0))
+    return [high.convert(dtype), differ & (error > 0)]
 
 
 def fixed_point(
     addend: Node | None, doubtful: Node, left: Node, right: Node, *quanta: Node
 ) -> list[Node]:
     """For each result, a power of two that brings the sum of its terms' magnitudes just under
-    2**51, and then the further factor that would make all of them whole."""
+    2**50, and then the further factor that would make all of them whole."""
     magnitude, quantum = left * right, quanta[0] * quanta[1]
     if addend:
         magnitude, quantum = (
             magnitude + abs(_wide(addend)),
             minimum(quantum, _quantum(_wide(addend))),
         )
-    scale = 2.0**50 / (magnitude.bits & _EXPONENT).bitcast(f64)
+    scale = 2.0**49 / (magnitude.bits & _EXPONENT).bitcast(f64)
     return [scale, select(doubtful, 1 / (quantum * scale), 0)]
 
 
-def digit_sums(places: int, scale: Node, radix: Node, a: Node, b: Node) -> list[Node]:
+def digit_sums(places: int, radix: float, scale: Node, a: Node, b: Node) -> list[Node]:
     """The sums of the products' digits, place by place. They are whole, so they have no error."""
     return [_along_rows("sum", x) for x in _digits(_wide(a) * _wide(b) * scale, radix, places)]
 
 
-def rounded_digits(
-    addend: Node | None, doubtful: Node, settled: Node, scale: Node, radix: Node, *sums: Node
-) -> list[Node]:
+def rounded_digits(places: int, radix: float, scale: Node, *nodes: Node) -> list[Node]:
     """The value of those sums plus any addend, rounded once, for each result that is in doubt.
 
     From the last place up, carrying leaves digits that do not overlap. So adding them with rounding
     to odd gives their total rounded to odd.
     """
+    sums, (doubtful, settled, *addend) = nodes[:places], nodes[places:]
     if addend:
-        more = _digits(_wide(addend) * scale, radix, len(sums))
+        more = _digits(_wide(addend[0]) * scale, radix, places)
         sums = tuple(map(Node.__add__, sums, more))
     carry = fraction = literal(0, f64)
     for total in reversed(sums[1:]):
-        value = (total + carry) / radix
+        value = (total + carry) * (1 / radix)
         carry = apply("rint", value)
-        fraction = odd_sum(value - carry, fraction / radix)
+        fraction = odd_sum(value - carry, fraction * (1 / radix))
     exact = odd_sum(sums[0] + carry, fraction) / scale
     return [select(doubtful, exact.convert(settled.dtype), settled)]
 
 
-def _digits(x: Node, radix: Node, places: int) -> list[Node]:
+def _digits(x: Node, radix: float, places: int) -> list[Node]:
     """The nearest whole number, and then signed digits of at most half the radix."""
     digits = []
     for _ in range(places - 1):
@@ -128,11 +157,16 @@ def _quantum(x: Node) -> Node:
 
 def odd_sum(x: Node, y: Node) -> Node:
     """The sum of two f64s rounded to odd, so that rounding it to f32 or less rounds once."""
-    total = x + y
-    share = total - x
-    error = (x - (total - share)) + (y - share)  # Knuth's TwoSum. It is NaN past the range.
+    total, error = _two_sum(x, y)
     toward_zero = total.bits - ((total.bits ^ error.bits) >> 63)
     return select(abs(error) > 0, (toward_zero | 1).bitcast(f64), total)
+
+
+def _two_sum(x: Node, y: Node) -> tuple[Node, Node]:
+    """Knuth's: the sum and its rounding error, which is NaN past the range."""
+    total = x + y
+    share = total - x
+    return total, (x - (total - share)) + (y - share)
 
 
 def as_dtype(x: Node, dtype: DType) -> Node:

@@ -1,0 +1,81 @@
+"""The `native` and `exact` products of `kernels.matmul`, on the blocked kernel."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorsh.core.dtypes import DType, bf16, bool_, f32, f64
+from tensorsh.kernels.cpu import jit, memory
+from tensorsh.kernels.cpu.gemm import compensated
+from tensorsh.kernels.cpu.gemm.codegen import Method
+from tensorsh.kernels.cpu.gemm.launch import launch
+from tensorsh.kernels.device import Array
+from tensorsh.kernels.matmul import exact, formulas
+from tensorsh.kernels.matmul.runner import Runner, Typed
+from tensorsh.kernels.matmul.tiling import is_thin, result_shape
+from tensorsh.kernels.node import Node
+
+
+class NativeProduct(NamedTuple):
+    run: Runner
+    left: DType
+    right: DType
+    dtype: DType
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        result = Typed(memory.allocate(result_shape(a, b), self.dtype), self.dtype)
+        operands, threads = (Typed(a, self.left), Typed(b, self.right)), self.run.options.threads
+        paired = self.left is self.right is bf16 and "+avx512bf16" in jit.host().features
+        method = Method(f32, (_rounded, self.dtype), paired=paired)
+        if launch(method, operands, [result], threads):
+            launch(method._replace(paired=False), operands, [result], threads)
+        return result.array
+
+
+class ExactProduct(exact.ExactProduct):
+    def __call__(self, a: Array, b: Array, addend: Array | None = None) -> Array:
+        shape, threads = result_shape(a, b), self.run.options.threads
+        result, doubtful = memory.allocate(shape, self.dtype), memory.allocate(shape, bool_)
+        operands, rounded = self._typed(a, b), Typed(result, self.dtype)
+        addends = [] if addend is None else [Typed(addend, f32)]
+        method = Method(f64, (_rounded_within, self.dtype), norms=True)
+        launch(method, [*operands, *addends], [rounded, Typed(doubtful, bool_)], threads)
+        count = np.count_nonzero(doubtful)
+        if count > doubtful.size * exact.WORTH_REDOING_ALL:
+            norms = map(np.sqrt, self._by_line(formulas.row_squares, a, b))
+            self._redo_all(a, b, addend, doubtful, result, [*norms, *self._quanta(a, b)])
+        elif count:
+            places = np.flatnonzero(doubtful)
+            places = compensated.redo([*operands, rounded, *addends], places, threads)
+            if places.size:
+                self._redo_each(a, b, addend, places, result)
+        return result
+
+    def _from_digits(self, a: Array, b: Array, digits: exact.Digits, *known: Typed) -> Array:
+        if is_thin(a, b):
+            return super()._from_digits(a, b, digits, *known)
+        tile = Typed(memory.allocate(result_shape(a, b), self.dtype), self.dtype)
+        finish = _rounded_digits, digits.places, digits.radix
+        method = Method(f64, finish, places=digits.places, radix=digits.radix)
+        inputs = [*self._typed(a, b), Typed(1 / digits.scale, f64), *known]
+        launch(method, inputs, [tile], self.run.options.threads)
+        return tile.array
+
+
+def _rounded(dtype: DType, total: Node) -> list[Node]:
+    return formulas.converted(total, dtype)
+
+
+def _rounded_within(
+    dtype: DType, total: Node, left: Node, right: Node, slack: Node, addend: Node | None = None
+) -> list[Node]:
+    return formulas.rounded_within(dtype, addend, total, left, right, slack)
+
+
+def _rounded_digits(places: int, radix: float, *nodes: Node) -> list[Node]:
+    unit, *known = nodes[places:]
+    scale = 1 / unit
+    sums = (total * scale for total in nodes[:places])
+    return formulas.rounded_digits(places, radix, scale, *sums, *known)

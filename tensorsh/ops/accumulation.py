@@ -65,7 +65,8 @@ def matrix_product(
     else:
         inner = i32 if total.is_integer and total.bits < 32 else total
         a, b = (x if x.dtype.is_narrow and inner is f32 else cast(x, inner) for x in (a, b))
-        product = Node("matmul", (a, b), inner, shape, NATIVE)
+        is_last_step = inner is f32 and dtype.is_float and dtype.has_inf and not addend
+        product = Node("matmul", (a, b), dtype if is_last_step else inner, shape, NATIVE)
     return cast(product + cast(addend, product.dtype) if addend else product, dtype)
 
 

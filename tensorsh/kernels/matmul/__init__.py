@@ -4,7 +4,7 @@ Its operands have rank 2 or more, and their batch axes broadcast. They come as t
 are widened a panel at a time. Its `arithmetic` is one of:
 
     exact      The exact value, rounded once to the node's dtype, which is f32 or narrower.
-    native     Added up in the node's dtype, f32 or f64, in any order.
+    native     Added up in any order, in f32 unless the node is f64, and rounded to its dtype.
     the rest   Step by step, as the arithmetic says. The node has its `total_dtype`.
 
 All but `native` may have a third operand, which the sum starts from: an f32 if `exact`, and else of
@@ -40,7 +40,9 @@ def multiply(
     """No operand is empty. A device may have a kind of product of its `own` for this node."""
     a, b, *start = operands
     left, right = (arg.dtype for arg in node.args[:2])
-    runner = Runner(device, options._replace(compile=True))
+    runner = Runner(
+        device, options._replace(compile=True, any_order=node.arithmetic.name == "exact")
+    )
     product: Callable[..., Array]
     if own:
         product = own(runner, left, right, node.dtype)
@@ -52,7 +54,7 @@ def multiply(
     elif node.arithmetic.is_emulated:
         product = EmulatedProduct(runner, left, right, node.arithmetic)
     else:
-        product = NativeProduct(runner, left, right)
+        product = NativeProduct(runner, left, right, node.dtype)
         if not product.converts:
             return device.blas_product(a, b, left)
     if math.prod(b.shape[:-2]) == 1 and a.flags.c_contiguous:  # The batch is only more rows.

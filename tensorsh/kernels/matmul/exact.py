@@ -134,10 +134,11 @@ class ExactProduct:
             blocks_first(rows.array, run), blocks_first(columns.array, run), strict=True
         ):
             operands = Typed(x, rows.dtype), Typed(y, columns.dtype)
+            # Asked first, as a launch may make the device change its engine for the next.
+            depth = max(depth, min(run, self.run.sum_depth(formulas.dot, *operands)))
             sums, sizes = self.run(formulas.dot, *operands, axis=-1)
             total = _add(total, _pairwise(sums[..., 0]))
             magnitudes = _add(magnitudes, _pairwise(sizes[..., 0]))
-            depth = max(depth, min(run, self.run.sum_depth(formulas.dot, *operands)))
         slack = xp.full((), formulas.slack(depth + (terms // run).bit_length() + 2))
         return _Estimate(total, magnitudes, xp.full((), 1.0), slack)
 

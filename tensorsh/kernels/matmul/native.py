@@ -10,8 +10,8 @@ from tensorsh.kernels.matmul.tiling import Place, in_tiles, is_thin, panels, til
 
 
 class NativeProduct:
-    def __init__(self, run: Runner, left: DType, right: DType) -> None:
-        self.run, self.left, self.right = run, left, right
+    def __init__(self, run: Runner, left: DType, right: DType, dtype: DType) -> None:
+        self.run, self.left, self.right, self.dtype = run, left, right, dtype
         # The narrowest that holds both operands is the fastest, but TF32 must be asked for.
         self.common = next(
             dtype
@@ -20,12 +20,18 @@ class NativeProduct:
             and holds(dtype, right)
         )
         self.stored = f32 if self.common is tf32 else self.common
-        self.converts = not (left is right is self.stored)
+        self.converts = not (left is right is self.stored is dtype)
 
     def __call__(self, a: Array, b: Array) -> Array:
         return in_tiles(self.run.device, tile_side(self.run.device, a, b), self._tile, a, b)
 
     def _tile(self, where: Place, a: Array, b: Array) -> Array:
+        sums = Typed(self._sums(a, b), f32)
+        return (
+            sums.array if self.dtype is f32 else self.run(formulas.converted, sums, self.dtype)[0]
+        )
+
+    def _sums(self, a: Array, b: Array) -> Array:
         if self.common is f32 and is_thin(a, b):
             rows = Typed(a[..., None, :], self.left)
             columns = Typed(b.swapaxes(-1, -2)[..., None, :, :], self.right)

@@ -28,7 +28,7 @@ _local = threading.local()
 def launch(
     method: Method, inputs: Sequence[Typed], outputs: Sequence[Typed], thread_count: int | None
 ) -> bool:
-    """Fill the outputs from `a`, `b` and further inputs, which broadcast. Gives the kernel's flag."""
+    """Fill the outputs from `a`, `b` and further inputs, which broadcast. Gives the flag."""
     arrays = [x.array for x in (*inputs, *outputs)]
     dtypes = [tuple(x.dtype for x in each) for each in (inputs, outputs)]
     layouts = tuple((x.shape, x.strides) for x in arrays)

@@ -54,8 +54,8 @@ class Vectors(Assembly):
         across: int = 1,
         carried: list[Value] | None = None,
     ) -> Iterator[tuple[Value, list[Line]]]:
-        """Two loops that count by vectors, and the rest of each line from there. A lane has `across`
-        elements. The first loop takes the vectors that are whole and dense, so it tests nothing."""
+        """Two loops that count by vectors, and the rest of each line from there. A lane has
+        `across` elements. The first loop takes the whole, dense vectors, so it tests nothing."""
         whole = count
         for line in lines:
             if line.stride and line.count:

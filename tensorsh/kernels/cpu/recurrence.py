@@ -94,7 +94,8 @@ def _deal_out(code: jit.Compiled, arrays: list[HostArray], thread_count: int | N
 def _compiled(
     program: Program, width: int, accesses: tuple[Access, ...], lanes: int, target: jit.Target
 ) -> jit.Compiled:
-    code, (steps, (output,)) = Assembly(), legalize(program, target.native_dtypes)
+    code, program = Assembly(), legalize(program, target.native_dtypes)
+    steps, (output,) = program.steps, program.outputs
 
     def field(table: str, at: int, element: str = "i64") -> Value:
         return code.load(element, 1, code.offset(Value("ptr", 1, table), word(at), "i64"))

@@ -136,6 +136,12 @@ def attention(q, k, v, attn_mask=None, dropout_p=0, is_causal=False, enable_gqa=
     return ts.attention(q, k, v, attn_mask, causal=is_causal, scale=scale)
 
 
+def solve(a, b):
+    batch_of_vectors = b.ndim > 1 and b.shape == a.shape[:-1]
+    differs_if(batch_of_vectors, "as in NumPy, `b` is a vector only if it has one axis")
+    return ts.solve(a, b)
+
+
 SAME = """
 abs acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf erfc exp exp2 expm1 floor fmax
 fmin fmod hypot log log10 log1p log2 logaddexp maximum minimum mul neg positive pow reciprocal
@@ -227,4 +233,26 @@ OPS = {
     "sort": sort,
     "topk": topk,
     "quantile": quantile,
+    **{name: ours(name) for name in "complex polar real imag conj angle stft".split()},
+    **{f"fft.{name}": ours(name) for name in "fft ifft rfft irfft".split()},
+    **{f"linalg.{name}": ours(name) for name in "inv det cholesky qr svd eigh".split()},
+    "linalg.solve": solve,
+    "linalg.svdvals": ours("svd", compute_uv=False),
 }
+
+# These are judged on complex samples too.
+ON_COMPLEX = """
+add sub mul neg true_divide pow square reciprocal sqrt exp log abs angle real conj eq ne isnan isinf
+isfinite isclose where sum mean cumsum trace linalg.vector_norm matmul dot outer einsum cat stack
+flip roll tile tril diag diagonal take gather __getitem__ index_put index_add scatter_add stft
+nn.functional.pad.reflect fft.fft fft.ifft fft.irfft linalg.solve linalg.inv linalg.det
+linalg.cholesky linalg.qr linalg.svd linalg.svdvals linalg.eigh
+""".split()
+
+
+def without_phases(name, results, shape):
+    """Singular vectors and eigenvectors are free in their signs, and the extra ones altogether."""
+    if name == "linalg.svd":
+        (u, s, vh), k = results, min(shape[-2:])
+        return abs(u[..., :k]), s, abs(vh[..., :k, :]), u[..., :k] @ vh[..., :k, :]
+    return (results[0], abs(results[1])) if name == "linalg.eigh" else results

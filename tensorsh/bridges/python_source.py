@@ -179,6 +179,8 @@ class _Expression:
             return _tuple([self._source(item, as_tensor) for item in value])
         if isinstance(value, float) and not math.isfinite(value):
             return f'float("{value}")'
+        if isinstance(value, complex):
+            return f'complex("{value}")'
         return "..." if value is ... else repr(value)
 
     def _common_dtype(self) -> DType:

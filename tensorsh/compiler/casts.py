@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 
+from tensorsh.compiler.complexes import TAKE_A_PART, from_real, partwise
 from tensorsh.compiler.guards import checked
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType, bool_, f32, f64
+from tensorsh.core.errors import TensorshError
 from tensorsh.kernels import rounding
 from tensorsh.kernels.node import Node, maximum, minimum, select
 from tensorsh.kernels.rounding import Mode
@@ -19,6 +21,11 @@ def cast(x: Node, dtype: DType, saturate: bool = False, mode: Mode | Node | None
     x = widen(x)
     if dtype is bool_:
         return x if x.dtype is bool_ else x.ne(0)
+    if dtype.is_complex:
+        rounded = partwise(lambda part: cast(part, dtype.part, saturate, mode), x)
+        return rounded if x.dtype.is_complex else from_real(rounded)
+    if x.dtype.is_complex:
+        raise drops_imaginary_part(dtype)
     if dtype.is_float:
         return _to_float(x, dtype, saturate, None if mode == "even" else mode)
     if x.dtype.is_float:
@@ -26,6 +33,10 @@ def cast(x: Node, dtype: DType, saturate: bool = False, mode: Mode | Node | None
     if saturate and x.dtype is not bool_:
         x = clamp(x, max(dtype.min, x.dtype.min), min(dtype.max, x.dtype.max))
     return x.convert(dtype)
+
+
+def drops_imaginary_part(dtype: DType) -> TensorshError:
+    return TensorshError(f"{dtype} cannot hold a complex number", TAKE_A_PART)
 
 
 def widen(x: Node) -> Node:

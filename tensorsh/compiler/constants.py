@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from tensorsh.compiler.casts import drops_imaginary_part
+from tensorsh.compiler.complexes import from_real, join
 from tensorsh.core import limits
 from tensorsh.core.dim import Dim, Size, converted, kind_of
-from tensorsh.core.dtypes import DType, bool_, f64, i64
+from tensorsh.core.dtypes import DType, bool_, c128, f64, i64
 from tensorsh.core.errors import TensorshError
 from tensorsh.kernels import narrow
 from tensorsh.kernels.narrow import HostArray
@@ -32,6 +34,8 @@ class WeakScalars:
         if self.is_dynamic:
             kinds = set(map(kind_of, values))
         self.default_dtype = bool_ if kinds == {bool} else f64 if kinds - {bool} != {int} else i64
+        if complex in kinds:
+            self.default_dtype = c128
 
     def key(self) -> tuple[Shape, str]:
         """Text tells 1 from 1.0 and True, and 0.0 from -0.0, which `==` does not."""
@@ -40,6 +44,13 @@ class WeakScalars:
     def node(self, dtype: DType | None = None) -> Node:
         """Rounded once to the dtype. An integer that does not fit is an error."""
         dtype = dtype or self.default_dtype
+        if self.default_dtype is c128 and dtype is not bool_:
+            if not dtype.is_complex:
+                raise drops_imaginary_part(dtype)
+            columns = [x.real for x in self.values], [x.imag for x in self.values]
+            return join(*(WeakScalars(part, self.shape).node(dtype.part) for part in columns))
+        if dtype.is_complex:
+            return from_real(self.node(dtype.part))
         if self.is_dynamic:  # Only an exporter meets this primitive.
             return Node("size", (), dtype, self.shape, tuple(self.values))
         return constant(store(self.values, dtype).reshape(self.shape), dtype)

@@ -8,6 +8,7 @@ from itertools import accumulate
 from operator import mul
 
 from tensorsh.compiler import views
+from tensorsh.compiler.complexes import without_round_trip
 from tensorsh.kernels.node import Node, rewrite, topological
 from tensorsh.kernels.primitives import ELEMENTWISE, FUSIBLE, REDUCTIONS, VIEWS
 
@@ -23,6 +24,7 @@ def eliminate_common_subexpressions(outputs: Sequence[Node]) -> list[Node]:
         # Reshaping what is not fresh may copy it, and so decide the layout that BLAS sees.
         if node.op == "reshape" and not _may_copy(node.args[0]):
             node = _view_of(node.args[0], node)
+        node = without_round_trip(node)
         if node.op == "constant":
             return seen.setdefault(node, node)
         return seen.setdefault((node.op, node.dtype, node.shape, node.args, node.attr), node)

@@ -7,7 +7,7 @@ from functools import reduce
 from tensorsh.compiler.casts import cast
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.core import dtypes
-from tensorsh.core.dtypes import DType, bool_, f8e8m0, f32, f64
+from tensorsh.core.dtypes import DType, bool_, c128, f8e8m0, f32, f64
 from tensorsh.core.errors import TensorshError
 from tensorsh.kernels.node import Node
 
@@ -20,18 +20,23 @@ def result_dtype(*operands: Operand) -> DType:
     if f8e8m0 in typed and len(set(typed)) > 1:
         raise _only_a_scale()
     # Floats go first, so that a float can join two integer dtypes that have no common one.
-    dtype = reduce(dtypes.promote, sorted(typed, key=lambda t: not t.is_float), bool_)
+    dtype = reduce(dtypes.promote, sorted(typed, key=lambda t: not t.is_inexact), bool_)
     for x in operands:
         if isinstance(x, WeakScalars) and _kind(x.default_dtype) > _kind(dtype):
-            dtype = x.default_dtype
+            dtype = dtypes.complex_of(dtype) if x.default_dtype.is_complex else x.default_dtype
     return dtype
 
 
 def float_dtype(*operands: Operand) -> DType:
     """The result of a function whose values are floats."""
-    if any(isinstance(x, Node) and x.dtype.is_float for x in operands):
+    if any(isinstance(x, Node) and x.dtype.is_inexact for x in operands):
         return result_dtype(*operands)
-    return f64
+    return c128 if any(map(is_complex, operands)) else f64
+
+
+def is_complex(x: Operand | DType) -> bool:
+    dtype = x.dtype if isinstance(x, Node) else x if isinstance(x, DType) else x.default_dtype
+    return dtype.is_complex
 
 
 def compute_dtype(dtype: DType) -> DType:
@@ -57,7 +62,7 @@ def enter(dtype: DType, *operands: Operand) -> list[Node]:
 
 
 def _kind(dtype: DType) -> int:
-    return 2 if dtype.is_float else int(dtype.is_integer)
+    return 3 if dtype.is_complex else 2 if dtype.is_float else int(dtype.is_integer)
 
 
 def _only_a_scale() -> TensorshError:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tensorsh.compiler.casts import cast
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.compiler.promotion import Operand, enter, float_dtype, result_dtype
-from tensorsh.core.dtypes import DType, bool_, f32, f64, i8
+from tensorsh.core.dtypes import DType, bool_, f32, f64, i8, widest
 from tensorsh.core.errors import TensorshError
 from tensorsh.kernels.node import Node, broadcast_shapes, rewrite
 from tensorsh.kernels.primitives import LIBRARY
@@ -38,14 +38,16 @@ class Rule(NamedTuple):
             return nodes
         # A tensor is not rounded on the way, as an integer one would be by f32.
         return [
-            cast(x if isinstance(x, Node) else node, f64)
+            cast(x if isinstance(x, Node) else node, widest(dtype))
             for x, node in zip(operands, nodes, strict=True)
         ]
 
     def leave(self, result: Node, dtype: DType, *entered: Node) -> Node:
         """`entered` are the nodes that `enter` gave: what lies behind them is another op's work."""
-        if self.through_f64 and dtype is not f64:
+        if self.through_f64 and dtype.part is not f64:
             (result,) = rewrite([result], _with_f32_accuracy, entered)
+        if not result.dtype.is_complex:  # Such as a magnitude.
+            dtype = dtype.part
         return cast(result, dtype) if self.rounds else result
 
 

@@ -14,7 +14,7 @@ from tensorsh.core.tracebacks import entry_point
 if TYPE_CHECKING:
     from tensorsh.ir.tensor import Tensor
 
-Kind = Literal["bool", "int", "uint", "float"]
+Kind = Literal["bool", "int", "uint", "float", "complex"]
 
 # What a float format does with its last codes:
 #   ieee    the top exponent holds inf and NaN
@@ -56,6 +56,9 @@ class DType:
         self.itemsize = 4 if 16 < bits < 32 else (bits + 7) // 8
         self.is_float = kind == "float"
         self.is_integer = kind in ("int", "uint")
+        self.is_complex = kind == "complex"
+        self.is_inexact = self.is_float or self.is_complex
+        self.part = self  # The dtype of its real part.
         self.is_narrow = self.is_float and name not in ("f32", "f64")
         # Narrow floats are stored as unsigned words on every device: no library then computes on
         # them by its own rules, and ml_dtypes is needed only to hand them to Python.
@@ -80,11 +83,11 @@ class DType:
 
     @property
     def has_inf(self) -> bool:
-        return self.is_float and self.specials in ("ieee", "inf")
+        return self.is_inexact and self.specials in ("ieee", "inf")
 
     @property
     def has_nan(self) -> bool:
-        return self.is_float and self.specials not in ("inf", "finite")
+        return self.is_inexact and self.specials not in ("inf", "finite")
 
     @property
     def sign_mask(self) -> int:
@@ -117,7 +120,9 @@ class DType:
 
     @property
     def max(self) -> int | float:
-        """The largest finite value."""
+        """The largest finite value, or part of one."""
+        if self.is_complex:
+            return self.part.max
         if not self.is_float:
             return 1 if self.kind == "bool" else (1 << (self.bits - (self.kind == "int"))) - 1
         exponent, fraction = divmod(self.max_code, 1 << self.fraction_bits)
@@ -126,7 +131,7 @@ class DType:
     @property
     def min(self) -> int | float:
         """The lowest finite value."""
-        if self.is_float:
+        if self.is_inexact:
             return self.smallest_normal if self.specials == "scale" else -self.max
         return -self.max - 1 if self.kind == "int" else 0
 
@@ -154,12 +159,16 @@ f8e8m0 = DType("f8e8m0", "float8_e8m0fnu", "float", 8, 0, "scale")
 f6e2m3 = DType("f6e2m3", "float6_e2m3fn", "float", 6, 3, "finite")
 f6e3m2 = DType("f6e3m2", "float6_e3m2fn", "float", 6, 2, "finite")
 f4e2m1 = DType("f4e2m1", "float4_e2m1fn", "float", 4, 1, "finite")
+c64 = DType("c64", "complex64", "complex", 64, f32.fraction_bits, bias=f32.bias)
+c128 = DType("c128", "complex128", "complex", 128, f64.fraction_bits, bias=f64.bias)
+c64.part, c128.part = f32, f64
 
 INTEGERS = (i8, u8, i16, u16, i32, u32, i64, u64)
 # Both tuples run from small to large, which is the order that promotion tries them in.
 FLOATS = (f4e2m1, f6e2m3, f6e3m2, f8e4m3, f8e5m2, f8e4m3fnuz, f8e5m2fnuz, f16, bf16, f32, f64)
-ALL = (bool_, *INTEGERS, *FLOATS, f8e8m0)  # All that NumPy or ml_dtypes has too.
-BY_NAME = {name: dtype for dtype in (*ALL, tf32) for name in (dtype.name, dtype.long_name)}
+ALL = (bool_, *INTEGERS, *FLOATS, f8e8m0)  # The real ones among the standard dtypes.
+STANDARD = (*ALL, c64, c128)  # All that NumPy or ml_dtypes has too.
+BY_NAME = {name: dtype for dtype in (*STANDARD, tf32) for name in (dtype.name, dtype.long_name)}
 
 
 _FP_OPTION = r",(?:bias=\d{1,3}|(?:inf|nan|subnormals|negative_zero)=(?:True|False))"
@@ -172,7 +181,7 @@ def named(name: str) -> DType:
         options: dict[str, Any] = {k: int(v) if k == "bias" else v == "True" for k, v in pairs}
         return fp(int(call[1]), int(call[2]), **options)
     if name not in BY_NAME:
-        names = " ".join(map(str, (*ALL, tf32)))
+        names = " ".join(map(str, (*STANDARD, tf32)))
         raise TensorshError(f"tensorsh has no dtype {name}", f"the dtypes are {names}")
     return BY_NAME[name]
 
@@ -235,10 +244,21 @@ def signed(dtype: DType) -> DType:
     return BY_NAME[f"i{8 * dtype.itemsize}"]
 
 
+def complex_of(dtype: DType) -> DType:
+    """The complex dtype that floats of this one become. Integers become c128."""
+    return c64 if dtype.is_inexact and dtype.part is not f64 else c128
+
+
+def widest(dtype: DType) -> DType:
+    return c128 if dtype.is_complex else f64
+
+
 def holds(outer: DType, inner: DType) -> bool:
     """Whether every value of `inner` is exactly a value of `outer`."""
     if outer is inner:
         return True
+    if outer.is_complex or inner.is_complex:
+        return outer.is_complex and holds(outer.part, inner.part)
     if not (outer.min <= inner.min and inner.max <= outer.max):
         return False
     if not inner.is_float:
@@ -261,6 +281,8 @@ def promote(a: DType, b: DType) -> DType:
         return a
     if a is bool_:
         return b
+    if a.is_complex or b.is_complex:
+        return complex_of(promote(a.part, b.part))
     if a.is_float != b.is_float:
         return a if a.is_float else b
     for candidate in (a, b, *FLOATS) if a.is_float else INTEGERS:

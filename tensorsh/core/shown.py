@@ -97,5 +97,6 @@ def _data(value: Any) -> Any:
     if isinstance(value, list | tuple | range):
         return [_data(item) for item in value]
     if hasattr(value, "tolist"):
-        return value.tolist()
+        value = value.tolist()
+        return _data(value) if isinstance(value, list | complex) else value
     return value if isinstance(value, int | float | str | None) else str(value)

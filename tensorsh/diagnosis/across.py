@@ -16,7 +16,7 @@ from tensorsh.bridges.targets import (
     adapter_of,
     targets_named,
 )
-from tensorsh.core.dtypes import f64
+from tensorsh.core.dtypes import widest
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Report
 from tensorsh.diagnosis.comparison import comparison
@@ -115,7 +115,7 @@ class _Reference(Widening):
     """Every float is an f64 throughout, and integers stay as they are."""
 
     def __init__(self, graph: Graph, runtime: Runtime) -> None:
-        super().__init__(runtime, lambda dtype: f64 if dtype.is_float else dtype)
+        super().__init__(runtime, lambda dtype: widest(dtype) if dtype.is_inexact else dtype)
         self._recorded = iter(graph.applies)
 
     def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:

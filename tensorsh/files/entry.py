@@ -190,11 +190,6 @@ def opaque_file(name: str, region: Region, size: int) -> Unsupported:
     return Unsupported(name, "a file", (), [raw_bytes(name, region, 0, size)])
 
 
-def complex_entry(pairs: Entry) -> Unsupported:
-    """From floats whose last axis holds the real and the imaginary part."""
-    return Unsupported(pairs.name, f"complex{2 * pairs.dtype.bits}", pairs.shape[:-1], [pairs])
-
-
 def numbered(entries: Iterable[Entry]) -> Iterator[Entry]:
     """With `#2`, `#3` and so on after a name that is taken."""
     seen: Counter[str] = Counter()

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tensorsh.compiler.complexes import not_for_complex, partwise
 from tensorsh.compiler.constants import WeakScalars
+from tensorsh.compiler.promotion import is_complex
 from tensorsh.core.arithmetic import Arithmetic
 from tensorsh.core.dtypes import DType, f32, f64, holds
 from tensorsh.ir import ambient
@@ -47,6 +49,8 @@ def _input_node(x: Tensor) -> Node:
 
 def primitives_of(op: AnyOp, device: Device, arithmetic: Arithmetic, *arguments: Any) -> Any:
     """Any op on nodes. Where its `arithmetic` is left out, the one in force stands in."""
+    if not op.takes_complex and any(map(is_complex, leaves(arguments, Node | WeakScalars | DType))):
+        raise not_for_complex(op.name)
     bound = [
         arithmetic if parameter.name == "arithmetic" and argument is None else argument
         for parameter, argument in zip(op.parameters, arguments, strict=True)
@@ -58,7 +62,7 @@ def primitives_of(op: AnyOp, device: Device, arithmetic: Arithmetic, *arguments:
         result = op.lower(*positional, **keywords)
         if not flushes:
             return result
-        return flush_subnormals(result) if type(result) is Node else _like(result, flush_subnormals)
+        return _flushed(result) if type(result) is Node else _like(result, _flushed)
     return (op.lowering or inlined)(op, device, arithmetic, *bound)
 
 
@@ -81,14 +85,18 @@ def _computes(op: AnyOp, arguments: list[Any]) -> bool:
     return op.kind in ("elementwise", "reduction") or not op.selects
 
 
+def _flushed(x: Node) -> Node:
+    return partwise(flush_subnormals, x)
+
+
 def _flushed_operands(arguments: list[Any]) -> list[Any]:
     """A number is flushed if it is subnormal in the dtype where it joins the tensors."""
-    floats = {x.dtype for x in leaves(arguments, Node) if x.dtype.is_float}
+    floats = {x.dtype.part for x in leaves(arguments, Node) if x.dtype.is_inexact}
     least = (f32 if floats and f64 not in floats else f64).smallest_normal
 
     def flushed(x: Node | WeakScalars) -> Node | WeakScalars:
         if isinstance(x, Node):
-            return flush_subnormals(x)
+            return _flushed(x)
         values = [v * 0 if type(v) is float and abs(v) < least else v for v in x.values]
         return WeakScalars(values, x.shape)
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
+from tensorsh.compiler.complex_arithmetic import expanded
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.compiler.guards import separate_guards
 from tensorsh.compiler.plan import Plan
@@ -43,7 +44,7 @@ class Lowered:
         self._arguments = arguments
         self._form = type(result)
         self.outputs, self.guards = separate_guards(
-            [result] if isinstance(result, Node) else result
+            expanded([result] if isinstance(result, Node) else result)
         )
         self.cacheable = True
         self.is_dynamic = False  # Whether a size is a symbol.

@@ -22,6 +22,8 @@ class Definition(Generic[P, R]):
     how its arguments are checked. One that is not `listed` is reached only by syntax or by others.
     """
 
+    takes_complex = False
+
     def __init__(
         self, function: Callable[P, R], example: str, aliases: Sequence[str], listed: bool
     ) -> None:
@@ -66,6 +68,9 @@ class Traits(TypedDict, total=False):
     signs: tuple[int, int]  # It adds its operands with these signs, so it may absorb or cancel.
     never_zero: bool  # Its true result is zero only for an operand that is zero or infinite.
     never_wraps: bool  # Its integer result always fits, even where f64 would say otherwise.
+    by_library: bool  # NumPy or CuPy computes it in 64 bits, by steps that it alone knows.
+    takes_complex: bool  # By default, only views, updates and creation take complex numbers.
+    holomorphic: bool  # It takes them, and its derivative holds for them once it is conjugated.
     draws: Callable[..., bool]  # Whether this call's last argument is to be a new random u64.
     forwards: bool  # It only hands its arguments on to a more general op, as `conv2d` does.
     lowering: Callable[..., Any]  # A composite's way to primitives, in place of `inlined`.
@@ -99,6 +104,10 @@ class Op(Definition[P, R]):
         self.bound_to_dtype = traits.get("bound_to_dtype", False)
         self.widened = traits.get("widened")
         self.selects = traits.get("selects", kind in ("view", "update"))
+        self.by_library = traits.get("by_library", False)
+        self.holomorphic = traits.get("holomorphic", False)
+        moves = kind in ("view", "update", "creation", "foreign")
+        self.takes_complex = traits.get("takes_complex", self.holomorphic or moves)
         self.signs = traits.get("signs")
         self.never_zero = traits.get("never_zero", False)
         self.never_wraps = traits.get("never_wraps", False)

@@ -23,7 +23,9 @@ def _applied(context: Any, name: str, *operands: Any) -> Any:
 
 
 def _is_operand(value: Any) -> bool:
-    numeric = isinstance(value, (Operators, int, float, list, tuple, range, WeakScalars, Dim))
+    numeric = isinstance(
+        value, (Operators, int, float, complex, list, tuple, range, WeakScalars, Dim)
+    )
     return numeric or (hasattr(value, "dtype") and hasattr(value, "shape"))
 
 
@@ -116,6 +118,16 @@ class Operators:
     def mT(self) -> Tensor:
         """The tensor with its last two axes swapped."""
         result: Tensor = ambient.enter(_applied, "swapaxes", self, -2, -1)
+        return result
+
+    @property
+    def real(self) -> Tensor:
+        result: Tensor = ambient.enter(_applied, "real", self)
+        return result
+
+    @property
+    def imag(self) -> Tensor:
+        result: Tensor = ambient.enter(_applied, "imag", self)
         return result
 
     @property

@@ -137,6 +137,10 @@ class Tensor(Operators, Methods, Shown):
     def __float__(self) -> float:
         return float(self.item())
 
+    @entry_point
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
     def __index__(self) -> int:
         if self.shape or not self.dtype.is_integer:
             raise TypeError(f"a {self.dtype} tensor of shape {self.shape} is not an integer")
@@ -147,9 +151,12 @@ class Tensor(Operators, Methods, Shown):
         return format(self.item(), spec) if spec else repr(self)
 
     def _as_data(self) -> Any:
+        values = {}
+        if self.size <= _MOST_VALUES_AS_DATA:  # JSON has no complex numbers.
+            host = self.values()
+            values["values"] = (host.astype(str) if self.dtype.is_complex else host).tolist()
         if not self.shape:
-            return self.item()
-        values = {"values": self.tolist()} if self.size <= _MOST_VALUES_AS_DATA else {}
+            return values["values"]
         return {"dtype": self.dtype.name, "shape": list(self.shape), **values}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -158,7 +165,7 @@ class Tensor(Operators, Methods, Shown):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         if copy is False and self.device.name != "cpu":
             raise ValueError(f"a tensor on the {self.device.name} reaches NumPy only as a copy")
-        if self.dtype not in dtypes.ALL:
+        if self.dtype not in dtypes.STANDARD:
             if copy is False:
                 raise ValueError(f"NumPy has no {self.dtype}, so it gets a copy in float32")
             return np.asarray(self.values(), dtype)
@@ -188,7 +195,7 @@ class Tensor(Operators, Methods, Shown):
     @property
     def __cupy_get_ndarray__(self) -> Callable[[], Array]:
         """Without this, `cupy.asarray` would take a tensor on a card through the host."""
-        if self.device.name == "cpu" or self.dtype not in dtypes.ALL:
+        if self.device.name == "cpu" or self.dtype not in dtypes.STANDARD:
             raise AttributeError("__cupy_get_ndarray__")
         return self._copy_for_cupy
 

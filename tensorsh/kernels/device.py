@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,6 +113,11 @@ class Device(ABC):
         """Index the leading axes with i64 arrays that broadcast together and are within bounds."""
         return self.xp.asarray(x[tuple(indices)], order="C")
 
+    @np.errstate(all="ignore")
+    def call(self, function: Callable[..., Array], *arguments: Any) -> Array:
+        """`function(xp, *arguments)`, which calls the array module on f64 or c128, in C order."""
+        return self.xp.ascontiguousarray(function(self.xp, *arguments))
+
     def run(self, node: Node, operands: Sequence[Array]) -> Array:
         """Run a view or an opaque primitive, by the method of its name."""
         return getattr(self, node.op)(node, *operands)
@@ -138,6 +143,17 @@ class Device(ABC):
         strides = [*x.strides, x.strides[axis] * dilation * (node.shape[-1] > 1)]
         strides[axis] *= stride * (node.shape[axis] > 1)
         return self.xp.lib.stride_tricks.as_strided(x, node.shape, tuple(strides))
+
+    def real(self, node: Node, x: Array) -> Array:
+        return x.real
+
+    def imag(self, node: Node, x: Array) -> Array:
+        return x.imag
+
+    def complex(self, node: Node, real: Array, imag: Array) -> Array:
+        result = self.allocate(node.shape, node.dtype)
+        words(result.real)[...], words(result.imag)[...] = words(real), words(imag)
+        return result
 
     def concatenate(self, node: Node, *parts: Array) -> Array:
         """CuPy's own cuts the strides of many parts to 32 bits."""
@@ -204,8 +220,9 @@ class Device(ABC):
 
 
 def words(array: Array) -> Array:
-    """A view as unsigned integers, which any library moves without changing a bit."""
-    return array.view(f"u{array.itemsize}")
+    """A view as unsigned integers, which any library moves without changing a bit. No integer
+    is as wide as a c128, and no library flushes its parts."""
+    return array.view(f"u{array.itemsize}") if array.itemsize <= 8 else array
 
 
 def distinct_part(array: Array) -> Array:

@@ -136,7 +136,7 @@ class Node(Attributes):
 
 
 def literal(value: float, dtype: DType) -> Node:
-    return Node("literal", (), dtype, (), float(value).hex() if dtype.is_float else int(value))
+    return Node("literal", (), dtype, (), float(value).hex() if dtype.is_inexact else int(value))
 
 
 def bits_of(value: float, dtype: DType) -> int:

@@ -6,6 +6,9 @@ case left in it: the lowering has already dealt with those, once, for every devi
 A narrow float is only ever moved (`select`, `copy`, `bitcast`, views) or converted: to f32, or
 from f32 or f64.
 
+A complex value is only ever moved outside kernels (views, `concatenate`, `gather`, `scatter`,
+`routine`). `real` and `imag` view its parts, and `complex` joins two of one shape.
+
 `attributes` says what each carries beside its operands, and `verifier` checks these rules.
 """
 
@@ -52,8 +55,10 @@ Library = Literal[Exponential, Circular, Hyperbolic, OfTwo]
 Reduction = Literal["sum", "prod", "max", "min", "exact_sum"]
 
 # The methods of Device that have these names say what each does.
-View = Literal["reshape", "transpose", "broadcast", "slice", "diagonal", "windows"]
-Opaque = Literal["concatenate", "gather", "scatter", "sort", "argsort", "cumsum", "matmul"]
+View = Literal["reshape", "transpose", "broadcast", "slice", "diagonal", "windows", "real", "imag"]
+Opaque = Literal[
+    "concatenate", "gather", "scatter", "sort", "argsort", "cumsum", "matmul", "complex"
+]
 # Work that the host directs, such as a loop over tiles.
 Hosted = Literal["exact_cumsum", "routine"]
 

@@ -64,6 +64,7 @@ def verified(outputs: Sequence[Node]) -> Sequence[Node]:
 def verified_program(program: Program) -> Program:
     for at, step in enumerate(program.steps) if enabled else ():
         assert step.op in _IN_PROGRAMS, f"{step} does not belong in a kernel"
+        assert not step.dtype.is_complex, f"{step} is complex"
         assert all(0 <= arg < at for arg in step.args), f"{step} reads a later step"
         # The kernel has the axes of its reductions.
         assert step.op in REDUCTIONS or _has_its_attribute(step, "strides"), (
@@ -97,6 +98,10 @@ def _is_well_typed(node: Node | Step, operands: list[DType]) -> bool:
         case "gather" | "scatter":
             data = 1 if op == "gather" else 2
             return operands == [dtype] * data + [i64] * (len(operands) - data)
+        case "real" | "imag":
+            return first.is_complex and dtype is first.part
+        case "complex":
+            return dtype.is_complex and operands == [dtype.part] * 2
         case "concatenate":
             return set(operands) == {dtype}
         case "matmul":

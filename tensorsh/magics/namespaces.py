@@ -115,5 +115,7 @@ def _is_data(value: Any) -> bool:
     kind = type(value)  # Asking the value itself could run a lazy object's code.
     if issubclass(kind, list | tuple):
         return not value or issubclass(type(value[0]), list | tuple) or _is_data(value[0])
-    known = issubclass(kind, int | float | str | dict | os.PathLike | DType | Shown | None)
+    known = issubclass(
+        kind, int | float | complex | str | dict | os.PathLike | DType | Shown | None
+    )
     return known or (hasattr(kind, "dtype") and hasattr(kind, "shape"))

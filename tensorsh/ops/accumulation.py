@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tensorsh.compiler import sums, views
 from tensorsh.compiler.casts import cast
+from tensorsh.compiler.complexes import join, parts, partwise
 from tensorsh.compiler.constants import number
 from tensorsh.compiler.guards import checked
 from tensorsh.core.arithmetic import EXACT, NATIVE, Arithmetic
@@ -40,6 +41,8 @@ def matrix_product(
 
     The sum starts from any `addend`, which broadcasts to the result.
     """
+    if dtype.is_complex:
+        return _complex_product(a, b, dtype, arithmetic, addend)
     shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     if dtype.is_float and arithmetic.card:
         unit_for(arithmetic.card, a.dtype, b.dtype, arithmetic.accumulate)
@@ -70,10 +73,25 @@ def matrix_product(
     return cast(product + cast(addend, product.dtype) if addend else product, dtype)
 
 
+def _complex_product(
+    a: Node, b: Node, dtype: DType, arithmetic: Arithmetic, addend: Node | None
+) -> Node:
+    """Each part is one real product with twice the terms, so it is rounded as that is."""
+    (p, q), (r, s) = parts(cast(a, dtype)), parts(cast(b, dtype))
+    left = views.concatenate([p, q], a.ndim - 1)
+    rights = (views.concatenate(halves, b.ndim - 2) for halves in ([r, -s], [s, r]))
+    starts = parts(cast(addend, dtype)) if addend else (None, None)
+    pairs = zip(rights, starts, strict=True)
+    return join(*(matrix_product(left, x, dtype.part, arithmetic, start) for x, start in pairs))
+
+
 def summed(
     x: Node, axes: Sequence[int], dtype: DType, arithmetic: Arithmetic, divisor: Node | None = None
 ) -> Node:
     """The sum over `axes`, which stay with size 1, over any f64 `divisor` of whole numbers."""
+    if dtype.is_complex or x.dtype.is_complex:
+        terms = x if x.dtype.is_complex and dtype.is_complex else cast(x, dtype)
+        return partwise(lambda part: summed(part, axes, dtype.part, arithmetic, divisor), terms)
     if not dtype.is_float and not x.dtype.is_float and not divisor:
         return cast(views.reduce("sum", cast(x, u64 if dtype.kind == "uint" else i64), axes), dtype)
     if _sums_exactly(arithmetic):

@@ -7,12 +7,14 @@ import operator
 from typing import Any, Literal
 
 from tensorsh.compiler.casts import cast
+from tensorsh.compiler.complexes import not_for_complex, parts
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.compiler.guards import checked
-from tensorsh.compiler.promotion import Operand, as_node, enter
+from tensorsh.compiler.promotion import Operand, as_node, enter, is_complex
 from tensorsh.compiler.rules import BITWISE, COUNTING, FLOATING, PRECISE, PROMOTED, SHIFTING
+from tensorsh.compiler.views import fill
 from tensorsh.core import dtypes
-from tensorsh.core.dtypes import DType, bool_, f64
+from tensorsh.core.dtypes import DType, bool_, c128, f64
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import known_as, op
@@ -30,6 +32,7 @@ from tensorsh.ops.numbers import dividing, on_integers, pythons
     rule=PROMOTED,
     on_numbers=pythons(operator.add),
     signs=(1, 1),
+    takes_complex=True,
 )
 def add(a: Node, b: Node) -> Node:
     """`a + b`. Integers wrap."""
@@ -47,6 +50,7 @@ add.defvjp(lambda dy, y, a, b: (dy, dy))
     rule=PROMOTED,
     on_numbers=pythons(operator.sub),
     signs=(1, -1),
+    takes_complex=True,
 )
 def subtract(a: Node, b: Node) -> Node:
     """`a - b`."""
@@ -66,6 +70,7 @@ subtract.defvjp(lambda dy, y, a, b: (dy, -dy))
     rule=PROMOTED,
     on_numbers=pythons(operator.mul),
     never_zero=True,
+    holomorphic=True,
 )
 def multiply(a: Node, b: Node) -> Node:
     """`a * b`."""
@@ -76,7 +81,9 @@ multiply.defvjp(lambda dy, y, a, b: (dy * b, dy * a))
 
 
 @known_as("-x", onnx="Neg")
-@op("elementwise", "-f32([1, 0])", "neg", rule=PROMOTED, on_numbers=operator.neg)
+@op(
+    "elementwise", "-f32([1, 0])", "neg", rule=PROMOTED, on_numbers=operator.neg, takes_complex=True
+)
 def negative(x: Node) -> Node:
     """`-x`."""
     if x.dtype is bool_:
@@ -88,7 +95,7 @@ negative.defvjp(lambda dy, y, x: -dy)
 
 
 @known_as("+x", onnx="Identity")
-@op("elementwise", "+i8([1, -2])", rule=PROMOTED, on_numbers=operator.pos)
+@op("elementwise", "+i8([1, -2])", rule=PROMOTED, on_numbers=operator.pos, takes_complex=True)
 def positive(x: Node) -> Node:
     """`+x`."""
     return x
@@ -105,6 +112,7 @@ positive.defvjp(lambda dy, y, x: dy)
     rule=FLOATING,
     on_numbers=pythons(operator.truediv),
     never_zero=True,
+    holomorphic=True,
 )
 def divide(a: Node, b: Node) -> Node:
     """`a / b`, always a float."""
@@ -173,11 +181,18 @@ fmod.defvjp(lambda dy, y, a, b: (dy, -dy * ops.div(a, b, "trunc")))
     numpy="a / b; a // b if rounding == 'floor'",
     jax="a / b; a // b if rounding == 'floor'; lax.div if rounding and result.dtype.is_integer",
 )
-@op("elementwise", 'div(i32([-7, 7]), 2, rounding="trunc")', on_numbers=numbers.div)
+@op(
+    "elementwise",
+    'div(i32([-7, 7]), 2, rounding="trunc")',
+    on_numbers=numbers.div,
+    holomorphic=True,
+)
 def div(a: Operand, b: Operand, rounding: Literal["floor", "trunc"] | None = None) -> Node:
     """Division, rounded down ("floor"), toward zero ("trunc") or, by default, not at all."""
     if rounding is None:
         return FLOATING.around(divide.function)(a, b)
+    if is_complex(a) or is_complex(b):
+        raise not_for_complex("div(rounding=)")
     return COUNTING.around(floor_divide.function if rounding == "floor" else _quotient)(a, b)
 
 
@@ -207,10 +222,19 @@ def _overshoots(rest: Node, b: Node) -> Node:
 
 
 @known_as("a ** b", onnx="Pow")
-@op("elementwise", "f32([2, -2]) ** 3", "pow", on_numbers=numbers.power, never_zero=True)
+@op(
+    "elementwise",
+    "f32([2, -2]) ** 3",
+    "pow",
+    on_numbers=numbers.power,
+    never_zero=True,
+    holomorphic=True,
+)
 def power(a: Operand, b: Operand) -> Node:
     """`a ** b`: C's `pow` for floats. A negative power of an integer tensor is an error."""
     dtype = COUNTING.result(a, b)
+    if dtype.is_complex:
+        return cast(_complex_power(as_node(a, c128), b), dtype)
     base, exponent = enter(dtype, a, b)
     if not dtype.is_float:
         cause = "an integer tensor cannot be raised to the negative power {}"
@@ -237,7 +261,25 @@ def power(a: Operand, b: Operand) -> Node:
 @power.defvjp
 def _(dy: Tensor, y: Tensor, a: Any, b: Any) -> tuple[Tensor, Tensor]:
     da = ops.where(b == 0, 0, dy * (b * ops.power(a, b - 1.0)))
-    return da, dy * ops.where((a == 0) & (b >= 0), 0, y * ops.log(a))
+    logarithm = ops.log(ops.cast(a, y.dtype) if y.dtype.is_complex else a)
+    at_least_zero = ops.real(b) >= 0 if y.dtype.is_complex else b >= 0
+    return da, dy * ops.where((a == 0) & at_least_zero, 0, y * logarithm)
+
+
+def _complex_power(base: Node, b: Operand) -> Node:
+    """Small whole powers are products, so that `1j ** 2` is exactly -1."""
+    known = b.values[0] if isinstance(b, WeakScalars) and not b.shape else None
+    if known == 0.5:
+        return apply("sqrt", base)
+    if known in range(-100, 101):
+        count, result = abs(int(known.real)), fill(literal(1, c128), base.shape)
+        base = 1 / base if known.real < 0 else base
+        for bit in range(count.bit_length()):
+            result, base = result * base if count >> bit & 1 else result, base * base
+        return result
+    exponent = as_node(b, c128)
+    general = apply("exp", exponent * apply("log", base))
+    return select(exponent.eq(0), 1, select(base.eq(0) & (parts(exponent)[0] > 0), 0, general))
 
 
 def _is_odd(x: Operand) -> Node:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorsh.compiler.casts import cast, widen
 from tensorsh.compiler.constants import Number, WeakScalars, store
-from tensorsh.compiler.promotion import Operand, as_node, enter, result_dtype
+from tensorsh.compiler.promotion import Operand, as_node, enter, is_complex, result_dtype
 from tensorsh.compiler.rules import PROMOTED
 from tensorsh.core import dim
 from tensorsh.core.dtypes import DType, bool_, f64, i64, u8, u64
@@ -26,7 +26,7 @@ def _compare(a: Operand, b: Operand, holds: Callable[[Any, Any], Any]) -> Node:
     broadcast_shapes(a.shape, b.shape)
     if isinstance(a, WeakScalars) and isinstance(b, Node):
         return _compare(b, a, _MIRRORED.get(holds, holds))
-    if isinstance(a, WeakScalars) or isinstance(b, Node):
+    if isinstance(a, WeakScalars) or isinstance(b, Node) or is_complex(a) or is_complex(b):
         dtype = result_dtype(a, b)
         return _primitive(holds, *enter(u8 if dtype is bool_ else dtype, a, b))
     if b.is_dynamic:
@@ -90,14 +90,20 @@ def _stand_ins(numbers: list[Number], dtype: DType) -> tuple[list[Number], list[
 
 
 @known_as("a == b", onnx_nearest="Equal")
-@op("elementwise", "bf16([0.1, 1]) == 0.1", "eq", on_numbers=operator.eq)
+@op("elementwise", "bf16([0.1, 1]) == 0.1", "eq", on_numbers=operator.eq, takes_complex=True)
 def equal(a: Operand, b: Operand) -> Node:
     """`a == b`. A number is first rounded to a float tensor's dtype."""
     return _compare(a, b, operator.eq)
 
 
 @known_as("a != b", onnx_nearest="Not(Equal(a, b))")
-@op("elementwise", "f32([nan, 1]) != f32([nan, 1])", "ne", on_numbers=operator.ne)
+@op(
+    "elementwise",
+    "f32([nan, 1]) != f32([nan, 1])",
+    "ne",
+    on_numbers=operator.ne,
+    takes_complex=True,
+)
 def not_equal(a: Operand, b: Operand) -> Node:
     """`a != b`."""
     return _compare(a, b, operator.ne)
@@ -132,28 +138,28 @@ def greater_equal(a: Operand, b: Operand) -> Node:
 
 
 @known_as("logical_and", onnx="And")
-@op("elementwise", "logical_and(i32([0, 2]), True)")
+@op("elementwise", "logical_and(i32([0, 2]), True)", takes_complex=True)
 def logical_and(a: Operand, b: Operand) -> Node:
     """Whether both are non-zero."""
     return as_node(a, bool_) & as_node(b, bool_)
 
 
 @known_as("logical_or", onnx="Or")
-@op("elementwise", "logical_or(i32([0, 2]), False)")
+@op("elementwise", "logical_or(i32([0, 2]), False)", takes_complex=True)
 def logical_or(a: Operand, b: Operand) -> Node:
     """Whether either is non-zero."""
     return as_node(a, bool_) | as_node(b, bool_)
 
 
 @known_as("logical_xor", onnx="Xor")
-@op("elementwise", "logical_xor(i32([0, 2]), True)")
+@op("elementwise", "logical_xor(i32([0, 2]), True)", takes_complex=True)
 def logical_xor(a: Operand, b: Operand) -> Node:
     """Whether exactly one is non-zero."""
     return as_node(a, bool_) ^ as_node(b, bool_)
 
 
 @known_as("logical_not", onnx="Not")
-@op("elementwise", "logical_not(f32([0, nan]))")
+@op("elementwise", "logical_not(f32([0, nan]))", takes_complex=True)
 def logical_not(x: Operand) -> Node:
     """Whether it is zero."""
     return ~as_node(x, bool_)
@@ -259,6 +265,7 @@ def _(dy: Tensor, y: Tensor, x: Any, min: Any, max: Any) -> tuple[Tensor, Tensor
     "where(f32([1, -1]) > 0, f32([1, 2]), -inf)",
     on_numbers=lambda condition, a, b: a if condition else b,
     selects=True,
+    takes_complex=True,
 )
 def where(condition: Operand, a: Operand, b: Operand) -> Node:
     """`a` where the condition holds, and `b` elsewhere."""

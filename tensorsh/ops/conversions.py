@@ -7,7 +7,7 @@ from typing import Literal
 from tensorsh.compiler import casts, views
 from tensorsh.compiler.constants import WeakScalars, as_float, as_odd_float
 from tensorsh.compiler.guards import checked
-from tensorsh.compiler.promotion import Operand, as_node
+from tensorsh.compiler.promotion import Operand, as_node, is_complex
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType, bool_, f64, u64
 from tensorsh.core.errors import TensorshError
@@ -28,6 +28,7 @@ from tensorsh.ops.distance import own_dtype
     "astype",
     itemwise=True,
     draws=lambda x, dtype, saturate, rounding, key: rounding == "stochastic" and key is None,
+    takes_complex=True,
 )
 def cast(
     x: Operand,
@@ -45,6 +46,8 @@ def cast(
         raise TensorshError("a cast to bool does not round", "leave out `rounding=`")
     if key is not None and rounding != "stochastic":
         raise TensorshError('`key` is only for `rounding="stochastic"`')
+    if (rounding or saturate) and (dtype.is_complex or is_complex(x)):
+        x = as_node(x)
     if rounding and isinstance(x, WeakScalars) and (dtype.is_float or x.default_dtype is f64):
         x = _unrounded(x, dtype)
     if isinstance(x, Node):
@@ -97,7 +100,7 @@ def _noise(key: Operand | None, shape: Shape) -> Node:
     numpy="asarray(x, dtype)",
     torch="as_tensor(x, dtype=dtype)",
 )
-@op("cast", "array([1, 2.5])", "asarray", "tensor")
+@op("cast", "array([1, 2.5])", "asarray", "tensor", takes_complex=True)
 def array(x: Operand, dtype: DType | None = None) -> Node:
     """A tensor of these values, by default i64 or f64."""
     return as_node(x, dtype)

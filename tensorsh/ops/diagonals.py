@@ -29,7 +29,7 @@ diagonal.defvjp(lambda dy, y, x, *which: gathered(dy, x, lambda at: diagonal(at,
 
 
 @known_as("diag(x, k)")
-@composite("opaque", "diag(f32([1, 2]), 1)")
+@composite("opaque", "diag(f32([1, 2]), 1)", takes_complex=True)
 def diag(x: Tensor, k: int = 0) -> Tensor:
     """A matrix with a vector on its k-th diagonal, or the k-th diagonal of a matrix."""
     if x.ndim == 2:
@@ -43,7 +43,7 @@ def diag(x: Tensor, k: int = 0) -> Tensor:
     return ops.where(ops.eye(row.size, k=k, dtype="bool"), row, ops.zeros((), x.dtype))
 
 
-@composite("reduction", "trace(i32([[1, 2], [3, 4]]))")
+@composite("reduction", "trace(i32([[1, 2], [3, 4]]))", takes_complex=True)
 def trace(
     x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DType | None = None
 ) -> Tensor:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from tensorsh.compiler import views
+from tensorsh.compiler import complexes, views
 from tensorsh.compiler.casts import cast
 from tensorsh.compiler.constants import WeakScalars
-from tensorsh.core.dtypes import DType, f64, i64, u64
-from tensorsh.kernels.node import Node, literal, maximum, select
+from tensorsh.core.dtypes import DType, c128, f64, i64, u64
+from tensorsh.kernels.node import Node, apply, literal, maximum, minimum, select
 
 Axes = tuple[int, ...] | None
 
@@ -36,7 +36,7 @@ class Pair:
 
     def finite_ulps(self, dtype: DType) -> Node:
         """The error in ULP of `dtype`, and zero where either side is not finite."""
-        if not dtype.is_float:
+        if not dtype.is_inexact:
             return self.finite_error
         return self.finite_error / spacing(select(self.finite, self.want, 1), dtype)
 
@@ -45,8 +45,40 @@ class Pair:
         wrong = self.broken
         if dtype.has_nan:
             overflow = self.got.eq(self.want * math.inf) if dtype.has_inf else is_nan(self.got)
-            wrong = wrong & ~(overflow & (abs(self.want) > last_to_fit(dtype)))
+            wrong = wrong & ~(overflow & (abs(self.want) > last_to_fit(dtype.part)))
         return select(wrong, math.inf, self.finite_ulps(dtype))
+
+
+class ComplexPair(Pair):
+    """The error is the distance in the plane. `got` and `want` are magnitudes, so a tolerance and
+    an ULP are relative to the whole number, and not to a part of it that happens to be small."""
+
+    def __init__(self, got: Node, want: Node) -> None:
+        got, want = cast(got, c128), cast(want, c128)
+        real, imag = map(Pair, complexes.parts(got), complexes.parts(want))
+        self.got, self.want = magnitude(got), magnitude(want)
+        both_nan = is_nan(self.got) & is_nan(self.want)
+        self.equal = (real.equal & imag.equal) | both_nan
+        self.same = (real.same & imag.same) | both_nan
+        self.finite = real.finite & imag.finite
+        self.broken = ~(self.finite | self.equal)
+        distance = apply("hypot", real.finite_error, imag.finite_error)
+        self.finite_error = select(self.finite, distance, 0)
+        self.error = select(self.broken, math.inf, self.finite_error)
+
+    def ulps(self, dtype: DType) -> Node:
+        return select(self.broken, math.inf, self.finite_ulps(dtype))
+
+
+def paired(got: Node, want: Node) -> Pair:
+    """For a caller that needs only the magnitudes of `got` and `want`."""
+    return (ComplexPair if got.dtype.is_complex or want.dtype.is_complex else Pair)(got, want)
+
+
+def magnitude(x: Node) -> Node:
+    """Of a complex node, in f64: NaN if a part is NaN, and finite if both are."""
+    size = complexes.modulus(x)
+    return select(is_nan(x), math.nan, select(complexes.is_finite(x), minimum(size, f64.max), size))
 
 
 def spacing(x: Node, dtype: DType) -> Node:

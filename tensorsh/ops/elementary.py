@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
+from tensorsh.compiler.complexes import modulus
 from tensorsh.compiler.promotion import Operand
 from tensorsh.compiler.rules import COUNTING, FLOATING, PRECISE, PROMOTED
 from tensorsh.core.dtypes import bool_
 from tensorsh.ir.ambient import ops
-from tensorsh.ir.op import Op, known_as, op
+from tensorsh.ir.op import Op, Traits, known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, apply, maximum, select
 from tensorsh.kernels.primitives import Library
@@ -20,7 +21,7 @@ from tensorsh.ops.numbers import on_integers, pythons
 
 
 def _library(
-    name: str, help: str, values: str, alias: str | None = None, never_zero: bool = False
+    name: str, help: str, values: str, alias: str | None = None, **traits: Unpack[Traits]
 ) -> Op[[Node], Node]:
     """A function of the maths library, whose primitive has NumPy's name."""
 
@@ -29,24 +30,22 @@ def _library(
 
     function.__name__, function.__doc__ = name, help
     aliases = [alias] if alias else []
-    record = op(
-        "elementwise", f"{name}(f16({values}))", *aliases, rule=PRECISE, never_zero=never_zero
-    )(function)
+    record = op("elementwise", f"{name}(f16({values}))", *aliases, rule=PRECISE, **traits)(function)
     onnx = "" if name in ("exp2", "expm1", "log2", "log10", "log1p") else name.title()
     return known_as(name, onnx=onnx, numpy=alias or name)(record)
 
 
 @known_as("sqrt", onnx="Sqrt")
-@op("elementwise", "sqrt(f16([4, 2, -1]))", rule=FLOATING)
+@op("elementwise", "sqrt(f16([4, 2, -1]))", rule=FLOATING, holomorphic=True)
 def sqrt(x: Node) -> Node:
     """The square root, correctly rounded."""
     return apply("sqrt", x)
 
 
-exp = _library("exp", "e to the power x.", "[0, 1, 89]", never_zero=True)
+exp = _library("exp", "e to the power x.", "[0, 1, 89]", never_zero=True, holomorphic=True)
 exp2 = _library("exp2", "2 to the power x.", "[3, -149]", never_zero=True)
 expm1 = _library("expm1", "`exp(x) - 1`, accurate near zero.", "[1e-10, 1]")
-log = _library("log", "The natural logarithm.", "[1, 2, 0]")
+log = _library("log", "The natural logarithm.", "[1, 2, 0]", holomorphic=True)
 log2 = _library("log2", "The logarithm to base 2.", "[8, 0.5]")
 log10 = _library("log10", "The logarithm to base 10.", "[1, 100]")
 log1p = _library("log1p", "`log(1 + x)`, accurate near zero.", "[1e-10, -1]")
@@ -88,13 +87,26 @@ atanh.defvjp(lambda dy, y, x: dy / ((1 - x) * (1 + x)))
 
 
 @known_as("abs", onnx="Abs")
-@op("elementwise", "abs(i8([-3, -128]))", "absolute", rule=PROMOTED, on_numbers=operator.abs)
+@op(
+    "elementwise",
+    "abs(i8([-3, -128]))",
+    "absolute",
+    rule=PROMOTED,
+    on_numbers=operator.abs,
+    takes_complex=True,
+)
 def abs_(x: Node) -> Node:
     """The magnitude. The lowest integer wraps to itself."""
+    if x.dtype.is_complex:
+        return modulus(x)
     return abs(x) if x.dtype.is_float else maximum(x, -x) if x.dtype.kind == "int" else x
 
 
-abs_.defvjp(lambda dy, y, x: dy * ops.where(x != x, 0, ops.sign(x)))
+@abs_.defvjp
+def _(dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    if x.dtype.is_complex:
+        return dy * ops.where(y == 0, 0, x / ops.where(y == 0, 1, y))
+    return dy * ops.where(x != x, 0, ops.sign(x))
 
 
 @known_as("sign", onnx="Sign")
@@ -122,6 +134,7 @@ sign.defvjp(flat)
     rule=COUNTING,
     on_numbers=pythons(lambda x: x * x),
     never_zero=True,
+    holomorphic=True,
 )
 def square(x: Node) -> Node:
     """`x * x`."""
@@ -132,7 +145,7 @@ square.defvjp(lambda dy, y, x: 2 * (dy * x))
 
 
 @known_as("reciprocal", onnx="Reciprocal")
-@op("elementwise", "reciprocal(f32([4, -0.0]))", rule=FLOATING, never_zero=True)
+@op("elementwise", "reciprocal(f32([4, -0.0]))", rule=FLOATING, never_zero=True, holomorphic=True)
 def reciprocal(x: Node) -> Node:
     """`1 / x`, always a float."""
     return 1 / x

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 from operator import mul, truediv
 from typing import NamedTuple
 
 from tensorsh.compiler.casts import cast, widen
+from tensorsh.compiler.complexes import is_finite, parts
 from tensorsh.compiler.constants import number
 from tensorsh.compiler.promotion import Operand, as_node, enter, float_dtype
 from tensorsh.compiler.rules import FLOATING, PREDICATE, PROMOTED
@@ -99,17 +101,29 @@ def _round_integer(x: Node, digits: int) -> Node:
 
 
 @known_as("isnan", onnx="IsNaN")
-@op("elementwise", "isnan(bf16([1, nan]))", rule=PREDICATE, on_numbers=lambda x: x != x)
+@op(
+    "elementwise",
+    "isnan(bf16([1, nan]))",
+    rule=PREDICATE,
+    on_numbers=lambda x: x != x,
+    takes_complex=True,
+)
 def isnan(x: Node) -> Node:
     """Whether it is NaN."""
     return x.ne(x)
 
 
 @known_as("isinf", onnx="IsInf")
-@op("elementwise", "isinf(f16([1, 1e5]))", rule=PREDICATE, on_numbers=on_integers(lambda x: False))
+@op(
+    "elementwise",
+    "isinf(f16([1, 1e5]))",
+    rule=PREDICATE,
+    on_numbers=on_integers(lambda x: False),
+    takes_complex=True,
+)
 def isinf(x: Node) -> Node:
     """Whether it is inf or -inf."""
-    return abs(x).eq(math.inf)
+    return reduce(Node.__or__, [abs(part).eq(math.inf) for part in parts(x)])
 
 
 @known_as("isfinite")
@@ -118,10 +132,11 @@ def isinf(x: Node) -> Node:
     "isfinite(f32([1, inf, nan]))",
     rule=PREDICATE,
     on_numbers=on_integers(lambda x: True),
+    takes_complex=True,
 )
 def isfinite(x: Node) -> Node:
     """Whether it is neither NaN nor infinite."""
-    return abs(x) < math.inf
+    return is_finite(x)
 
 
 @known_as("signbit")

@@ -157,7 +157,7 @@ def _gathered(x: Node, arrays: dict[int, Node], in_place: bool) -> Node:
     torch="take; x[(slice(None),) * (axis % x.ndim) + (indices,)]",
     mindspore="x.take(indices, axis)",
 )
-@op("opaque", "take(f32([10, 20, 30]), [2, 0, -1])", selects=True)
+@op("opaque", "take(f32([10, 20, 30]), [2, 0, -1])", selects=True, takes_complex=True)
 def take(x: Node, indices: Node, axis: int | None = None) -> Node:
     """The entries at these indices along an axis, by default of the flattened tensor."""
     x, axis = flat_unless(axis, x)
@@ -187,7 +187,12 @@ def _alike_beside(x: Node, indices: Node, axis: int | None) -> bool:
     torch="take_along_dim(x, indices, axis)",
     mindspore="gather_elements(x, axis, indices)",
 )
-@op("opaque", "take_along_axis(i32([[1, 2], [3, 4]]), [[1], [0]], axis=1)", selects=True)
+@op(
+    "opaque",
+    "take_along_axis(i32([[1, 2], [3, 4]]), [[1], [0]], axis=1)",
+    selects=True,
+    takes_complex=True,
+)
 def take_along_axis(x: Node, indices: Node, axis: int | None = -1) -> Node:
     """Pick within each row by that row's own indices, such as `argsort` gives."""
     x, axis = flat_unless(axis, x)

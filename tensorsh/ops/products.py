@@ -31,7 +31,7 @@ from tensorsh.ops.contraction import Term, contract
     "a @ b",
     onnx="MatMul if b.shape[1:] or not a.shape[1:]; Squeeze(MatMul(a, Unsqueeze(b, [1])), [-1])",
 )
-@op("opaque", "ones((1, 1000), bf16) @ ones((1000, 2), bf16)")
+@op("opaque", "ones((1, 1000), bf16) @ ones((1000, 2), bf16)", holomorphic=True)
 def matmul(
     a: Operand,
     b: Operand,
@@ -59,9 +59,9 @@ def matmul(
     compute_dtype(dtype)
     if own.is_float and not dtype.is_float:
         raise TensorshError(f"a product of floats cannot give {dtype}", "cast the result")
-    if arithmetic.card and not result_dtype(a, b).is_float:  # Its integer unit is exact.
+    if arithmetic.card and not result_dtype(a, b).is_inexact:  # Its integer unit is exact.
         arithmetic = EXACT
-    rounded = f64 if own is f64 else dtype
+    rounded = own if own.part is f64 else dtype
     left, right = _factors([a, b], rounded, arithmetic)
     rows, columns = a.shape[-2:-1], b.shape[1:][-1:]
     shape, matrices = (*batch, *rows, *columns), (*batch, *(rows or (1,)), *(columns or (1,)))
@@ -100,7 +100,7 @@ def _mT(x: Tensor) -> Tensor:
 @known_as(
     "dot", onnx="MatMul if a.shape and len(b.shape) == 2 or len(a.shape) == len(b.shape) == 1"
 )
-@op("opaque", "dot(f32([1, 2]), f32([3, 4]))")
+@op("opaque", "dot(f32([1, 2]), f32([3, 4]))", holomorphic=True)
 def dot(a: Operand, b: Operand, *, arithmetic: Arithmetic | None = None) -> Node:
     """The sum of products over the last axis of `a` and the last but one of `b`."""
     if not a.shape or not b.shape:
@@ -123,7 +123,7 @@ def _(dy: Tensor, y: Tensor, a: Any, b: Any, **options: Any) -> Any:
 
 
 @known_as("outer")
-@op("opaque", "outer(i32([1, 2]), i32([1, 10]))")
+@op("opaque", "outer(i32([1, 2]), i32([1, 10]))", holomorphic=True)
 def outer(a: Operand, b: Operand) -> Node:
     """The product of each element of `a` with each element of `b`."""
     column, row = _reshaped(a, (math.prod(a.shape), 1)), _reshaped(b, (1, math.prod(b.shape)))
@@ -139,7 +139,7 @@ def _(dy: Tensor, y: Tensor, a: Any, b: Any) -> tuple[Tensor, Tensor]:
 @known_as(
     "einsum(subscripts, *operands)", onnx="Einsum(*operands, equation=subscripts.replace(' ', ''))"
 )
-@op("opaque", 'einsum("ij,kj->ik", f32([[1, 2]]), f32([[3, 4], [5, 6]]))')
+@op("opaque", 'einsum("ij,kj->ik", f32([[1, 2]]), f32([[3, 4], [5, 6]]))', holomorphic=True)
 def einsum(subscripts: str, *operands: Operand, arithmetic: Arithmetic | None = None) -> Node:
     """Sums of products in Einstein's notation, accumulating as `matmul` does."""
     inputs, output = einsum_notation.parse(subscripts, [x.shape for x in operands])
@@ -185,7 +185,7 @@ def _product_dtype(*operands: Operand) -> DType:
     dtype = result_dtype(*operands)
     compute_dtype(dtype)  # It refuses a dtype that is only for storage.
     floats = [x.dtype for x in operands if isinstance(x, Node) and x.dtype.is_float]
-    if floats and max(x.bits for x in floats) <= 8:
+    if floats and not dtype.is_complex and max(x.bits for x in floats) <= 8:
         return f32
     return i32 if dtype.is_integer and dtype.bits < 32 else dtype
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from tensorsh.compiler import views
 from tensorsh.compiler.casts import cast, widen
+from tensorsh.compiler.complexes import modulus, partwise
 from tensorsh.compiler.constants import number
 from tensorsh.compiler.promotion import compute_dtype, float_dtype
 from tensorsh.compiler.sums import exact_mean, exact_sum, inner_sum
@@ -38,7 +39,7 @@ def _terms(x: Node, dtype: DType | None) -> tuple[Node, DType]:
     """`x` as it enters a sum or a product, and the dtype of the result."""
     x = cast(x, dtype or x.dtype)
     wide = accumulator_dtype(x.dtype)
-    return (x, x.dtype) if x.dtype.is_float else (cast(x, wide), dtype or wide)
+    return (x, x.dtype) if x.dtype.is_inexact else (cast(x, wide), dtype or wide)
 
 
 def deviations(x: Node, axes: Shape, dtype: DType) -> Node:
@@ -93,7 +94,7 @@ def _rescaled(x: Node, axes: Shape) -> tuple[Node, Node]:
     onnx="ReduceSum(x, axes, keepdims=keepdims) if axes",
     numpy="sum(x, axis, dtype, keepdims=keepdims)",
 )
-@op("reduction", "sum(ones((1000, 2), bf16), axis=0)")
+@op("reduction", "sum(ones((1000, 2), bf16), axis=0)", takes_complex=True)
 def sum_(
     x: Node,
     axis: Axes | None = None,
@@ -173,7 +174,7 @@ nansum.defvjp(lambda dy, y, x, axis, *rest, **options: ops.where(x == x, kept(dy
     onnx="CumSum(x, axis) if axis is not None and x.ndim",
     numpy="cumsum(x, axis, dtype)",
 )
-@op("opaque", "cumsum(ones(3000, f16))[-1]")
+@op("opaque", "cumsum(ones(3000, f16))[-1]", takes_complex=True)
 def cumsum(
     x: Node,
     axis: int | None = None,
@@ -184,8 +185,8 @@ def cumsum(
     """The running sum: each element is the `sum` up to it."""
     x, axis = flat_unless(axis, x if x.ndim else views.flatten(x))
     x, dtype = _terms(x, dtype)
-    if dtype.is_float:
-        return running_sums(x, axis, dtype, arithmetic or EXACT)
+    if dtype.is_inexact:
+        return partwise(lambda part: running_sums(part, axis, dtype.part, arithmetic or EXACT), x)
     return cast(Node("cumsum", (x,), x.dtype, x.shape, axis), dtype)
 
 
@@ -218,7 +219,7 @@ def nancumsum(
     torch="mean(x, axis, keepdims, dtype=dtype)",
     mindspore="mean(x, axis, keepdims)",
 )
-@op("reduction", "mean(f16([60000, 60000]))")
+@op("reduction", "mean(f16([60000, 60000]))", takes_complex=True)
 def mean(
     x: Node,
     axis: Axes | None = None,
@@ -329,7 +330,7 @@ def _ratio(x: Tensor, size: Tensor) -> Tensor:
     "ReduceL1(x, axes, keepdims=keepdims) if ord == len(axes) == 1",
     mindspore="norm(x, ord, axis, keepdims)",
 )
-@op("reduction", "norm(f16([300, 400]))")
+@op("reduction", "norm(f16([300, 400]))", takes_complex=True)
 def norm(
     x: Node,
     ord: float | Literal["fro"] | None = None,
@@ -337,7 +338,9 @@ def norm(
     keepdims: bool = False,
 ) -> Node:
     """A vector norm along one axis or a matrix norm over two; by default, L2 over everything."""
-    axes, dtype, magnitude = check_axes(axis, x.shape), float_dtype(x), abs(cast(x, f64))
+    axes, dtype = check_axes(axis, x.shape), float_dtype(x).part
+    x = modulus(x) if x.dtype.is_complex else x
+    magnitude = abs(cast(x, f64))
     if ord is None or (ord, len(axes)) in (("fro", 2), (2, 1)):
         x, scale = _rescaled(x, axes)
         wide = cast(x, f64)
@@ -366,9 +369,13 @@ def _(dy: Tensor, y: Tensor, x: Tensor, ord: Any, axis: Axes | None, keepdims: b
     if len(axes) == 2 or math.isinf(ord):
         summed = () if len(axes) == 1 else axes[math.isinf(ord)]
         parts = sum_(abs(x), summed, keepdims=True)
-        return ops.sign(x) * _shared(dy, x, axis, (parts == size) | (parts != parts))
+        return _direction(x) * _shared(dy, x, axis, (parts == size) | (parts != parts))
     ratio = ops.where(x == 0, 1, _ratio(abs(x), size))
-    return kept(dy, x, axis) * ops.where(size == 0, 0, ops.sign(x) * ratio ** (ord - 1))
+    return kept(dy, x, axis) * ops.where(size == 0, 0, _direction(x) * ratio ** (ord - 1))
+
+
+def _direction(x: Tensor) -> Tensor:
+    return _ratio(x, abs(x)) if x.dtype.is_complex else ops.sign(x)
 
 
 def _vector_norm(magnitude: Node, order: float, axes: Shape, dtype: DType) -> Node:
@@ -493,7 +500,7 @@ def argmin(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
     numpy="any(x, axis, keepdims=keepdims)",
     torch="any(x, axes, keepdims)",
 )
-@op("reduction", "any(f32([0, -1]) < 0)")
+@op("reduction", "any(f32([0, -1]) < 0)", takes_complex=True)
 def any_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """Whether any value is non-zero."""
     axes = check_axes(axis, x.shape)
@@ -505,7 +512,7 @@ def any_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     numpy="all(x, axis, keepdims=keepdims)",
     torch="all(x, axes, keepdims)",
 )
-@op("reduction", "all(isfinite(f16([1, 1e5])))")
+@op("reduction", "all(isfinite(f16([1, 1e5])))", takes_complex=True)
 def all_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """Whether every value is non-zero."""
     axes = check_axes(axis, x.shape)
@@ -517,7 +524,7 @@ def all_(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     torch="count_nonzero(x, axis).reshape(result.shape)",
     mindspore="count_nonzero(x, axes, keepdims)",
 )
-@op("reduction", "count_nonzero(f32([0, -0.0, nan, 2]))")
+@op("reduction", "count_nonzero(f32([0, -0.0, nan, 2]))", takes_complex=True)
 def count_nonzero(x: Node, axis: Axes | None = None, keepdims: bool = False) -> Node:
     """How many values are not zero."""
     return sum_.function(cast(x, bool_), axis, None, keepdims)

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorsh.compiler import views
 from tensorsh.compiler.casts import cast
+from tensorsh.compiler.complexes import not_for_complex
 from tensorsh.compiler.constants import number
 from tensorsh.compiler.promotion import Operand, as_node
 from tensorsh.core import dim
@@ -40,7 +41,9 @@ _IN_TORCH = {"add": "sum", "multiply": "prod", "max": "amax", "min": "amin"}
     torch="scatter(x, axis, index.long(), number(src)); "
     "scatter_reduce(x, axis, index.long(), src, _IN_TORCH[reduce]) if src.shape",
 )
-@op("opaque", 'scatter(zeros(3, f32), 0, [2, 0, 2], [1, 10, 100], reduce="add")')
+@op(
+    "opaque", 'scatter(zeros(3, f32), 0, [2, 0, 2], [1, 10, 100], reduce="add")', takes_complex=True
+)
 def scatter(x: Node, axis: int, index: Node, src: Operand, reduce: Reduction | None = None) -> Node:
     """`x` with each element of `src` sent along an axis to the place that `index` names for it.
 
@@ -48,6 +51,8 @@ def scatter(x: Node, axis: int, index: Node, src: Operand, reduce: Reduction | N
     `min`, so a sum is exact. Without `reduce`, the last wins.
     """
     axis, values = check_axis(axis, x.shape), as_node(src, x.dtype)
+    if x.dtype.is_complex and reduce not in (None, "add"):
+        raise not_for_complex(f'scatter(reduce="{reduce}")')
     if not index.size:
         return x
     limits = [index.shape[k] if k == axis else x.shape[k] for k in range(min(x.ndim, index.ndim))]
@@ -125,7 +130,7 @@ def _key(x: Node, axis: int, index: Node) -> tuple[Any, ...]:
     jax="x.at[_key(x, axis, index)].add(source) if index.ndim",
     torch="index_add(x, axis, index, broadcast_to(source, _slices(x, axis, index)[0]).to(x.dtype))",
 )
-@op("opaque", "index_add(zeros((2, 2), f32), 0, [1, 1], [[1, 2], [10, 20]])")
+@op("opaque", "index_add(zeros((2, 2), f32), 0, [1, 1], [[1, 2], [10, 20]])", takes_complex=True)
 def index_add(x: Node, axis: int, index: Node, source: Operand) -> Node:
     """`x` with each slice of `source` added, exactly, to the slice that `index` names for it."""
     axis = check_axis(axis, x.shape)

@@ -153,7 +153,7 @@ def _of_one_dtype(tensors: list[Operand]) -> list[Node]:
     onnx="Concat(*tensors, axis=axis) if axis is not None",
     numpy="concatenate(tensors, axis)",
 )
-@op("opaque", "concatenate([f16([1, 2]), [3]])", "concat", "cat")
+@op("opaque", "concatenate([f16([1, 2]), [3]])", "concat", "cat", takes_complex=True)
 def concatenate(tensors: list[Operand], axis: int | None = 0) -> Node:
     """Join tensors along an existing axis."""
     parts = [part if axis is not None else views.flatten(part) for part in _of_one_dtype(tensors)]
@@ -179,7 +179,7 @@ def _(dy: Tensor, y: Tensor, tensors: list[Any], axis: int | None) -> list[Tenso
 
 
 @known_as("stack(tensors, axis)")
-@op("opaque", "stack([f16([1, 2]), f16([3, 4])], axis=1)")
+@op("opaque", "stack([f16([1, 2]), f16([3, 4])], axis=1)", takes_complex=True)
 def stack(tensors: list[Operand], axis: int = 0) -> Node:
     """Join tensors of one shape along a new axis."""
     parts = _of_one_dtype(tensors)
@@ -234,7 +234,7 @@ def _taken(x: Node, indices: Node, axis: int) -> Node:
     torch="repeat_interleave(x, tensor(repeats, device=x.device), axis)",
     mindspore="repeat_interleave(x, repeats, axis)",
 )
-@op("opaque", "repeat(i32([1, 2]), 2)", "repeat_interleave")
+@op("opaque", "repeat(i32([1, 2]), 2)", "repeat_interleave", takes_complex=True)
 def repeat(x: Node, repeats: Shape, axis: int | None = None) -> Node:
     """Repeat each element, all by one count or each by its own."""
     x, axis = flat_unless(axis, x)
@@ -259,7 +259,7 @@ def _(dy: Tensor, y: Tensor, x: Tensor, repeats: Shape, axis: int | None) -> Ten
 
 
 @known_as("tile", onnx="Tile if len(reps) == x.ndim")
-@op("opaque", "tile(i32([1, 2]), (2, 2))", gathers=True)
+@op("opaque", "tile(i32([1, 2]), (2, 2))", gathers=True, takes_complex=True)
 def tile(x: Node, reps: Shape) -> Node:
     """Repeat the whole tensor along each axis."""
     rank = max(x.ndim, len(check_sizes(reps)))
@@ -293,7 +293,7 @@ flip.defvjp(lambda dy, y, x, axis: flip(dy, axis))
 
 
 @known_as("roll; roll(x, shift, axis)")
-@op("opaque", "roll(arange(5), 2)")
+@op("opaque", "roll(arange(5), 2)", takes_complex=True)
 def roll(x: Node, shift: Shape, axis: Shape | None = None) -> Node:
     """Shift along an axis, by default of the flattened tensor; what falls off comes round."""
     if axis is None:
@@ -351,7 +351,7 @@ def _one(value: Operand | None) -> bool:
     mindspore="pad(x, _last_axis_first(x, pad_width), value=number(constant_values))"
     " if _one(constant_values)",
 )
-@op("opaque", "pad(i32([1, 2, 3]), (1, 2))")
+@op("opaque", "pad(i32([1, 2, 3]), (1, 2))", takes_complex=True)
 def pad(
     x: Node,
     pad_width: Operand,

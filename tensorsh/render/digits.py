@@ -8,8 +8,10 @@ from tensorsh.core.dtypes import DType, f64
 from tensorsh.render.layout import Display, Piece
 
 
-def element(value: bool | int | float, dtype: DType, display: Display) -> Piece:
+def element(value: complex, dtype: DType, display: Display) -> Piece:
     """A value of the dtype, styled by what it is."""
+    if isinstance(value, complex):
+        return _complex(value, dtype.part, display)
     if not isinstance(value, float):
         return Piece(str(value))
     if not math.isfinite(value):
@@ -17,17 +19,30 @@ def element(value: bool | int | float, dtype: DType, display: Display) -> Piece:
     if display.floats == "hex":
         text = hexadecimal(value)
     else:
-        text = exact(value) if display.floats == "exact" else shortest(value, dtype, display.digits)
+        text = (
+            exact(value)
+            if display.floats == "exact"
+            else shortest(value, dtype.part, display.digits)
+        )
     return Piece(text, "subnormal" if 0 < abs(value) < dtype.smallest_normal else "")
 
 
-def comparable(value: bool | int | float, dtype: DType, display: Display) -> Piece:
+def _complex(value: complex, dtype: DType, display: Display) -> Piece:
+    """As source. `inf`, `nan` and hexadecimal take no `j`."""
+    real, imag = (element(part, dtype, display) for part in (value.real, value.imag))
+    style = "nan" if imag.style == "nan" else real.style or imag.style
+    if not math.isfinite(value.imag) or display.floats == "hex":
+        return Piece(f"complex({real.text}, {imag.text})", style)
+    return Piece(f"{real.text}{'+' * (imag.text[0] != '-')}{imag.text}j", style)
+
+
+def comparable(value: complex, dtype: DType, display: Display) -> Piece:
     """A value of the dtype, or a wider one beside it, to a few more digits than the dtype has.
 
     The shortest text of an fp8 1.25 is 1.2, which would look nearer to 1.1875 than it is.
     """
     enough = max(7, math.ceil((dtype.fraction_bits + 1) * math.log10(2)) + 1)
-    most = display.digits or (enough if dtype.is_float and dtype is not f64 else None)
+    most = display.digits or (enough if dtype.is_inexact and dtype.part is not f64 else None)
     return element(value, f64, display._replace(digits=most))
 
 

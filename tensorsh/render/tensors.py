@@ -111,12 +111,13 @@ def description(tensor: Tensor, display: Display) -> list[Line]:
     if summary.nans + summary.infs < tensor.size:
         low, high = (digits.element(x, tensor.dtype, display).text for x in summary[:2])
         finite = "finite " if summary.nans + summary.infs else ""
+        what = "magnitudes" if tensor.dtype.is_complex else "range"
         mean, std = digits.brief(summary.mean), digits.brief(summary.std)
         facts += [
             Piece(text, "comment")
-            for text in (f"{finite}range {low} to {high}", f"mean {mean}", f"std {std}")
+            for text in (f"{finite}{what} {low} to {high}", f"mean {mean}", f"std {std}")
         ]
-    if tensor.dtype.is_float:
+    if tensor.dtype.is_inexact:
         facts.append(Piece(f"{summary.nans:,} NaN", "nan" if summary.nans else "comment"))
         facts.append(Piece(f"{summary.infs:,} inf", "inf" if summary.infs else "comment"))
     lines = [comment(title)]

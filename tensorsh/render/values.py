@@ -39,7 +39,8 @@ def layout(value: Any, display: Display) -> Layout:
 
 
 @layout.register(float)
-def _float(value: float, display: Display) -> Layout:
+@layout.register(complex)
+def _float(value: complex, display: Display) -> Layout:
     return Line(digits.element(value, f64, display))
 
 
@@ -53,6 +54,8 @@ def _tensor(value: Tensor, display: Display) -> Layout:
     from tensorsh.render.tensors import tensor_layout
 
     text = tensor_layout(value, display)
+    if value.dtype.is_complex:  # A grid's shades and bits are those of one real number.
+        return text
 
     def html() -> str:
         from tensorsh.render.grid import tensor_html

@@ -12,7 +12,7 @@ from typing import Any
 
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.core.dim import same
-from tensorsh.core.dtypes import bool_, f32
+from tensorsh.core.dtypes import bool_, complex_of, f32
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
 from tensorsh.ir.arguments import leaves, replaced
@@ -147,12 +147,23 @@ class _Tape(Tracer):
             outputs = list(tensors_of(self.apply(op, arguments)))
 
         def plain(numbers: WeakScalars) -> Any:
-            dtype = dys[0].dtype if numbers.default_dtype.is_float else None
+            own = numbers.default_dtype
+            dtype = (
+                dys[0].dtype
+                if own.is_float
+                else complex_of(dys[0].dtype)
+                if own.is_complex
+                else None
+            )
             return ops.array(numbers, dtype) if numbers.shape else numbers.values[0]
 
         positional, keywords = op.spread(replaced(arguments, WeakScalars, plain))
         pack = apply.lowered.pack
+        # As in PyTorch, a complex gradient is `dy` times the conjugate of the derivative.
+        conjugates = op.holomorphic and dys[0].dtype.is_complex
+        dys = [ops.conj(dy) for dy in dys] if conjugates else dys
         found = op.derivative(pack(dys), pack(outputs), *positional, **keywords)
+        found = replaced(found, Tensor, ops.conj) if conjugates else found
         positional, keywords = op.spread(arguments)
         found = found if type(found) is tuple else (found,)
         return list(_aligned([*positional, *keywords.values()], found))
@@ -174,6 +185,8 @@ def _widened(x: Tensor) -> Tensor:
 
 def _fitted(gradient: Tensor, x: Value) -> Tensor:
     """Undo an op's broadcasting and promotion of `x`, and spread a reduction's gradient over it."""
+    if gradient.dtype.is_complex and not x.dtype.is_complex:
+        gradient = ops.real(gradient)
     added = gradient.ndim - x.ndim
     sizes = (1,) * added + x.shape[max(0, -added) :]
     grown = (k for k, n in enumerate(gradient.shape) if not (same(n, 1) or same(n, sizes[k])))

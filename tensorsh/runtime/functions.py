@@ -8,10 +8,13 @@ from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
+from tensorsh.compiler.complexes import not_for_complex
 from tensorsh.compiler.constants import WeakScalars, flatten_nest
 from tensorsh.core import dim
 from tensorsh.core.dim import Dim, DynamicSizeError
+from tensorsh.core.dtypes import DType
 from tensorsh.core.shown import Container, Encoded
+from tensorsh.ir.arguments import leaves
 from tensorsh.ir.lowering import lower
 from tensorsh.ir.op import AnyOp, Definition, Op
 from tensorsh.ir.tensor import Tensor
@@ -37,9 +40,11 @@ class Host(Definition[P, R]):
         aliases: Sequence[str],
         listed: bool,
         takes_paths: bool,
+        takes_complex: bool,
     ) -> None:
         super().__init__(function, example, aliases, listed)
         self.takes_paths = takes_paths
+        self.takes_complex = takes_complex
 
     @cached_property
     def parameters(self) -> list[inspect.Parameter]:
@@ -47,9 +52,13 @@ class Host(Definition[P, R]):
 
 
 def host(
-    example: str, *aliases: str, listed: bool = True, takes_paths: bool = False
+    example: str,
+    *aliases: str,
+    listed: bool = True,
+    takes_paths: bool = False,
+    takes_complex: bool = False,
 ) -> Callable[[Callable[Concatenate[Context, P], R]], Host[Concatenate[Context, P], R]]:
-    return lambda function: Host(function, example, aliases, listed, takes_paths)
+    return lambda function: Host(function, example, aliases, listed, takes_paths, takes_complex)
 
 
 class Builtin(Function):
@@ -107,6 +116,9 @@ class Builtin(Function):
         return self.op is None and not own.isdisjoint(keywords)
 
     def _run(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        given = leaves([*arguments, *keywords.values()], Tensor | DType | complex)
+        if not self.definition.takes_complex and any(map(_is_complex, given)):
+            raise not_for_complex(self.name)
         bound = self.parameters.bind(context, arguments, keywords)
         positional, named = self.definition.spread(bound)
         return self.definition.function(context, *positional, **named)
@@ -119,7 +131,7 @@ def _of_numbers(op: AnyOp, arguments: Sequence[Any]) -> Any:
     numbers = [x.values[0] if type(x) is WeakScalars else x for x in arguments]
     if Dim in map(type, numbers):
         return _of_sizes(op, arguments, numbers)
-    if op.on_numbers:
+    if op.on_numbers and complex not in map(type, numbers):
         result = op.on_numbers(*numbers)
         if result is not NotImplemented:
             return result
@@ -136,6 +148,10 @@ def _of_sizes(op: AnyOp, arguments: Sequence[Any], numbers: Sequence[Any]) -> An
     dtype = lower(op, arguments, open_device("cpu"))[0].outputs[0].dtype
     kind = float if dtype.is_float else int if dtype.is_integer else bool
     return dim.applied(op.name, *numbers, kind=kind)
+
+
+def _is_complex(x: Tensor | DType | complex) -> bool:
+    return isinstance(x, complex) or (x.dtype if isinstance(x, Tensor) else x).is_complex
 
 
 def _holds_tensors(argument: Any) -> bool:

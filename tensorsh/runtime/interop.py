@@ -33,7 +33,20 @@ if TYPE_CHECKING:
 
 # The types whose values are the same on both sides.
 COMMON = frozenset(
-    (Tensor, DType, WeakScalars, Dim, Arithmetic, bool, float, str, range, NoneType, EllipsisType)
+    (
+        Tensor,
+        DType,
+        WeakScalars,
+        Dim,
+        Arithmetic,
+        bool,
+        float,
+        complex,
+        str,
+        range,
+        NoneType,
+        EllipsisType,
+    )
 )
 
 BUILT_INS: dict[FunctionType, Function] = {}  # What each `tensorsh.NAME` calls.
@@ -107,7 +120,7 @@ def as_tensor(value: list[Any]) -> Tensor | None:
     """A list of numbers in its default dtype, or None for any other list."""
     try:
         leaves, shape = flatten_nest(value)
-        if not all(isinstance(leaf, int | float) for leaf in leaves):
+        if not all(isinstance(leaf, int | float | complex) for leaf in leaves):
             return None
         dtype = WeakScalars(leaves).default_dtype
         return Tensor.of(store(leaves, dtype).reshape(shape), dtype, open_device("cpu"))

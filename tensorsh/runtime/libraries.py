@@ -15,7 +15,7 @@ from tensorsh.ir.value import Buffer, Value
 from tensorsh.kernels.device import Device
 from tensorsh.kernels.narrow import HostArray
 
-_PYTHON_TYPES = {bool: dtypes.bool_, int: dtypes.i64, float: dtypes.f64}
+_PYTHON_TYPES = {bool: dtypes.bool_, int: dtypes.i64, float: dtypes.f64, complex: dtypes.c128}
 
 
 class Loan:
@@ -86,7 +86,7 @@ def _checked(value: Any) -> tuple[Any, DType]:
     if type(value).__name__ == "MaskedArray":
         raise TensorshError("a masked array would lose its mask", "pass `x.filled(np.nan)`")
     if _is_torch(value):
-        value = value.detach().resolve_neg()
+        value = value.detach().resolve_conj().resolve_neg()
     elif not isinstance(value.dtype, np.dtype):
         value = np.asarray(value)
     dtype = dtype_of(value.dtype)

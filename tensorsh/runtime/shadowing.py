@@ -7,7 +7,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from tensorsh.core.arithmetic import EXACT, NATIVE, Arithmetic
-from tensorsh.core.dtypes import DType, bool_, f64, holds, i64, u64
+from tensorsh.core.dtypes import DType, bool_, holds, i64, u64, widest
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.arguments import leaves, replaced
 from tensorsh.ir.interpreter import NOWHERE, Interpreter, Site
@@ -21,7 +21,7 @@ from tensorsh.runtime.runtime import Runtime
 
 def wide(dtype: DType) -> DType:
     """Integers stay integers, to serve as indices."""
-    return f64 if dtype.is_float else dtype if dtype in (bool_, u64) else i64
+    return widest(dtype) if dtype.is_inexact else dtype if dtype in (bool_, u64) else i64
 
 
 class Widening(Interpreter):

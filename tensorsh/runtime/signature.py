@@ -67,12 +67,12 @@ def operand(context: Context, value: Any) -> Tensor | WeakScalars:
     """A tensor, or numbers that have no dtype yet. A list that holds tensors is stacked."""
     if type(value) is Tensor or type(value) is WeakScalars:
         return value
-    if isinstance(value, int | float | Dim):
+    if isinstance(value, int | float | complex | Dim):
         return WeakScalars([value])
     if not isinstance(value, list | tuple | range):
         raise Mismatch
     leaves, shape = flatten_nest(listed(value))
-    if all(issubclass(kind, int | float | Dim) for kind in set(map(type, leaves))):
+    if all(issubclass(kind, int | float | complex | Dim) for kind in set(map(type, leaves))):
         return WeakScalars(leaves, shape)
     stacked: Tensor = context.apply("stack", leaves)
     return (
@@ -89,7 +89,9 @@ def listed(items: list[Any] | tuple[Any, ...] | range) -> list[Any]:
 
 
 def _tensor(context: Context, value: Any) -> Tensor:
-    if not isinstance(value, Tensor | WeakScalars | list | tuple | range | int | float | Dim):
+    if not isinstance(
+        value, Tensor | WeakScalars | list | tuple | range | int | float | complex | Dim
+    ):
         raise Mismatch
     return context.tensor(value)
 
@@ -102,16 +104,23 @@ def _operands(context: Context, value: Any) -> list[Tensor | WeakScalars]:
     try:
         return [operand(context, item) for item in value]
     except Mismatch:
-        odd = next(x for x in value if not isinstance(x, Tensor | list | tuple | int | float))
+        odd = next(
+            x for x in value if not isinstance(x, Tensor | list | tuple | int | float | complex)
+        )
         raise TensorshError(f"expected numbers or tensors, found {describe(odd)}") from None
 
 
 def number(context: Context, value: Any) -> Size:
-    if isinstance(value, Tensor) and value.size == 1:
+    if isinstance(value, Tensor) and value.size == 1 and not value.dtype.is_complex:
         return value.item()
     if not isinstance(value, int | float | Dim):
         raise Mismatch
     return value
+
+
+def _any_number(context: Context, value: Any) -> Size | complex:
+    value = value.item() if isinstance(value, Tensor) and value.size == 1 else value
+    return value if isinstance(value, complex) else number(context, value)
 
 
 def integer(context: Context, value: Any) -> Size:
@@ -148,6 +157,8 @@ def _dtype(context: Context, value: Any) -> dtypes.DType:
         return dtypes.named(value)
     if isinstance(value, Function) and value.name in ("int", "float"):
         return dtypes.named(f"{value.name}64")
+    if isinstance(value, Function) and value.name == "complex":
+        return dtypes.c128
     if not isinstance(value, dtypes.DType):
         raise Mismatch
     return value
@@ -172,6 +183,7 @@ def _instance_of(*kinds: type) -> Callable[[Context, Any], Any]:
 
 # By the members of a union that each stands for. The larger sets are tried first.
 _CONVERTERS: dict[tuple[Any, ...], Converter] = {
+    (bool, int, float, complex): ("a number", _any_number),
     (bool, int, float): ("a number", number),
     (Node, WeakScalars): ("a tensor or a number", operand),
     (Tensor, WeakScalars): ("a tensor or a number", operand),

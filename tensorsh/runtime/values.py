@@ -52,6 +52,8 @@ def describe(value: Any) -> str:
         return "`...`" if value is ... else str(value)
     if isinstance(value, int | float):
         return f"the number {value}" if abs(value) < 1e30 or type(value) is float else "a number"
+    if isinstance(value, complex):
+        return f"the complex number {value}"
     if isinstance(value, Encoded):
         return "a quantised tensor"
     kinds = {str: "string", tuple: "tuple", Report: "report", Container: "collection"}

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from op_db_table import OPS, Differs
+from op_db_table import ON_COMPLEX, OPS, Differs, without_phases
 
 import tensorsh as ts
 
@@ -21,10 +21,10 @@ def op_db():
     return {op.full_name: op for op in op_db}
 
 
-def samples(op):
+def samples(op, on_complex):
     import torch
 
-    dtypes = (torch.float64, torch.complex128, torch.int64)
+    dtypes = (torch.float64, torch.complex128, torch.int64)[on_complex:]
     dtype = next(x for x in dtypes if x in op.supported_dtypes("cpu"))
     torch.manual_seed(0)
     wants_gradient = op.supports_autograd and dtype is not torch.int64
@@ -56,12 +56,15 @@ def check(op, function, sample):
 
     call = (sample.input, *sample.args), sample.kwargs
 
+    def comparable(result):
+        return without_phases(op.name, several(result), getattr(sample.input, "shape", ()))
+
     def ours(*inputs):
         args, kwargs = converted(call, dict(zip(map(id, leaves), inputs, strict=False)))
-        return several(function(*args, **kwargs))
+        return comparable(function(*args, **kwargs))
 
     leaves = list({id(x): x for x in tree_leaves(call) if getattr(x, "requires_grad", 0)}.values())
-    got, want = ours(), several(op(*call[0], **call[1]))
+    got, want = ours(), comparable(op(*call[0], **call[1]))
     for mine, theirs in zip(got, want, strict=True):
         assert_near(mine, theirs)
     dys = [torch.randn_like(y) if getattr(y, "requires_grad", False) else None for y in want]
@@ -80,11 +83,13 @@ def assert_near(got, want):
     np.testing.assert_allclose(np.asarray(got), want, rtol=1e-9, atol=1e-11)
 
 
-@pytest.mark.parametrize("name", OPS)
-def test_values_and_gradients(name):
+@pytest.mark.parametrize(
+    ("name", "on_complex"), [*((name, False) for name in OPS), *((x, True) for x in ON_COMPLEX)]
+)
+def test_values_and_gradients(name, on_complex):
     op, checked = op_db()[name], 0
     with warnings.catch_warnings(action="ignore"):
-        for sample in samples(op):
+        for sample in samples(op, on_complex):
             try:
                 check(op, OPS[name], sample)
                 checked += 1

@@ -21,11 +21,12 @@ CORE = table.MODULES[: table.MODULES.index("language.builtins.files")]
 
 _VALUES = """
 0; 1; -1; 2; 3; 300; 10**30; -10**400; 0.5; -0.0; 1e308; nan; inf; True; None; ...; "a"; "ij,j"; ()
+c128; [1, -1j]; c128([[1, 2j], [nan, 0]]); c64(inf)
 (0,); (1, 0); (2, -1); (0, 0); []; [1, 2]; [[0.5], [nan]]; [1, [2]]; ["a"]; [True, False]; [2**70]
 range(3); f16; i8; bool; u64; f4e2m1; f8e8m0; f8e4m3fnuz; exp; finfo(f16); i32(1); f32(nan); bool(1)
 f32([1, -2]); bf16([[1, 2], [3, inf]]); u8([0, 255]); i64([[-2**63, 1]]); u64([2**64 - 1, 0])
 bool([True, False]); zeros(0); zeros((2, 0), i8); ones((2, 1, 2), f16); f8e8m0([1, 4])
-f4e2m1([0, 6]); [f32([1, 2]), i8([3, 4])]; (ones(2), ones(3)); f8e4m3([nan, 1])
+f4e2m1([0, 6]); [f32([1, 2]), i8([3, 4])]; (ones(2), ones(3)); f8e4m3([nan, 1]); 2j; c64([1j, -2])
 """
 VALUES = _VALUES.strip().replace("\n", "; ").split("; ")
 OPERATORS = "+ - * / // % ** @ & | ^ << >> == != < >= in is and".split()
@@ -70,7 +71,7 @@ def test_any_arguments_give_a_result_or_an_error(device, name, rounds=40):
     required = sum(p.default is inspect.Parameter.empty for p in parameters.positional)
     for _ in range(rounds):
         count = max(required, bool(parameters.rest))
-        arguments = draw.choices(VALUES[-draw.choice([18, 18, len(VALUES)]) :], k=min(count, 1))
+        arguments = draw.choices(VALUES[-draw.choice([20, 20, len(VALUES)]) :], k=min(count, 1))
         arguments += draw.choices(VALUES, k=count - len(arguments))
         optional = list(parameters.named)[required:]
         for keyword in draw.sample(optional, min(len(optional), draw.randrange(3))):

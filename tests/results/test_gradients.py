@@ -45,6 +45,15 @@ conv_transpose1d(x, (x * w).reshape(3, 2, 2), w[:2], 2, 1, 1, 1, 3); max_pool1d(
 avg_pool2d(x[None], 2, 2, 1, True, False); adaptive_avg_pool1d(x, 3); adaptive_max_pool1d(x, 3)
 interpolate(x[None], 7, mode="bicubic"); attention(x, x * w, x * x, w[:3], causal=True)
 batchnorm(x, None, None, w, w, True); groupnorm(x, 2, w, w); cross_entropy(x, [0, 3, 1], w)
+solve(x[:, 1:] + eye(3), w[1:]); solve(x @ x.T + eye(3), x * w); inv(x[:, 1:] + eye(3))
+det(x[:, 1:]); det(eye(4) + outer(w, w)); cholesky(x @ x.T + eye(3)); qr(x).Q; qr(x * w).R
+qr(x.T).Q; qr(x.T, "r"); svd(x).S; svd(x, False).Vh; svd(x.T, False).U; svd(x, compute_uv=False)
+eigh(x @ x.T).eigenvectors; abs(fft(x, 6)); imag(ifft(x + w * 1j, 3, 0))
+abs(rfft(x, 3, norm="ortho")); irfft(x * polar(w, x), 5); irfft(x + 1j * w, axis=0)
+abs(stft(x, 4, 1, window=w)); angle(complex(x, w) / (x - 2j)); real(x * 1j)
+imag(exp(complex(x, w)) ** 3); real(sqrt(x - 1j * w) * log(conj(x + 1j))); abs((x + 1j) ** (w * 1j))
+real(polar(x, w) @ (x.T - 1j)); norm(polar(x, w) + 1)
+imag(det(x[:, 1:] + 1j * outer(w, w)[1:, 1:]))
 """
 PUT = "def put(x, w):\n  x[0] = w * w\n  x[[1, 1], [2, 2]] = w[:2]\n  x[:, 1] += w[3]\n  return x"
 

@@ -35,6 +35,8 @@ def run(program: str, inputs: list[Array], mode: str, device: str) -> list[Array
     tensors = [torch.from_numpy(x.words()).view(getattr(torch, x.dtype)).to(device) for x in inputs]
     outputs = []
     for y in map(torch.as_tensor, function(*tensors)):
-        words = y.cpu().view(getattr(torch, np.dtype(f"i{y.element_size()}").name))
+        words = y.cpu().resolve_conj().resolve_neg()
+        if not y.is_complex():
+            words = words.view(getattr(torch, np.dtype(f"i{y.element_size()}").name))
         outputs.append(Array.of(words.numpy(), str(y.dtype).removeprefix("torch.")))
     return outputs

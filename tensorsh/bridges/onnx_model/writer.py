@@ -13,14 +13,16 @@ from tensorsh.bridges.translation import Missing, Translator
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.compiler.promotion import Operand, as_node, result_dtype
 from tensorsh.core import dim
+from tensorsh.core.arithmetic import NATIVE
 from tensorsh.core.dim import Atom, Dim, DynamicSizeError
 from tensorsh.core.dtypes import DType, bool_, f16, f32, f64, i32, i64, u64
 from tensorsh.ir.arguments import leaves, replaced
 from tensorsh.ir.interpreter import NOWHERE, Site
+from tensorsh.ir.lowering import lower
 from tensorsh.ir.op import AnyOp
 from tensorsh.ir.spelling import Spelling
 from tensorsh.ir.tensor import Tensor
-from tensorsh.kernels.node import Node
+from tensorsh.kernels.node import Node, topological
 from tensorsh.runtime.context import Context
 
 _INDICES = ("index", "indices")  # The parameters that are no data.
@@ -52,6 +54,9 @@ class Writer(Translator[Value]):
         return value
 
     def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
+        lowered = lower(op, arguments, self.runtime.device, NATIVE)[0]
+        if any(x.dtype.is_complex for x in topological(lowered.outputs)):
+            raise Missing(f"no complex arithmetic in ONNX, which `{op.name}` needs here")
         before, self.graph.prefix = self.graph.prefix, site.name or self.graph.prefix
         try:
             return super().apply(op, arguments, site)

@@ -17,7 +17,7 @@ _IN_CACHE = 1 << 18
 
 
 class Sample(NamedTuple):
-    """Exact values, in a dtype that NumPy computes on correctly."""
+    """Exact values, in a dtype that NumPy computes on correctly. Complex ones are magnitudes."""
 
     values: HostArray
     repeats: HostArray | None = None  # How often each occurs, if not once.
@@ -71,4 +71,5 @@ class Census:
         return self._sample(codes.astype(words), repeats[codes])
 
     def _sample(self, stored: HostArray, repeats: HostArray | None = None) -> Sample:
-        return Sample(values_of(stored.view(self.dtype.storage), self.dtype), repeats)
+        values = values_of(stored.view(self.dtype.storage), self.dtype)
+        return Sample(np.abs(values) if self.dtype.is_complex else values, repeats)

@@ -155,7 +155,8 @@ def _judged(
         values_of(worst.first, first.dtype).item(),
         values_of(worst.second, second.dtype).item(),
     )
-    error = abs(values[1] - values[0]) if values else 0.0
+    change = values[1] - values[0] if values else 0.0
+    error = math.hypot(change.real, change.imag)
     mostly_cast = 2 * counts.unexplained <= first.size
     return change_of(
         first,

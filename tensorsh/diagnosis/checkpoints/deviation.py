@@ -18,7 +18,7 @@ from tensorsh.files.arrays import compute, on_host
 from tensorsh.files.entry import PIECE, Entry
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Node, select
-from tensorsh.ops.distance import Pair, count, is_nan, scale_for_squares
+from tensorsh.ops.distance import count, is_nan, paired, scale_for_squares
 
 Bounds = tuple[float, float, float]  # rtol, atol and ulp.
 Entries = tuple[Entry, Entry]  # Of one shape.
@@ -89,7 +89,7 @@ class Batch:
         return part
 
     def have_the_same_bytes(self) -> list[bool]:
-        words, same = f"u{self.dtypes[0].itemsize}", np.ones(len(self.pairs), bool)
+        words, same = f"u{self.dtypes[0].part.itemsize}", np.ones(len(self.pairs), bool)
         for a, b in self._pieces():
             if not np.any(same := same & (a.view(words) == b.view(words)).all(axis=1)):
                 break
@@ -188,7 +188,7 @@ def _figures(
     scale: WeakScalars,
     *bounds: WeakScalars,
 ) -> list[Node]:
-    pair = Pair(second, first)
+    pair = paired(second, first)
     outside = unexplained = differs = ~pair.same
     if rounding:
         unexplained = differs & ~rounding.explains(first, second)
@@ -219,4 +219,4 @@ def _unexplained(first: Node, second: Node, rounding: Rounding) -> Node:
 
 
 def _coarser(*dtypes: DType) -> DType:
-    return max(dtypes, key=lambda dtype: dtype.is_float and dtype.eps)
+    return max(dtypes, key=lambda dtype: dtype.is_inexact and dtype.eps)

@@ -11,7 +11,7 @@ from tensorsh.core.dtypes import DType, bf16, f8e4m3, f8e5m2, f16, f32, f64
 from tensorsh.files.reports import Labels
 from tensorsh.kernels.node import Node, select
 from tensorsh.kernels.rounding import round_to
-from tensorsh.ops.distance import Pair
+from tensorsh.ops.distance import paired
 
 _DETOURS = (f32, f16, bf16, f8e4m3, f8e5m2)
 
@@ -31,7 +31,7 @@ class Rounding(NamedTuple):
     def explains(self, first: Node, second: Node) -> Node:
         original, result = (second, first) if self.backward else (first, second)
         rounded = self._rounded(widen(original))
-        explained = Pair(cast(rounded, result.dtype), result).same
+        explained = paired(cast(rounded, result.dtype), result).same
         # There is no cast of NaN to a dtype that lacks it.
         return explained if self.dtype.has_nan else explained & widen(original).eq(widen(original))
 
@@ -45,8 +45,8 @@ class Rounding(NamedTuple):
 
 
 def direct(first: DType, second: DType) -> Rounding | None:
-    """The plain cast from the dtype that holds more to the other, where both are floats."""
-    if first is second or not (first.is_float and second.is_float):
+    """The plain cast from the dtype that holds more to the other, both float or both complex."""
+    if first is second or first.kind != second.kind or not first.is_inexact:
         return None
     return Rounding(first, backward=True) if dtypes.holds(second, first) else Rounding(second)
 

@@ -79,7 +79,7 @@ def of_entry(entry: Entry, advance: Advance) -> Statistics:
 
 def _classes(sample: Sample, entry: Entry) -> tuple[int, int, int, int]:
     zeros = sample.count(sample.values == 0)
-    if not entry.dtype.is_float:
+    if not entry.dtype.is_inexact:
         return 0, 0, zeros, 0
     magnitude = np.abs(sample.values)
     subnormals = sample.count(magnitude < entry.dtype.smallest_normal) - zeros

@@ -13,7 +13,7 @@ from tensorsh.diagnosis.measures import scanning
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Node, select
-from tensorsh.ops.distance import Axes, Pair, count
+from tensorsh.ops.distance import Axes, count, paired
 from tensorsh.runtime.runtime import Runtime
 
 _NATS = 20  # Even noise passes for uneven less than once in e**20 times.
@@ -72,7 +72,7 @@ def _crowding(each: int, counts: HostArray) -> tuple[float, HostArray]:
 
 
 def _total_error(got: Node, want: Node) -> Node:
-    return views.reduce("sum", Pair(got, want).finite_error)
+    return views.reduce("sum", paired(got, want).finite_error)
 
 
 def _sums(
@@ -83,7 +83,7 @@ def _sums(
     signal_scale: WeakScalars,
     axes: Axes,
 ) -> list[Node]:
-    pair = Pair(got, want)
+    pair = paired(got, want)
     noise = pair.finite_error * noise_scale.node(f64)
     signal = select(pair.finite, pair.want, 0) * signal_scale.node(f64)
     return [

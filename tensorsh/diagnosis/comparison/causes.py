@@ -11,7 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorsh.compiler import views
-from tensorsh.core.dtypes import f8e8m0, u64
+from tensorsh.compiler.casts import cast
+from tensorsh.compiler.complexes import conjugate
+from tensorsh.core.dtypes import c64, c128, f8e8m0, u64
 from tensorsh.diagnosis.comparison.evidence import ENOUGH_BITS, WITNESSES, Sample
 from tensorsh.diagnosis.comparison.models import Candidates
 from tensorsh.diagnosis.comparison.precision import RoundTrip
@@ -20,10 +22,11 @@ from tensorsh.diagnosis.measures.counting import in_order
 from tensorsh.diagnosis.measures.summary import summarize
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node
-from tensorsh.ops.distance import count
+from tensorsh.ops.distance import count, paired
 from tensorsh.runtime.runtime import Runtime
 
 _SAMPLE = 1024
+_NEGLIGIBLE = 1e-3
 
 
 @np.errstate(all="ignore")
@@ -31,6 +34,8 @@ def find_cause(
     runtime: Runtime, got: Tensor, want: Tensor, worst: Sequence[int], rel_l2: float
 ) -> str:
     """`worst` are the flat positions of the largest errors. No proven cause gives ""."""
+    if got.dtype.is_complex or want.dtype.is_complex:
+        return _of_complex(runtime, got, want)
     positions = np.union1d(scanning.scattered(got.size, _SAMPLE), worst)
     picked = scanning.pick(got, positions), scanning.pick(want, positions)
     sample = Sample(*picked, positions)
@@ -53,6 +58,21 @@ def find_cause(
         or (trip and trip.grid(rel_l2))
         or ""
     )
+
+
+def _of_complex(runtime: Runtime, got: Tensor, want: Tensor) -> str:
+    """Conjugation is the usual slip: a transform with the other sign in its exponent."""
+    error, if_conjugated, if_rounded = scanning.totals(runtime, _distances, got, want)
+    if not if_rounded and got.dtype is c64 and want.dtype is c128:
+        return "got is want rounded to c64"
+    if if_conjugated < error * _NEGLIGIBLE < np.inf and got.size >= WITNESSES:
+        return "got is the conjugate of want" + ", but for a small error" * bool(if_conjugated)
+    return ""
+
+
+def _distances(got: Node, want: Node) -> list[Node]:
+    pairs = [paired(got, x) for x in (want, conjugate(want), cast(want, c64))]
+    return [*(views.reduce("sum", pair.error) for pair in pairs[:2]), count(~pairs[2].same)]
 
 
 def _constant(got: Tensor, sample: Sample) -> str | None:

@@ -12,8 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorsh.compiler import views
+from tensorsh.compiler.casts import cast
+from tensorsh.compiler.complexes import parts
 from tensorsh.compiler.constants import WeakScalars
-from tensorsh.core.dtypes import DType, f64, i64, u32
+from tensorsh.core.dtypes import DType, c128, f64, i64, u32
 from tensorsh.core.shown import Findings
 from tensorsh.diagnosis.comparison.axes import uneven_axis
 from tensorsh.diagnosis.comparison.causes import find_cause
@@ -23,7 +25,7 @@ from tensorsh.diagnosis.measures.counting import ranked
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Node, Shape, select
-from tensorsh.ops.distance import Axes, Pair, count, is_nan, scale_for_squares
+from tensorsh.ops.distance import Axes, ComplexPair, count, is_nan, paired, scale_for_squares
 from tensorsh.runtime.runtime import Runtime
 
 PERCENTILES = (50, 90, 99, 99.9)
@@ -239,7 +241,7 @@ def _cosine(runtime: Runtime, got: Tensor, want: Tensor, found: Errors) -> float
     if found.nans + found.infs:
         return math.nan
     scales: tuple[float, ...] = (1.0, 1.0)
-    if f64 in (got.dtype, want.dtype):  # The squares of any other dtype fit f64.
+    if f64 in (got.dtype.part, want.dtype.part):  # The squares of any other dtype fit f64.
         scales = tuple(map(scale_for_squares, scanning.totals(runtime, _peaks, got, want)))
     dot, *squares = scanning.totals(runtime, _products, got, want, *_numbers(scales))
     norms = math.prod(map(math.sqrt, squares))
@@ -247,8 +249,12 @@ def _cosine(runtime: Runtime, got: Tensor, want: Tensor, found: Errors) -> float
 
 
 def _finite_sides(got: Node, want: Node) -> list[Node]:
-    pair = Pair(got, want)
-    return [select(pair.finite, side, 0) for side in (pair.got, pair.want)]
+    """Complex numbers count as two real ones each."""
+    pair = paired(got, want)
+    if not isinstance(pair, ComplexPair):
+        return [select(pair.finite, side, 0) for side in (pair.got, pair.want)]
+    sides = (parts(select(pair.finite, cast(side, c128), 0)) for side in (got, want))
+    return [views.concatenate(list(map(views.flatten, side)), 0) for side in sides]
 
 
 def _peaks(got: Node, want: Node) -> list[Node]:
@@ -271,7 +277,7 @@ def _ratio(noise: HostArray, signal: HostArray, scales: tuple[float, float]) -> 
 
 
 def _mismatches(got: Node, want: Node) -> Node:
-    return count(~Pair(got, want).same)
+    return count(~paired(got, want).same)
 
 
 def _figures(
@@ -282,7 +288,7 @@ def _figures(
     signal_scale: WeakScalars,
     axes: Axes,
 ) -> list[Node]:
-    pair = Pair(got, want)
+    pair = paired(got, want)
     magnitude = select(pair.finite, abs(pair.want), 0)
     noise, signal = pair.finite_error * noise_scale.node(f64), magnitude * signal_scale.node(f64)
     one_nan = is_nan(pair.got) ^ is_nan(pair.want)
@@ -321,7 +327,7 @@ def _largest(errors: HostArray, differs: HostArray) -> list[int]:
 
 
 def _each_error(got: Node, want: Node, dtype: DType) -> list[Node]:
-    pair = Pair(got, want)
+    pair = paired(got, want)
     return [pair.error, pair.ulps(dtype), ~pair.same]
 
 
@@ -336,7 +342,7 @@ def _percentiles(
 
 def _ulp_keys(got: Node, want: Node, dtype: DType) -> Node:
     """The top half of each error's f64: six digits of it, and all of its range."""
-    pair = Pair(got, want)
+    pair = paired(got, want)
     return (select(pair.finite, pair.finite_ulps(dtype), math.inf).bits >> 32).convert(u32)
 
 

@@ -13,7 +13,7 @@ from tensorsh.core.dtypes import DType, bf16, f16, f32, f64
 from tensorsh.diagnosis.measures import scanning
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, select
-from tensorsh.ops.distance import Axes, Pair, count, is_nan
+from tensorsh.ops.distance import Axes, count, is_nan, paired
 from tensorsh.runtime.runtime import Runtime
 
 
@@ -47,7 +47,7 @@ _DEFAULTS = {
 
 def default_tolerance(*dtypes: DType) -> Tolerance:
     """That of the coarsest float dtype. Integers must be exact."""
-    floats = [dtype for dtype in dtypes if dtype.is_float]
+    floats = [dtype.part for dtype in dtypes if dtype.is_inexact]
     if not floats:
         return Tolerance()
     coarsest = max(floats, key=lambda dtype: dtype.eps)
@@ -74,7 +74,7 @@ def excess(runtime: Runtime, got: Tensor, want: Tensor, tolerance: Tolerance) ->
 def _tally(
     got: Node, want: Node, rtol: WeakScalars, atol: WeakScalars, ulp: WeakScalars | None, axes: Axes
 ) -> list[Node]:
-    pair = Pair(got, want)
+    pair = paired(got, want)
     relative = select(pair.want.eq(0), 0, rtol.node(f64) * abs(pair.want))
     allowed = atol.node(f64) + relative
     outside, broken = pair.finite_error > allowed, pair.broken

@@ -74,7 +74,7 @@ def origin(error: float, operands: Sequence[History]) -> History | None:
 
 
 def ordinary(step: Step, operands: Sequence[History]) -> float:
-    own = min(step.dtype.eps, _COARSEST) if step.dtype.is_float else _FINEST
+    own = min(step.dtype.eps, _COARSEST) if step.dtype.is_inexact else _FINEST
     return max([own, *(x.noise for x in operands)])
 
 

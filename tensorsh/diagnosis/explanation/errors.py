@@ -78,7 +78,7 @@ def ulps(got: float, want: float, dtype: DType) -> float:
     if got == want or (got != got and want != want):
         return 0.0
     if math.isfinite(got) and math.isfinite(want):
-        return abs(got - want) / (dtype.spacing(want) if dtype.is_float else 1)
+        return abs(got - want) / (dtype.spacing(want) if dtype.is_inexact else 1)
     return math.inf
 
 

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tensorsh.compiler.constants import WeakScalars
-from tensorsh.core.dtypes import f64
+from tensorsh.core.dtypes import f64, widest
 from tensorsh.core.progress import Advance
 from tensorsh.core.shown import Report
 from tensorsh.diagnosis.explanation import blame
@@ -64,7 +64,7 @@ class Explainer(NumberShadowing):
         self.steps: list[Step] = []
         self._advance = advance
         self._outer = len(context.frames)  # Those that the explanation itself is inside.
-        self._in_f64 = Widening(runtime, lambda _: f64)
+        self._in_f64 = Widening(runtime, widest)
         self._histories = WeakKeyDictionary[Value, History]()
         self._huge = WeakKeyDictionary[Value, Tensor]()  # In f64, integers too large for a shadow.
         self._unread: dict[Step, None] = {}  # The steps whose error no op has taken on.
@@ -166,7 +166,7 @@ class Explainer(NumberShadowing):
         step = new_step(op.name, self._placed(site), inspection, error, hazard)
         step.number, step.inherited = len(self.steps), came_by.error if came_by else 0.0
         step.operands = tuple(dict.fromkeys(x.step.number for x in operands))
-        rounds_in_f64 = result.dtype is f64 and op.kind not in ("cast", "creation")
+        rounds_in_f64 = result.dtype.part is f64 and op.kind not in ("cast", "creation")
         if unmeasured or (rounds_in_f64 and not error.rel_l2 and not op.selects):
             step.rel_l2 = step.ulp = math.nan
         if rounds_in_f64 and step.hazard in ("flush", "absorb", "cancel") and not error.rel_l2:
@@ -185,7 +185,7 @@ class Explainer(NumberShadowing):
             cause = Cause(suspect.step, True) if suspect else cause
         if cause.step is step and maker is not step:
             cause = Cause(maker, maker.hazard not in ("", "absorb"))
-        has_false_zeros = result.dtype.is_float and inspection.false_zeros is not None
+        has_false_zeros = result.dtype.is_inexact and inspection.false_zeros is not None
         if not error.rel_l2:
             self.shadows.pop(result.value, None)
         return History(
@@ -205,10 +205,10 @@ class Explainer(NumberShadowing):
         want = _flat(self.shadow(result)) if result.value in self.shadows else got
 
         def run_exact() -> HostArray:
-            if result.dtype.is_float and self.is_exact(arguments):
+            if result.dtype.is_inexact and self.is_exact(arguments):
                 return want
             exact = None
-            if result.dtype.is_float:
+            if result.dtype.is_inexact:
                 exact = output.rerun(self.widening, arguments)
             elif not (op.selects or op.never_wraps or op.bound_to_dtype):
                 exact = output.rerun(self._in_f64, arguments)
@@ -239,7 +239,7 @@ class Explainer(NumberShadowing):
         self, step: Step, inspection: Inspection, error: Error
     ) -> tuple[Cause, Suspect | None]:
         """Whether a step's hazard accounts for the error that it adds, and for all of its error."""
-        if step.hazard not in ("saturate", "flush", "absorb") or not step.dtype.is_float:
+        if step.hazard not in ("saturate", "flush", "absorb") or not step.dtype.is_inexact:
             return Cause(step, bool(step.hazard)), None
         if not error.finite:
             return Cause(step, False), None
@@ -285,7 +285,9 @@ class Explainer(NumberShadowing):
         return self._huge.get(x.value, self.shadow(x))
 
     def _uploaded(self, values: HostArray, like: Tensor | Sides) -> Tensor:
-        return self.runtime.upload(values.astype(float, copy=False).reshape(like.shape), f64)
+        dtype = widest(like.dtype)
+        stored = values.astype(float, copy=False).view(dtype.storage)
+        return self.runtime.upload(stored.reshape(like.shape), dtype)
 
     def _placed(self, site: Site) -> Site:
         """A model's sites know nothing of the calls that the model is inside."""
@@ -324,4 +326,6 @@ def _gravity(end: tuple[Step, History]) -> tuple[bool, bool, float]:
 
 
 def _flat(x: Tensor) -> HostArray:
-    return x.values().reshape(-1)
+    """The parts of complex numbers take turns."""
+    values = x.values().reshape(-1)
+    return np.ascontiguousarray(values).view(x.dtype.part.storage) if x.dtype.is_complex else values

@@ -22,7 +22,7 @@ class Fold(NamedTuple):
     @property
     def headroom(self) -> float:
         """The least of its float steps. An attention mask is meant to be at the limit."""
-        floats = (x for x in self.steps if x.dtype.is_float and not x._masked)
+        floats = (x for x in self.steps if x.dtype.is_inexact and not x._masked)
         return min((x.headroom for x in floats), default=math.inf)
 
     def holds(self, step: Step) -> bool:

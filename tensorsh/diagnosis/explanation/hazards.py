@@ -52,7 +52,7 @@ class Inspection(Sides):
     ) -> None:
         super().__init__(result, got, want)
         self.op, self.operands, self._run_exact = op, operands, run_exact
-        self.elementwise = op.kind in ("elementwise", "cast")
+        self.elementwise = op.kind in ("elementwise", "cast") and not result.dtype.is_complex
         self.mask: HostArray = np.zeros(0, bool)
 
     @cached_property
@@ -65,7 +65,7 @@ class Inspection(Sides):
         return [
             x.values()
             if isinstance(x, Tensor)
-            else np.reshape(list(map(as_float, x.values)), x.shape)
+            else np.reshape([v if type(v) is complex else as_float(v) for v in x.values], x.shape)
             for x in self.operands
         ]
 
@@ -80,7 +80,7 @@ class Inspection(Sides):
     @np.errstate(all="ignore")
     def gravest(self, error: Error) -> Hazard | None:
         """Afterwards, `mask` holds its elements."""
-        for kind, mask in self._of_floats(error) if self.dtype.is_float else self._of_integers():
+        for kind, mask in self._of_floats(error) if self.dtype.is_inexact else self._of_integers():
             if (elements := int(np.count_nonzero(mask))) > _SHARES.get(kind, 0) * mask.size:
                 self.mask, first = mask, int(mask.argmax())
                 return Hazard(kind, elements, first, self._at(first), self.exact[first].item())
@@ -108,7 +108,7 @@ class Inspection(Sides):
         return (first.dtype if isinstance(first, Tensor) else first.default_dtype).is_float
 
     def _of_floats(self, error: Error) -> Iterator[tuple[Kind, HostArray]]:
-        got, dtype = self.got, self.dtype
+        got, dtype = self.got, self.dtype.part
         # What comes out of an operand's NaN or inf, or is asked for by name, is not made here.
         if error.nonfinite:
             if (nans := np.isnan(got)).any():
@@ -119,6 +119,8 @@ class Inspection(Sides):
         zeros = self.false_zeros
         if zeros is not None and (abs(self.want[zeros]) < 2 * dtype.smallest_subnormal).any():
             yield "flush", zeros & (self.exact != 0) & np.isfinite(self.exact)
+        if self.dtype.is_complex:  # A part may well be zero, or vanish beside the other.
+            return
         if self.op.never_zero and not got.all():  # This shows a flush in f64 itself.
             yield "flush", (got == 0) & ~self._had(lambda x: _is_special(x) | (x == 0))
         if self.op.signs:
@@ -140,8 +142,9 @@ class Inspection(Sides):
 
     def _had(self, test: Callable[[HostArray], HostArray]) -> HostArray:
         """Where an operand that the element depends on passes a test."""
+        shape = self.shape if self.elementwise else self.got.shape
         found = [test(x) if self.elementwise else test(x).any() for x in self.values]
-        return np.broadcast_to(reduce(operator.or_, found, np.array(not found)), self.shape).ravel()
+        return np.broadcast_to(reduce(operator.or_, found, np.array(not found)), shape).ravel()
 
 
 def _is_special(x: HostArray) -> HostArray:

@@ -92,7 +92,7 @@ def new_step(op: str, site: Site, sides: Sides, error: Error, hazard: Hazard | N
         peak=error.peak,
         headroom=dtype.max / error.peak if error.peak else math.inf,
         hazard=hazard.kind if hazard else "",
-        at=index_of(position, sides.shape),
+        at=index_of(position // (1 + dtype.is_complex), sides.shape),
         value=value,
         shadow=shadow,
         ulp=ulps(value, shadow, dtype),

@@ -10,14 +10,18 @@ from tensorsh.compiler.casts import cast, widen
 from tensorsh.compiler.constants import WeakScalars, number
 from tensorsh.compiler.sums import exact_sum
 from tensorsh.core.dtypes import f64, i64, u8
-from tensorsh.diagnosis.measures.scanning import totals, without_repeats
+from tensorsh.diagnosis.measures.scanning import run, totals, without_repeats
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, select
+from tensorsh.ops.distance import magnitude
 from tensorsh.runtime.runtime import Runtime
 
 
 class Summary(NamedTuple):
-    """The range and the moments are those of the finite values, and NaN if there are none."""
+    """The range and the moments are those of the finite values, and NaN if there are none.
+
+    Those of a complex tensor are of its magnitudes.
+    """
 
     min: int | float
     max: int | float
@@ -29,6 +33,7 @@ class Summary(NamedTuple):
 
 def summarize(tensor: Tensor) -> Summary:
     runtime, x = Runtime(tensor.device), without_repeats(tensor)
+    x = run(runtime, magnitude, x) if x.dtype.is_complex else x
     repeats = tensor.size // x.size
     low, high, nans, finite = totals(runtime, _range, x)
     infs = x.size - finite - nans

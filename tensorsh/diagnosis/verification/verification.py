@@ -40,6 +40,7 @@ def verify(
     context: Context, graph: Graph, results: Sequence[Tensor], explain: bool = True
 ) -> list[Verdict]:
     """A verdict on the result for each output. `explain` looks for causes and arithmetics."""
+    _check_modelled(graph)
     runtime = changed(context.runtime, "graph", arithmetic=EXACT)
     steps = in_textbook_steps(context, graph)
     with progress(SAMPLES + CALIBRATIONS, "runs", "verify") as advance:
@@ -120,3 +121,15 @@ def _causes(
             if excess_of(spread, spread.scores(rest)) <= 1:
                 verb = "rounded" if rounding == "even" else "truncated"
                 yield f"got is right for inputs that are {verb} to {dtype}"
+
+
+def _check_modelled(graph: Graph) -> None:
+    """Any verdict would be a guess where it is not known how a sound kernel rounds."""
+    for apply in graph.applies:
+        is_complex = any(x.dtype.is_complex for x in (*apply.operands, *apply.lowered.outputs))
+        if is_complex or apply.op.by_library:
+            what = f"`{apply.op.name}`" if apply.op.by_library else "complex arithmetic"
+            raise TensorshError(
+                f"`verify` has no model of the rounding errors of {what}",
+                "give that step's result as an input, or use `compare` or `assert_close`",
+            )

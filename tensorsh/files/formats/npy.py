@@ -22,7 +22,6 @@ from tensorsh.files.entry import (
     Strided,
     Unsupported,
     checked_shape,
-    complex_entry,
     raw_bytes,
 )
 from tensorsh.files.formats.output import Output
@@ -36,7 +35,7 @@ _HEADER_BYTES = 1 << 16
 _DTYPES = {
     f"{dtype.kind[0]}{dtype.itemsize}": dtype
     for dtype in (dtypes.bool_, *dtypes.INTEGERS, dtypes.f16, dtypes.f32, dtypes.f64)
-}
+} | {"c8": dtypes.c64, "c16": dtypes.c128}
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _KINDS = {
     "U": "text",
@@ -114,8 +113,6 @@ def array(
     dtype, hint = _dtype(code, stated)
     if dtype:
         return view(dtype)
-    if code in ("c8", "c16"):
-        return complex_entry(view(_DTYPES[f"f{itemsize // 2}"], 2))
     stored_as = _KINDS.get(code) or _KINDS.get(code[:1], code)
     return Unsupported(name, stored_as, shape, [view(dtypes.u8, itemsize)], descr, hint)
 

@@ -25,7 +25,6 @@ from tensorsh.files.entry import (
     Shape,
     Unsupported,
     checked_shape,
-    complex_entry,
     numbered,
     raw_bytes,
 )
@@ -40,7 +39,7 @@ OPTIONS = ()
 
 # In the order of TensorProto.DataType.
 TYPES = (
-    "undefined f32 u8 i8 u16 i16 i32 i64 string bool f16 f64 u32 u64 complex64 complex128 bf16 "
+    "undefined f32 u8 i8 u16 i16 i32 i64 string bool f16 f64 u32 u64 c64 c128 bf16 "
     "f8e4m3 f8e4m3fnuz f8e5m2 f8e5m2fnuz uint4 int4 f4e2m1 f8e8m0 uint2 int2 f6e2m3 f6e3m2"
 ).split()
 # What these are read as, and the bits that each element takes in the file.
@@ -50,7 +49,6 @@ WIDENED = {
     "uint2": (dtypes.u8, 2),
     "int2": (dtypes.i8, 2),
 }
-_COMPLEX = {"complex64": dtypes.f32, "complex128": dtypes.f64}
 
 # The numbers of fields, from onnx.proto: of a model, a graph or a function, a node, an attribute
 # and a tensor.
@@ -248,8 +246,8 @@ class Reader:
         shape = checked_shape(self.source, name, sizes)
         label = TYPES[code] if code < len(TYPES) else f"ONNX type {code}"
         file, data = self._outside(name, external) if external else (self.source, data)
-        if label in _COMPLEX:  # A list of floats has the same bytes as raw data.
-            label, shape, data = _COMPLEX[label].name, (*shape, 2), data or listed
+        if label in ("c64", "c128"):  # A list of floats has the same bytes as raw data.
+            data = data or listed
         size = math.prod(shape)
         if label not in dtypes.BY_NAME and label not in WIDENED:
             held = data or listed
@@ -271,7 +269,7 @@ class Reader:
         else:
             entry = Dense(name, dtype, shape, file, data.start)
         entry.stored_as, entry.nbytes = label, needed
-        return complex_entry(entry) if TYPES[code] in _COMPLEX else entry
+        return entry
 
     def _outside(self, name: str, external: dict[str | None, str]) -> tuple[Source, Span]:
         file = self.others.open(self.source.beside(external.get("location")))

@@ -17,7 +17,6 @@ from tensorsh.files.entry import (
     Packed,
     Unsupported,
     checked_shape,
-    complex_entry,
     raw_bytes,
 )
 from tensorsh.files.formats.config import json_object
@@ -37,10 +36,11 @@ _DTYPES = {
     "F8_E5M2FNUZ": dtypes.f8e5m2fnuz,
     "F8_E8M0": dtypes.f8e8m0,
     "F4": dtypes.f4e2m1,
+    "C64": dtypes.c64,
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 # Unreadable, but they can go from one file to another.
-_COPIED = {"complex64": "C64", "F6_E2M3": "F6_E2M3", "F6_E3M2": "F6_E3M2"}
+_COPIED = {"F6_E2M3": "F6_E2M3", "F6_E3M2": "F6_E3M2"}
 
 
 def read(source: Source, request: Request) -> Collection:
@@ -82,8 +82,6 @@ def _entry(source: Source, name: str, fields: Any, base: int) -> tuple[int, Entr
             raise source.damaged(f"its header lacks a valid dtype, shape or offsets for `{name}`")
     source.require(base + end, f"the data of `{name}`")
     raw = raw_bytes(name, source, base + start, end - start)
-    if code == "C64" and raw.size == 8 * math.prod(shape):
-        return raw.offset, complex_entry(Dense(name, dtypes.f32, (*shape, 2), source, raw.offset))
     if code not in _DTYPES:
         return raw.offset, Unsupported(name, code, shape, [raw])
     dtype = _DTYPES[code]
@@ -141,6 +139,7 @@ def _code(entry: Entry) -> str:
         raise entry.refusal()
     if entry.dtype not in _CODES:
         hint = "save its bits with `bitcast(x, u8)`, or cast it to f16, which is exact"
+        hint = "cast it to c64, or save it as .npy or .npz" if entry.dtype.is_complex else hint
         raise TensorshError(f"{cannot}, of dtype {entry.dtype}", hint)
     if entry.size * entry.dtype.bits % 8:
         raise TensorshError(f"{cannot}: {entry.dtype} values are stored in pairs")

@@ -22,8 +22,7 @@ def gather(x: HostArray, indices: Sequence[HostArray], thread_count: int | None)
     places = indices[0]
     for size, index in zip(leading[1:], indices[1:], strict=True):
         places = places * size + index
-    words = dtypes.named(f"u{8 * x.itemsize}")
-    result = memory.allocate((*places.shape, *trailing), words).view(x.dtype)
+    result = memory.allocate((*places.shape, *trailing), dtypes.named(x.dtype.name))
     rows, targets = (array.reshape(-1, math.prod(trailing)) for array in (x, result))
     places, count = places.reshape(-1), max(1, TASK_BYTES // rows[0].nbytes)
 

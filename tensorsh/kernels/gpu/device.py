@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -119,7 +119,10 @@ class GpuDevice(Device):
     def copy(self, array: Array) -> Array:
         with self._scope:
             result = self.xp.ndarray(array.shape, array.dtype)
-            self._launcher.launch(_copier(array.shape, array.itemsize), [array], [result])
+            if array.itemsize > 8:
+                result[...] = array
+            else:
+                self._launcher.launch(_copier(array.shape, array.itemsize), [array], [result])
         return result
 
     def _contiguous(self, array: Array) -> Array:
@@ -142,6 +145,10 @@ class GpuDevice(Device):
             rows = x.ndim > len(indices) and x.flags.c_contiguous
             wide = rows and x.data.ptr % 8 == x.shape[-1] * x.itemsize % 8 == 0
             return super().pick(x.view("u8") if wide else words(x), indices).view(x.dtype)
+
+    def call(self, function: Callable[..., Array], *arguments: Any) -> Array:
+        with self._scope:
+            return super().call(function, *arguments)
 
     def run(self, node: Node, operands: Sequence[Array]) -> Array:
         with self._scope:

@@ -11,7 +11,18 @@ from tensorsh.language.builtins import table
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.values import describe
 
-TENSOR_ATTRIBUTES = ("shape", "dtype", "ndim", "size", "nbytes", "device", "T", "mT")
+TENSOR_ATTRIBUTES = (
+    "shape",
+    "dtype",
+    "ndim",
+    "size",
+    "nbytes",
+    "device",
+    "T",
+    "mT",
+    "real",
+    "imag",
+)
 
 
 def fields(value: Any) -> dict[str, Any]:
@@ -31,7 +42,7 @@ def attribute(context: Context, value: Any, name: str) -> Any:
         return known[name]
     if isinstance(value, Encoded) and name in ("shape", "T", "mT"):
         return getattr(value, name)
-    numeric = isinstance(value, Tensor | list | int | float)
+    numeric = isinstance(value, Tensor | list | int | float | complex)
     if not numeric or name not in TENSOR_ATTRIBUTES:
         names = TENSOR_ATTRIBUTES if numeric else list(known)
         hint = (
@@ -41,6 +52,8 @@ def attribute(context: Context, value: Any, name: str) -> Any:
             hint or did_you_mean(name, names) or (f"it has {', '.join(names)}" if names else None)
         )
         raise TensorshError(f"{describe(value)} has no attribute `{name}`", hint)
+    if name in ("real", "imag"):
+        return context.apply(name, value)
     tensor = context.tensor(value)
     if name == "T":
         return context.apply("transpose", tensor)

@@ -17,14 +17,14 @@ from tensorsh.runtime.functions import host
 from tensorsh.runtime.values import describe
 
 
-@host('print("third:", f16(1 / 3))')
+@host('print("third:", f16(1 / 3))', takes_complex=True)
 def print_(context: Context, *values: Any) -> Any:
     """Show strings, numbers and tensors, and give back the first, to fit in an expression."""
     context.emit(Printed(values))
     return values[0] if values else None
 
 
-@host("len(zeros((4, 2)))")
+@host("len(zeros((4, 2)))", takes_complex=True)
 def len_(context: Context, x: Any) -> int:
     """The size of a tensor's first axis, or the number of items."""
     if isinstance(x, Tensor) and x.ndim:
@@ -45,7 +45,7 @@ def range_(context: Context, start: int, stop: int | None = None, step: int = 1)
     return numbers
 
 
-@host('zip(("q", "k"), (f16, bf16))')
+@host('zip(("q", "k"), (f16, bf16))', takes_complex=True)
 def zip_(context: Context, *sequences: Any, strict: bool = False) -> tuple[Any, ...]:
     """A tuple of the first items, of the second and so on, as far as the shortest goes.
 
@@ -60,14 +60,14 @@ def zip_(context: Context, *sequences: Any, strict: bool = False) -> tuple[Any, 
     return tuple(zip(*columns, strict=True))
 
 
-@host("enumerate((f16, bf16))")
+@host("enumerate((f16, bf16))", takes_complex=True)
 def enumerate_(context: Context, x: Any, start: int = 0) -> tuple[Any, ...]:
     """Each item after its position, as in `for i, row in enumerate(x):`."""
     return tuple(enumerate(subscripts.all_items(context, x), start))
 
 
-@host("f16([0.1]).item()")
-def item(context: Context, x: Number) -> Number:
+@host("f16([0.1]).item()", takes_complex=True)
+def item(context: Context, x: Number | complex) -> Number | complex:
     """The one element of a tensor as a number, which has no dtype."""
     return x
 
@@ -90,7 +90,7 @@ def float_(context: Context, x: float | str) -> float:
         raise TensorshError(f"{x!r:.40} is not a number") from None
 
 
-@host('"layers." + str(3)')
+@host('"layers." + str(3)', takes_complex=True)
 def str_(context: Context, x: Any) -> str:
     """The text that `print` would show."""
     return x if isinstance(x, str) else to_text(x)

@@ -8,7 +8,7 @@ from tensorsh.runtime.context import Context
 from tensorsh.runtime.functions import host
 
 
-@host("assert_equal(f16([1, nan]) / 10, [0.1, nan])")
+@host("assert_equal(f16([1, nan]) / 10, [0.1, nan])", takes_complex=True)
 def assert_equal(context: Context, got: Any, want: Any) -> None:
     """Fail unless dtype, shape and bits are the same. NaN equals NaN, and -0 is not 0.
 
@@ -19,7 +19,7 @@ def assert_equal(context: Context, got: Any, want: Any) -> None:
     require_equal(context, got, want)
 
 
-@host("x = linspace(-3, 3, 100); assert_close(tanh(bf16(x)), tanh(x))")
+@host("x = linspace(-3, 3, 100); assert_close(tanh(bf16(x)), tanh(x))", takes_complex=True)
 def assert_close(
     context: Context,
     got: Any,

@@ -43,7 +43,7 @@ def bits(context: Context, x: Any, *dtypes: DType) -> Report:
     return dissect([context.apply("cast", x, t) for t in dtypes] or [side], sources)
 
 
-@host("x = f32(randn(4, 64)); compare(f32(bf16(x)), x)", takes_paths=True)
+@host("x = f32(randn(4, 64)); compare(f32(bf16(x)), x)", takes_paths=True, takes_complex=True)
 def compare(
     context: Context,
     got: Any,
@@ -98,7 +98,7 @@ def sweep(
     return Sweeper(context, f, ref, on).over(dtype, exhaustive, low, high)
 
 
-@host("rms(x) = x / sqrt(mean(x * x)); explain(rms, f16([25984, 1]))")
+@host("rms(x) = x / sqrt(mean(x * x)); explain(rms, f16([25984, 1]))", takes_complex=True)
 def explain(
     context: Context, /, f: Function, *inputs: Any, depth: int | None = None, **named: Any
 ) -> Report:
@@ -110,5 +110,5 @@ def explain(
     from tensorsh.runtime.interop import PythonFunction
 
     given = (*inputs, *named.values()) if isinstance(f, PythonFunction) else ()
-    watched = [x for x in given if isinstance(x, Tensor) and x.dtype.is_float]
+    watched = [x for x in given if isinstance(x, Tensor) and x.dtype.is_inexact]
     return explained(context, lambda: context.call(f, *inputs, **named), depth, watched)

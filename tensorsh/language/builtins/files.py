@@ -39,7 +39,7 @@ layout.register(Fits, listings.fits_layout)
 layout.register(Difference, differences.difference_layout)
 
 
-@host('save("x.npy", f16([1, 2])); load("x.npy")')
+@host('save("x.npy", f16([1, 2])); load("x.npy")', takes_complex=True)
 def load(
     context: Context,
     path: str,
@@ -65,7 +65,7 @@ def load(
     return next(iter(collection)).take(context.runtime) if collection.bare else collection
 
 
-@host('save("layer.safetensors", weight=bf16([[1, 2]]), bias=f32([0]))')
+@host('save("layer.safetensors", weight=bf16([[1, 2]]), bias=f32([0]))', takes_complex=True)
 def save(context: Context, path: str, /, *values: Any, **named: Any) -> None:
     """Write a tensor, named tensors, a collection or a picture, as the path's ending says.
 
@@ -102,7 +102,7 @@ def ls(context: Context, x: Any) -> Listing:
     return listing(collection_of(context, x))
 
 
-@host("stats(bf16([0, 1, 2, 2, 8, nan]))")
+@host("stats(bf16([0, 1, 2, 2, 8, nan]))", takes_complex=True)
 def stats(context: Context, x: Any) -> Any:
     """The range, the moments, the counts of special values and a histogram.
 
@@ -130,7 +130,11 @@ def cast_collection(context: Context, x: Any, dtype: DType, saturate: bool = Fal
     return collection_of(context, x).cast(dtype, saturate)
 
 
-@host('save("m.npz", w=[0.1]); m = load("m.npz"); compare(f16(m), m)', listed=False)
+@host(
+    'save("m.npz", w=[0.1]); m = load("m.npz"); compare(f16(m), m)',
+    listed=False,
+    takes_complex=True,
+)
 def compare_collection(
     context: Context,
     got: Any,
@@ -208,7 +212,7 @@ def _entries(context: Context, name: str, value: Any) -> list[Entry]:
 
     if isinstance(value, Collection):
         return [entry.named(f"{name}.{entry.name}") for entry in value]
-    if not isinstance(value, Tensor | list | tuple | range | int | float):
+    if not isinstance(value, Tensor | list | tuple | range | int | float | complex):
         raise TensorshError(f"expected a tensor or a collection, found {describe(value)}")
     tensor = context.tensor(value)
     return [InMemory(name, tensor.dtype, tensor.array, tensor.device)]

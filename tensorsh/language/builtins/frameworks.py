@@ -27,7 +27,7 @@ def export(context: Context, /, function: Function, path: str, **inputs: Any) ->
     return export(context, function, stated_inputs(function, inputs), path)
 
 
-@host('sweep(tanh, f8e4m3, on="tensorsh.graph")', listed=False)
+@host('sweep(tanh, f8e4m3, on="tensorsh.graph")', listed=False, takes_complex=True)
 def call_on(context: Context, framework: str, function: Function, x: Tensor) -> Tensor:
     """`function(x)` as a framework computes it, in the mode named or else its first."""
     from tensorsh.bridges import running, targets, tracing

@@ -23,7 +23,7 @@ def grad(context: Context, f: Function, wrt: int | tuple[int, ...] = 0) -> Funct
     return Gradient(f, wrt)
 
 
-@host("vjp(matmul, ones((1, 2)), f32([[1, 2]]), eye(2, dtype=f32))")
+@host("vjp(matmul, ones((1, 2)), f32([[1, 2]]), eye(2, dtype=f32))", takes_complex=True)
 def vjp(context: Context, f: Function, dy: Any, *inputs: Any, **options: Any) -> tuple[Tensor, ...]:
     """The backward pass of `f`: a gradient for each float tensor among the inputs, given `dy`, the
     gradient of its result. For several results, `dy` is a tuple, with None for any that is unused.
@@ -64,6 +64,11 @@ class Gradient(Function):
 
         def seeded(watched: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
             result = context.call(self.function, *_with(arguments, inputs, watched), **keywords)
+            if isinstance(result, complex) or (type(result) is Tensor and result.dtype.is_complex):
+                raise TensorshError(
+                    f"`{self.function.name}` gives complex values, and a gradient needs real ones",
+                    "end with `abs` or `real`, or give `dy` to `vjp`",
+                )
             return [_seed(context, self.function, result, 1)]
 
         found = dict(zip(inputs, gradients(context, seeded, [*inputs.values()]), strict=True))
@@ -78,7 +83,7 @@ class Gradient(Function):
                 "`wrt` counts from 0",
             )
         x = arguments[at]
-        if isinstance(x, int | float | list):
+        if isinstance(x, int | float | complex | list):
             x = context.tensor(x)
             x = x if is_differentiable(x) else context.apply("cast", x, f64)
         if not (isinstance(x, Tensor) and is_differentiable(x)):

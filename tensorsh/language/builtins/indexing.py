@@ -12,7 +12,7 @@ from tensorsh.runtime.functions import host
 from tensorsh.runtime.values import describe
 
 
-@host("nonzero(i32([[0, 5], [7, 0]]))")
+@host("nonzero(i32([[0, 5], [7, 0]]))", takes_complex=True)
 def nonzero(context: Context, x: Tensor) -> tuple[Tensor, ...]:
     """The indices of the non-zero values: a tuple with one tensor for each axis."""
     if not x.ndim:

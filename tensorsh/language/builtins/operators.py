@@ -37,7 +37,7 @@ BINARY = {
     ">=": "greater_equal",
 }
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_NUMERIC = (Tensor, list, *NUMBER_TYPES, Dim)
+_NUMERIC = (Tensor, list, *NUMBER_TYPES, complex, Dim)
 
 
 def unary(context: Context, symbol: str, x: Any) -> Any:
@@ -74,7 +74,8 @@ def augmented(context: Context, symbol: str, a: Any, b: Any) -> Any:
     result = binary(context, symbol, a, b)
     if type(a) is not Tensor or result.dtype is a.dtype:
         return result
-    if not (a.dtype.is_float or (a.dtype.is_integer and result.dtype.is_integer)):
+    whole = a.dtype.is_integer and result.dtype.is_integer
+    if not (whole or a.dtype.is_complex or (a.dtype.is_float and not result.dtype.is_complex)):
         raise TensorshError(
             f"`{symbol}=` keeps the dtype {a.dtype}, which cannot hold its {result.dtype} result",
             f"write `x = x {symbol} y` to let the dtype change",

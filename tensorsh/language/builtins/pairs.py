@@ -95,20 +95,27 @@ def _beside(context: Context, numbers: WeakScalars, dtype: DType, rounding: bool
         tensor = _typed(context, numbers, dtype)
         held = zip(tensor.values().ravel().tolist(), numbers.values, strict=True)
         if all(
-            kept == value or value != value or (rounding and dtype.is_float and _near(kept, value))
+            kept == value
+            or value != value
+            or (rounding and dtype.is_inexact and _near(kept, value))
             for kept, value in held
         ):
             return tensor
     return _typed(context, numbers, own_dtype(numbers))
 
 
-def _in_range(value: float, dtype: DType) -> bool:
+def _in_range(value: complex, dtype: DType) -> bool:
+    if dtype.is_complex or isinstance(value, complex):
+        return dtype.is_complex
     if dtype.is_float:
         return value == value or dtype.has_nan
     return dtype.min <= value <= dtype.max
 
 
-def _near(kept: float, value: float) -> bool:
+def _near(kept: complex, value: complex) -> bool:
+    if isinstance(kept, complex):
+        parts = (kept.real, value.real), (kept.imag, value.imag)
+        return all(a == b or _near(a, b) for a, b in parts)
     return math.isfinite(kept) and abs(kept - as_float(value)) < min(abs(kept), abs(value))
 
 

@@ -58,10 +58,18 @@ def _float_shape(sizes: tuple[Shape, ...], dtype: DType) -> Shape:
     return sum(sizes, ())
 
 
-@host("randn(2, 3, dtype=bf16)")
+@host("randn(2, 3, dtype=bf16)", takes_complex=True)
 def randn(context: Context, *sizes: Shape, dtype: DType = f64) -> Tensor:
-    """Standard normal values, drawn in f64 and rounded to the dtype."""
-    return _draw(context, _float_shape(sizes, dtype), dtype, np.random.Generator.standard_normal)
+    """Standard normal values, drawn in f64 and rounded to the dtype.
+
+    Each part of a complex value has half the variance, as in PyTorch.
+    """
+    draw = _complex_normal if dtype.is_complex else np.random.Generator.standard_normal
+    return _draw(context, _float_shape(sizes, dtype.part), dtype, draw)
+
+
+def _complex_normal(generator: np.random.Generator, count: int) -> HostArray:
+    return (generator.standard_normal(2 * count) * 0.5**0.5).view(np.complex128)
 
 
 @host("rand(3, dtype=f16)")

@@ -95,7 +95,7 @@ def _holds_only_numbers(nest: tuple[Any, ...]) -> bool:
     pending, seen = [nest], set()
     while pending:
         for item in pending.pop():
-            if not isinstance(item, int | float | range | list | tuple):
+            if not isinstance(item, int | float | complex | range | list | tuple):
                 return False
             if isinstance(item, list | tuple) and id(item) not in seen:
                 seen.add(id(item))

@@ -20,7 +20,7 @@ def formatted(value: Any, spec: str, quoted: bool) -> str:
     for size in re.findall(r"\d+", spec):
         check_length(float(size))
     subject = value = operator.index(value) if type(value) is Dim else value
-    if quoted or not (spec and isinstance(value, Tensor | int | float)):
+    if quoted or not (spec and isinstance(value, Tensor | int | float | complex)):
         subject = value if isinstance(value, str) and not quoted else to_text(value)
     elif isinstance(value, Tensor):
         subject = value.item() if value.size == 1 else None

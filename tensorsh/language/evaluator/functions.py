@@ -96,7 +96,9 @@ class UserFunction(Function):
         sizes: dict[str, int],
     ) -> Tensor:
         dtype = self.stated_dtypes[name]
-        if isinstance(value, int | float | list):  # WeakScalars have no dtype until they meet one.
+        if isinstance(
+            value, int | float | complex | list
+        ):  # WeakScalars have no dtype until they meet one.
             value = context.apply("where", True, value, context.apply("zeros", (), dtype))
         if not (isinstance(value, Tensor) and value.dtype is dtype):
             hint = f"cast it: `{dtype}(x)`" if isinstance(value, Tensor) else None

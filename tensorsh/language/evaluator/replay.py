@@ -146,4 +146,4 @@ def _is_light(value: Any) -> bool:
     if isinstance(value, UserFunction):
         return value.closure.parent is None and all(map(_is_light, value.defaults.values()))
     # A Python function is not, since it may read anything.
-    return value is UNSET or isinstance(value, int | float | str | DType | Builtin | None)
+    return value is UNSET or isinstance(value, int | float | complex | str | DType | Builtin | None)

@@ -15,9 +15,11 @@ _ESCAPE = re.compile(r"\\(x[\da-fA-F]{2}|u[\da-fA-F]{4}|U000[\da-fA-F]{5}|[\s\S]
 _SHORT_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'", "\n": ""}
 
 
-def number_value(text: str) -> int | float:
+def number_value(text: str) -> int | float | complex:
     lower = text.lower()
     try:
+        if lower.endswith("j"):
+            return complex(0, float(text[:-1]))
         if lower.startswith("0x") and "p" in lower:
             return float.fromhex(text.replace("_", ""))
         if not lower.startswith("0x") and ("." in lower or "e" in lower):
@@ -39,8 +41,6 @@ def _number_hint(text: str) -> str | None:
         return "drop the leading zero, or write octal as 0o17"
     if text[-1] in "fF":
         return f"a dtype's name is a cast: `f32({text[:-1]})`"
-    if text[-1] in "jJ":
-        return "there are no complex numbers"
     return "a product needs `*`, as in `2*x`" if text[-1].isalpha() else None
 
 

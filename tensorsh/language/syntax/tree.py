@@ -10,7 +10,7 @@ from tensorsh.core.errors import Span
 
 class Constant(NamedTuple):
     span: Span
-    value: bool | int | float | str | EllipsisType | None
+    value: bool | int | float | complex | str | EllipsisType | None
 
 
 class Name(NamedTuple):

@@ -188,7 +188,7 @@ def _predicate(change: Change, found: Difference) -> str:
     if change.kind == "close":
         return f"within {found._allowance}" + f", in {second} for {first}" * (first != second)
     if change.kind == "dtype":
-        floats = all(x in BY_NAME and BY_NAME[x].is_float for x in change.dtypes)
+        floats = all(x in BY_NAME and BY_NAME[x].is_inexact for x in change.dtypes)
         return (
             f"exactly {second} of {found._labels[0]}"
             if floats

@@ -132,7 +132,7 @@ def _verdict(report: Explanation, display: Display) -> list[Line]:
 
 def _outcome(result: Step, damaged: bool) -> str:
     value, shadow = (_number(x, result.dtype) for x in (result.value, result.shadow))
-    wide = "in f64" if result.dtype.is_float else "in wider arithmetic"
+    wide = "in f64" if result.dtype.is_inexact else "in wider arithmetic"
     if not result.rel_l2:
         return (
             f"the result is the same as {wide}"
@@ -144,7 +144,7 @@ def _outcome(result: Step, damaged: bool) -> str:
         return f"the result is {value}, and {shadow} {wide}: {error}, which rounding accounts for"
     if not result.shape:
         off = f": {figure(result.ulp).text} ULP off" * (
-            result.dtype.is_float and result.ulp < math.inf
+            result.dtype.is_inexact and result.ulp < math.inf
         )
         return f"the result is {value}, and {shadow} {wide}{off}"
     if math.isinf(result.rel_l2):

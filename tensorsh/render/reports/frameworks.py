@@ -73,7 +73,7 @@ def _error(row: Row, table: Answers) -> Piece:
         return Piece("" if table.reference is None else "wrong shape", "bad")
     if not errors.mismatches:
         return Piece("exact", "good")
-    if not value.dtype.is_float:
+    if not value.dtype.is_inexact:
         return Piece(f"off by {errors.max_abs:.10g}", "bad")
     strays = [f"{n:,} {what}" for n, what in ((errors.nans, "NaN"), (errors.infs, "inf")) if n]
     worst = errors.finite.max_ulp

@@ -134,6 +134,9 @@ class ndarray:
     def _viewed(self, host):
         return _wrap(host, self.card, self if self.base is None else self.base)
 
+    real = property(lambda self: self._viewed(self.host.real))
+    imag = property(lambda self: self._viewed(self.host.imag))
+
     def view(self, dtype):
         return self._viewed(self.host.view(dtype))
 
@@ -274,6 +277,35 @@ argsort, flatnonzero, full, sort, zeros = map(
 )
 absolute, maximum, minimum, rint, sqrt = map(
     _not_on_f32, (np.absolute, np.maximum, np.minimum, np.rint, np.sqrt)
+)
+
+
+def _of_the_library(function):
+    """CuPy raises no error for a bad matrix: it gives what cuSOLVER left behind."""
+
+    def one(*arrays, **options):
+        try:
+            return function(*arrays, **options)
+        except np.linalg.LinAlgError:
+            return np.tril(arrays[0]) if function is np.linalg.cholesky else arrays[-1] * np.inf
+
+    def batched(*arrays, **options):
+        arrays = _unwrap(arrays)
+        assert all(x.size and x.dtype.char in "dD" and np.isfinite(x).all() for x in arrays)
+        found = [one(*item, **options) for item in zip(*arrays, strict=True)]
+        if isinstance(found[0], tuple):
+            return tuple(_new(np.stack(x)) for x in zip(*found, strict=True))
+        return _new(np.stack(found))
+
+    return batched
+
+
+linalg, fft = (
+    SimpleNamespace(**{name: _of_the_library(getattr(module, name)) for name in names.split()})
+    for module, names in (
+        (np.linalg, "solve inv det cholesky qr svd eigh"),
+        (np.fft, "fft ifft rfft irfft"),
+    )
 )
 
 

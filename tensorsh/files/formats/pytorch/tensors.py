@@ -19,7 +19,6 @@ from tensorsh.files.entry import (
     Strided,
     Unsupported,
     checked_shape,
-    complex_entry,
     raw_bytes,
 )
 from tensorsh.files.formats import npy
@@ -50,7 +49,6 @@ _TENSORS = re.compile(
     r"torch\._(utils|tensor)\._rebuild_\w+|persistent"
     r"|numpy\._?core\.(multiarray\._reconstruct|numeric\._frombuffer)"
 )
-_COMPLEX = {"complex32": dtypes.f16, "complex64": dtypes.f32, "complex128": dtypes.f64}
 _VIEWS = ("tensor", "tensor_v2", "tensor_v3")
 _PACKED = "float4_e2m1fn_x2"
 
@@ -183,13 +181,13 @@ class Storages(NamedTuple):
             steps = (*(stride * count for stride in strides), *[1] * len(inner))
             return Strided(base, (*shape, *inner), steps)
 
+        signs: tuple[bool, ...] = negated, negated != conjugated
         if kind in dtypes.BY_NAME:
             entry = elements(dtypes.BY_NAME[kind])
-            return _Negated(entry, (True,)) if negated else entry
-        if kind in _COMPLEX:
-            return complex_entry(
-                _Negated(elements(_COMPLEX[kind], 2), (negated, negated != conjugated))
-            )
+            signs = signs[: 1 + entry.dtype.is_complex]
+            return _Negated(entry, signs) if any(signs) else entry
+        if kind == "complex32":
+            return Unsupported(name, kind, shape, [_Negated(elements(dtypes.f16, 2), signs)])
         if kind == _PACKED and shape:
             return Packed(elements(dtypes.u8), (*shape[:-1], 2 * shape[-1]), dtypes.f4e2m1, 4)
         return Unsupported(name, kind, shape, [elements(dtypes.u8, itemsize)])
@@ -208,7 +206,7 @@ class Storages(NamedTuple):
 
 
 class _Negated(Entry):
-    """PyTorch negates and conjugates by a flag. `signs` is for each place along the last axis."""
+    """PyTorch negates and conjugates by a flag. `signs` is for each part of an element."""
 
     def __init__(self, base: Entry, signs: tuple[bool, ...]) -> None:
         super().__init__(base.name, base.dtype, base.shape)
@@ -216,9 +214,10 @@ class _Negated(Entry):
 
     def pieces(self) -> Iterator[HostArray]:
         for piece in self.base.pieces():
-            words = piece.view(f"u{self.dtype.itemsize}").copy()
+            dtype = self.dtype.part
+            words = piece.copy().view(f"u{dtype.itemsize}")
             for part in (words[at :: len(self.signs)] for at, on in enumerate(self.signs) if on):
-                part[:] = part ^ (1 << self.dtype.bits - 1) if self.dtype.is_float else -part
+                part[:] = part ^ (1 << dtype.bits - 1) if dtype.is_float else -part
             yield words.view(piece.dtype)
 
 

@@ -43,6 +43,10 @@ def read(source: Source, request: Request) -> Collection:
 def write(output: Output, collection: Collection) -> None:
     """Each float gets the digits of its exact value in f64, so that no reader needs its dtype."""
     entry = output.only(collection)
+    if entry.dtype.is_complex:
+        raise TensorshError(
+            "text cannot hold complex numbers", "save it as .npy, or save its parts"
+        )
     if len(entry.shape) > 2 or not entry.size:
         raise TensorshError(
             f"text cannot hold a tensor of shape {entry.shape}, only rows and columns of values",

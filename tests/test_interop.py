@@ -10,7 +10,7 @@ import tensorsh
 from tensorsh import TensorshError
 from tensorsh.core import dtypes
 
-NAMES = [dtype.long_name for dtype in dtypes.ALL]
+NAMES = [dtype.long_name for dtype in dtypes.STANDARD]
 IN_DLPACK = ["bool", "int8", "int32", "float32", "float16", "bfloat16", "float8_e4m3fn"]
 IN_DLPACK += ["float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"]
 VALUES = [[1, 2, 4], [4, 1, 1]]  # Every dtype but bool holds these.
@@ -76,7 +76,6 @@ def test_a_tensor_pickles(session):
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        (np.zeros(2, complex), "no dtype complex128"),
         (np.array(["a"]), "no dtype"),
         (np.array([None]), "no dtype object"),
         (np.ma.array([1, 2], mask=[0, 1]), "mask"),

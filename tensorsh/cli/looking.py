@@ -116,11 +116,11 @@ def show_json(value: Any) -> None:
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no NaN or inf, so those are strings, which `float` reads."""
+    """JSON has no NaN, inf or complex number, so those are strings, which Python reads."""
     if isinstance(value, Report | dict):
         fields = value.fields() if isinstance(value, Report) else value
         return {name: _plain(field) for name, field in fields.items()}
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     unwritable = isinstance(value, float) and not math.isfinite(value)
-    return str(value) if unwritable or isinstance(value, dtypes.DType) else value
+    return str(value) if unwritable or isinstance(value, dtypes.DType | complex) else value

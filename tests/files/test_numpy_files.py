@@ -87,14 +87,14 @@ def test_a_dtype_never_reinterprets_a_typed_file(refusal):
 
 
 def test_unsupported_arrays_block_nothing(run, refusal):
-    odd = {"c": np.ones(2, "c8"), "s": ["ab"], "o": np.array([{}]), "r": np.zeros(2, "i4,f4")}
+    odd = {"c": np.ones(2, "M8[s]"), "s": ["ab"], "o": np.array([{}]), "r": np.zeros(2, "i4,f4")}
     np.savez("m.npz", good=[1.5], **odd)
     assert run('m = load("m.npz"); m["good"]').tolist() == [1.5]
     assert run("ls(m).names") == ("good", *odd)
     assert run("stats(m).max") == 1.5
-    assert "complex64" in refusal('m["c"]')
+    assert "dates" in refusal('m["c"]')
     assert "pickled" in refusal('m["o"]')
-    assert "complex64" in refusal('save("copy.npz", m)')
+    assert "dates" in refusal('save("copy.npz", m)')
 
 
 def test_arrays_appended_to_one_file_are_all_read(run):

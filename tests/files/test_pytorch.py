@@ -30,7 +30,7 @@ def test_files_that_pytorch_wrote(run, refusal, samples, monkeypatch, name):
     assert run('m["views.2"]').tolist() == [9, 9]
     assert run('m["counts"]').tolist() == [0, 1, 2]
     assert run('(m["epoch"], m["loss"], m["args.betas"])') == (7, 0.5, (0.9, 0.99))
-    assert "complex64" in refusal('m["complex"]')
+    assert run('m["complex"]').tolist() == [1 + 0j, 1 + 0j]
     assert run('stats(m["views.*"]).size') == 18
 
 
@@ -245,6 +245,7 @@ def test_negated_views_have_their_values(run):
 
     z = torch.complex(torch.tensor([1.0, 2]), torch.tensor([0.0, 3]))
     saved = {"imag": z.conj().imag, "ints": torch.arange(3)._neg_view()}
+    saved |= {"conj": z.conj(), "both": z.to(torch.complex128).conj()._neg_view()[1:], "z": z[1]}
     torch.save(saved, "m.pt")
     for name, want in saved.items():
         assert repr(run(f'load("m.pt")["{name}"]').tolist()) == repr(want.resolve_neg().tolist())

@@ -66,10 +66,10 @@ def test_four_bit_floats_are_packed(run, refusal):
     assert "cannot hold" in refusal('save("m.safetensors", w=f6e2m3([1]))')
 
 
-def test_an_unsupported_tensor_is_listed_and_survives_a_conversion(run, refusal):
+def test_a_complex_tensor_survives_a_conversion(run, refusal):
     save_file({"c": np.array([1j], "c8"), "w": np.ones(3, "f4")}, "m.safetensors")
-    assert "complex64" in repr(run('m = load("m.safetensors"); m'))
-    assert "complex64" in refusal('m["c"]')
+    assert run('m = load("m.safetensors"); m["c"]').tolist() == [1j]
+    assert "cast it to c64" in refusal('save("z.safetensors", z=c128([1j]))')
     run('save("half.safetensors", cast(m, f16))')
     half = load_file("half.safetensors")
     assert (half["c"].tolist(), half["w"].dtype) == ([1j], np.float16)

@@ -109,11 +109,11 @@ def test_an_error_is_short_and_counts_lines_as_the_cell_does(run, attempt):
         ("%tensor weigths * 2", "unknown name `weigths`", "`weights`"),
         ("%tensor weights(2)", "unknown function `weights`", "cannot be called"),
         ("%tensor config", "unknown name `config`", "a Python set"),
-        ("%tensor waves", "complex128", "f32"),
+        ("%tensor days", "datetime64", "f32"),
     ],
 )
 def test_mistakes_get_a_cause_and_a_hint(run, attempt, source, cause, hint):
-    run("weights = np.ones(2); waves = weights * 1j; config = set()")
+    run("weights = np.ones(2); days = np.ones(2, 'M8[D]'); config = set()")
     cell = attempt(source)
     assert cause in cell.error.cause and hint in cell.error.hint
     assert "Traceback" not in cell.stdout and not cell.outputs

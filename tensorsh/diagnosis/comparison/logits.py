@@ -22,6 +22,8 @@ class Agreement(NamedTuple):
 
 
 def agreement(got: Tensor, want: Tensor) -> Agreement:
+    if got.dtype.is_complex or want.dtype.is_complex:
+        raise TensorshError("logits cannot be complex")
     if not got.ndim or not got.size:
         raise TensorshError(
             f"logits need at least one row of classes along the last axis, not shape {got.shape}"

@@ -83,6 +83,8 @@ class Inspection(Sides):
         for kind, mask in self._of_floats(error) if self.dtype.is_inexact else self._of_integers():
             if (elements := int(np.count_nonzero(mask))) > _SHARES.get(kind, 0) * mask.size:
                 self.mask, first = mask, int(mask.argmax())
+                if self.dtype.is_complex:
+                    elements = int(np.count_nonzero(mask[::2] | mask[1::2]))
                 return Hazard(kind, elements, first, self._at(first), self.exact[first].item())
         return None
 

@@ -71,7 +71,8 @@ def statistics_layout(found: Statistics, display: Display) -> Layout:
         Piece(found.dtype.name, "dtype"), f"{list(found.shape)}, ", counted(found.size, "value")
     )
     finite = [comment("the range and the moments are those of the finite values")]
-    return Stack([heading, Table(rows), *finite * bool(found.nans + found.infs)])
+    notes = finite * bool(found.nans + found.infs) + [_OF_MAGNITUDES] * found.dtype.is_complex
+    return Stack([heading, Table(rows), *notes])
 
 
 def collection_statistics_layout(found: CollectionStatistics, display: Display) -> Layout:

@@ -42,9 +42,7 @@ def summarize(tensor: Tensor) -> Summary:
     # Scaled to about 1, no sum of squares overflows or vanishes.
     scale = math.ldexp(1, min(1000, -math.frexp(max(abs(low), abs(high)))[1]))
     mean, variance = totals(runtime, _moments, x, WeakScalars([scale]), WeakScalars([finite]))
-    return Summary(
-        low, high, mean, math.sqrt(variance) / scale, nans * repeats, infs * repeats
-    )
+    return Summary(low, high, mean, math.sqrt(variance) / scale, nans * repeats, infs * repeats)
 
 
 def _range(x: Node) -> list[Node]:

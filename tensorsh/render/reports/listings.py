@@ -34,6 +34,7 @@ _ROWS_AT_A_GLANCE = 12
 _WORST_SHOWN = 5
 _METADATA_SHOWN = 100
 _LONGEST_NAME = 200
+_OF_MAGNITUDES = comment("the figures of complex values are those of their magnitudes")
 _FIGURES = ("min", "max", "mean", "std")
 _BARS = " ▁▂▃▄▅▆▇█"
 _COUNTS: dict[str, tuple[str, Style]] = {
@@ -95,6 +96,7 @@ def collection_statistics_layout(found: CollectionStatistics, display: Display) 
     tallies = ", ".join(f"{getattr(found, name):,} {label}" for name, (label, _) in _COUNTS.items())
     flawed = [x.name for x in found.tensors if x.nans or x.infs]
     where = [Line(Piece(f"# NaN or inf in {some(flawed)}", "bad"))] * bool(flawed)
+    where += [_OF_MAGNITUDES] * any(x.dtype.is_complex for x in found.tensors)
     footer = [_totals(collection), comment(tallies), *where, *_metadata(collection, display)]
     return Stack([table, *footer] if rows else footer)
 

@@ -26,7 +26,9 @@ def open_model(path: str) -> Model:
         extra("onnx", "onnx", "running an ONNX model")
         from tensorsh.bridges.onnx_import.reading import read_model
 
-        return read_model(source)
+        model = read_model(source)
+        model.onnx_file = os.path.abspath(path)
+        return model
     raise TensorshError(
         f"{path} holds no graph that can be run",
         "a model is an ONNX file or a .pt2 of `torch.export.save`; `load` reads weights alone",

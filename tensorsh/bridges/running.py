@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tensorsh.bridges.translation import Missing
 from tensorsh.bridges.workers import worker_for
 from tensorsh.core import dtypes
 from tensorsh.core.arithmetic import Arithmetic
+from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.files.request import extra
 from tensorsh.ir.graph import Graph
@@ -48,39 +50,58 @@ class Request:
     """A graph, made ready for a framework. Sending it touches no device, so any thread may."""
 
     def __init__(self, context: Context, graph: Graph, framework: str, settings: Settings) -> None:
-        self.python, self.seconds = settings.python(framework), settings.seconds
+        self.seconds = settings.seconds
         self.failure: str | None = None
         self.text = ""
         self.derived: list[str] = []
         try:
-            if self.python is None:
-                raise Missing(f"not installed here; name its Python in {variable_for(framework)}")
-            job = _job(context, graph, framework)
+            self.python, job = _python(framework, settings), _job(context, graph, framework)
         except TensorshError as error:
             self.failure = error.cause if isinstance(error, Missing) else _with_hint(error)
             return
         self.text, self.derived = job.text, job.derived
-        self._content = {
-            "program": job.program,
-            "inputs": [(x.dtype.long_name, x.shape, x.stored().tobytes()) for x in job.inputs],
-            "dtypes": sorted(dtype.long_name for dtype in job.dtypes),
-        }
+        inputs = {f"x{at}": x for at, x in enumerate(job.inputs)}
+        self._content = _content(job.program, inputs, job.dtypes)
 
     def send(self, target: Target) -> Answer:
-        if self.failure or not self.python:
+        if self.failure:
             return Answer(target, [], self.failure)
-        worker = None
-        try:
-            worker = worker_for(self.python, target.framework, target.device)
-            kind, content = worker.ask({**self._content, "mode": target.mode}, self.seconds)
-            if kind != "done":
-                raise Missing(
-                    f"no dtype {dtypes.named(content)}" if kind == "no dtype" else content
-                )
-            outputs = [_tensor(*array) for array in content]
-            return Answer(target, outputs, None, worker.version, tuple(self.derived))
-        except TensorshError as error:
-            return Answer(target, [], error.cause, worker.version if worker else None)
+        answer = _ask(self.python, target, self._content, self.seconds)
+        return answer if answer.failure else answer._replace(formulas=tuple(self.derived))
+
+
+def run_onnx_file(
+    path: str, inputs: Mapping[str, Tensor], target: Target, settings: Settings
+) -> Answer:
+    try:
+        python = _python(target.framework, settings)
+    except Missing as error:
+        return Answer(target, [], error.cause)
+    content = _content(path, inputs, {x.dtype for x in inputs.values()})
+    return _ask(python, target, content, settings.seconds)
+
+
+def _python(framework: str, settings: Settings) -> str:
+    if python := settings.python(framework):
+        return python
+    raise Missing(f"not installed here; name its Python in {variable_for(framework)}")
+
+
+def _content(program: Any, inputs: Mapping[str, Tensor], used: Iterable[DType]) -> dict[str, Any]:
+    arrays = [(x.dtype.long_name, x.shape, x.stored().tobytes(), key) for key, x in inputs.items()]
+    return {"program": program, "inputs": arrays, "dtypes": sorted(x.long_name for x in used)}
+
+
+def _ask(python: str, target: Target, request: Mapping[str, Any], seconds: float) -> Answer:
+    worker = None
+    try:
+        worker = worker_for(python, target.framework, target.device)
+        kind, content = worker.ask({**request, "mode": target.mode}, seconds)
+        if kind != "done":
+            raise Missing(f"no dtype {dtypes.named(content)}" if kind == "no dtype" else content)
+        return Answer(target, [_tensor(*array[:3]) for array in content], None, worker.version)
+    except TensorshError as error:
+        return Answer(target, [], error.cause, worker.version if worker else None)
 
 
 def _job(context: Context, graph: Graph, framework: str) -> Job:

@@ -17,7 +17,7 @@ from tensorsh.render.terminal import unexpected as unexpected
 FAILED, MISUSED, INTERRUPTED = 1, 2, 130
 
 # The module of each, in this package. It has `main(arguments)`, which gives the exit status.
-SUBCOMMANDS = ("ls", "diff", "test", "explain")
+SUBCOMMANDS = ("ls", "diff", "test", "explain", "locate")
 
 
 class UsageError(TensorshError):

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-from contextlib import suppress
-
-from tensorsh.cli import FAILED, MISUSED, looking, report
-from tensorsh.core.errors import TensorshError
+from tensorsh.cli import FAILED, MISUSED, looking
 from tensorsh.diagnosis.checkpoints.changes import Allowance
 from tensorsh.diagnosis.checkpoints.difference import difference
 from tensorsh.render.reports.differences import ROWS_SHOWN, difference_layout
@@ -16,14 +12,7 @@ within the tolerance, 1 if they differ, and 2 if there is no verdict, as when on
 
 
 def main(arguments: list[str]) -> int:
-    try:
-        return _run(arguments)
-    except Exception as error:  # Status 1 says that they differ, so no failure may end with it.
-        if sys.flags.dev_mode and not isinstance(error, TensorshError):
-            raise
-        with suppress(OSError):
-            report(error)
-        return MISUSED
+    return looking.verdict_of(_run, arguments)
 
 
 def _run(arguments: list[str]) -> int:

@@ -3,18 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tensorsh.cli import looking
 from tensorsh.core import dtypes
 from tensorsh.core.errors import TensorshError
-from tensorsh.files.opening import open_path
-
-if TYPE_CHECKING:
-    from tensorsh.bridges.models.model import Model
-    from tensorsh.runtime.runtime import Runtime
 
 
 def main(arguments: list[str]) -> int:
@@ -30,7 +23,7 @@ def main(arguments: list[str]) -> int:
         model = context.apply("model", options.model)
         if options.dtype:
             model = model.retyped(dtypes.named(options.dtype), options.keep)
-        inputs = _inputs(model, options.inputs, context.runtime)
+        inputs = looking.model_inputs(model, options.inputs, context.runtime)
         with context.switched(threads=options.threads):
             report = explained(context, lambda: model.call(context, (), inputs), options.depth)
     if options.json:
@@ -60,28 +53,3 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="write JSON")
     add("--color", default="auto", choices=["auto", "always", "never"])
     return parser
-
-
-def _inputs(model: Model, paths: Sequence[str], runtime: Runtime) -> dict[str, Any]:
-    """A file of one nameless tensor serves the input that it is named after, or the only one."""
-    names, found = [port.name for port in model.inputs], {}
-    for path in paths:
-        name, _, rest = path.partition("=")
-        is_named = bool(rest) and not os.path.exists(path)
-        collection = open_path(rest if is_named else path)
-        entries = collection.entries
-        if is_named and len(entries) != 1:
-            raise TensorshError(f"{rest} has {len(entries)} tensors, but `{name}` takes one")
-        if is_named or len(entries) == len(names) == 1:
-            found[name if is_named else names[0]] = next(iter(collection)).take(runtime)
-        else:
-            found |= {x: entries[x].take(runtime) for x in names if x in entries}
-    if missing := [port for port in model.inputs if port.name not in found]:
-        listed = "".join(f"\n  {port}" for port in missing)
-        lack = f", which {' and '.join(paths)} do{'es' * (len(paths) == 1)} not have" * bool(paths)
-        raise TensorshError(
-            f"`{model.name}` needs these inputs{lack}:{listed}",
-            "give `--inputs FILE` for an .npz or .safetensors file with tensors of these names, "
-            "or `--inputs NAME=FILE` for each",
-        )
-    return found

@@ -1,17 +1,18 @@
-"""What `tensorsh ls` and `tensorsh diff` share."""
+"""What the subcommands that look at files share."""
 
 from __future__ import annotations
 
 import argparse
 import json
 import math
+import os
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from tensorsh.cli import UsageError, say
+from tensorsh.cli import MISUSED, UsageError, report, say
 from tensorsh.core import dtypes
 from tensorsh.core.errors import TensorshError, printable
 from tensorsh.core.shown import Report
@@ -23,7 +24,9 @@ from tensorsh.render.layout import Display, Layout
 from tensorsh.render.terminal import display_for, fitted, paint
 
 if TYPE_CHECKING:
+    from tensorsh.bridges.models.model import Model
     from tensorsh.diagnosis.checkpoints.workers import Workers
+    from tensorsh.runtime.runtime import Runtime
 
 _PIPE_WIDTH = 1000  # So that each tensor keeps to one line, for grep.
 
@@ -56,6 +59,18 @@ def shape(text: str) -> tuple[int, ...]:
 
 def _columns(text: str) -> tuple[int | str, ...]:
     return tuple(int(x) if x.removeprefix("-").isdecimal() else x for x in text.split(","))
+
+
+def verdict_of(run: Callable[[list[str]], int], arguments: list[str]) -> int:
+    """The status of a comparison. 1 says that there is a difference, so no failure ends with it."""
+    try:
+        return run(arguments)
+    except Exception as error:
+        if sys.flags.dev_mode and not isinstance(error, TensorshError):
+            raise
+        with suppress(OSError):
+            report(error)
+        return MISUSED
 
 
 @contextmanager
@@ -95,6 +110,31 @@ def opened(options: argparse.Namespace, *paths: str) -> list[Collection]:
     for note in (note for collection in collections for note in collection.notes):
         print(f"# {printable(note)}", file=sys.stderr)
     return collections
+
+
+def model_inputs(model: Model, paths: Sequence[str], runtime: Runtime) -> dict[str, Any]:
+    """A file of one nameless tensor serves the input that it is named after, or the only one."""
+    names, found = [port.name for port in model.inputs], {}
+    for path in paths:
+        name, _, rest = path.partition("=")
+        is_named = bool(rest) and not os.path.exists(path)
+        collection = open_path(rest if is_named else path)
+        entries = collection.entries
+        if is_named and len(entries) != 1:
+            raise TensorshError(f"{rest} has {len(entries)} tensors, but `{name}` takes one")
+        if is_named or len(entries) == len(names) == 1:
+            found[name if is_named else names[0]] = next(iter(collection)).take(runtime)
+        else:
+            found |= {x: entries[x].take(runtime) for x in names if x in entries}
+    if missing := [port for port in model.inputs if port.name not in found]:
+        listed = "".join(f"\n  {port}" for port in missing)
+        lack = f", which {' and '.join(paths)} do{'es' * (len(paths) == 1)} not have" * bool(paths)
+        raise TensorshError(
+            f"`{model.name}` needs these inputs{lack}:{listed}",
+            "give `--inputs FILE` for an .npz or .safetensors file with tensors of these names, "
+            "or `--inputs NAME=FILE` for each",
+        )
+    return found
 
 
 def workers(options: argparse.Namespace) -> Workers:

@@ -24,6 +24,7 @@ usage: tensorsh [OPTION...]                    the shell; piped input runs as a 
        tensorsh ls FILE                        list the tensors in a file
        tensorsh diff A B                       compare two files of tensors
        tensorsh explain MODEL --inputs FILE    find where a model loses its accuracy
+       tensorsh locate GOT WANT --inputs FILE  find the first node of a model that is wrong
        tensorsh test PATH...                   run .tsh files on every device, in both modes
 
 options:

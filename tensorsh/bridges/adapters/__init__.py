@@ -6,7 +6,7 @@ tensorsh can read its settings. It defines:
 
     PACKAGE      what must be installed
     MODES        its ways to run, each with whether `:across` takes it unasked
-    IMPORTS      what its source begins with; a module without them is given an ONNX model
+    IMPORTS      what its source begins with; a module without them gets an ONNX model or its path
     NAMESPACE    where the functions in an op's spelling are, and DTYPE, how it names a dtype
     TAKES_NUMBERS  whether those functions take a number in the place of a tensor
     HELPERS      the bodies of functions of `(x, key, values)`, for updates that need a statement

@@ -30,7 +30,7 @@ def has_dtype(name: str) -> bool:
     return name in _ELEMENT_TYPES
 
 
-def run(program: bytes, inputs: list[Array], mode: str, device: str) -> list[Array]:
+def run(program: bytes | str, inputs: list[Array], mode: str, device: str) -> list[Array]:
     import onnxruntime
 
     provider, number = _provider(device), device.partition(":")[2]

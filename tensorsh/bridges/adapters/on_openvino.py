@@ -41,7 +41,7 @@ def has_dtype(name: str) -> bool:
     return name in _ELEMENT_TYPES
 
 
-def run(program: bytes, inputs: list[Array], mode: str, device: str) -> list[Array]:
+def run(program: bytes | str, inputs: list[Array], mode: str, device: str) -> list[Array]:
     openvino, core = _openvino()
     types = {name: getattr(openvino.Type, theirs) for name, theirs in _ELEMENT_TYPES.items()}
     names = {kind.get_type_name(): name for name, kind in types.items()}
@@ -50,7 +50,7 @@ def run(program: bytes, inputs: list[Array], mode: str, device: str) -> list[Arr
     request = model.create_infer_request()
     for port in model.inputs:
         # An input whose values are not needed may be gone, so each is found by its name.
-        x = inputs[min(int(name[1:]) for name in port.get_names() if name[0] == "x")]
+        x = next(x for x in inputs if x.name in port.get_names())
         tensor = openvino.Tensor(types[x.dtype], openvino.Shape(x.shape))
         tensor.data.reshape(-1).view("uint8")[:] = memoryview(x.data)
         request.set_tensor(port, tensor)

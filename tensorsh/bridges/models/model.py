@@ -59,6 +59,7 @@ class Model(Function, Report):
         self.name, self.origin = name, origin  # The origin is its format, as in "ONNX opset 17".
         self.inputs, self.outputs, self.nodes = tuple(inputs), tuple(outputs), tuple(nodes)
         self.weights = Weights(weights)
+        self.onnx_file: str | None = None  # The one that has just these nodes, for a runtime.
         self.retypings: tuple[Retyping, ...] = ()  # What `astype` has asked for, in order.
         self.help = f"A model: {origin}."
 
@@ -159,6 +160,7 @@ class Model(Function, Report):
         unchanged = (x for x in self.nodes if x.name in kept or x.pinned or x.dtype)
         wide = {name for node in unchanged for name in node.outputs}
         twin = copy(self)
+        twin.onnx_file = None
         twin.retypings = (*self.retypings, Retyping(self.dtype, dtype, frozenset(kept)))
         twin.inputs = tuple(map(port, self.inputs))
         twin.outputs = tuple(x if x.name in wide else port(x) for x in self.outputs)

@@ -74,7 +74,7 @@ class Level(NamedTuple):
 
 def new_step(op: str, site: Site, sides: Sides, error: Error, hazard: Hazard | None) -> Step:
     """Its place among the other steps is for the caller to fill in."""
-    dtype, levels = sides.dtype, _levels(site)
+    dtype, levels = sides.dtype, levels_of(site)
     position = hazard.position if hazard else error.worst
     value, shadow = sides.got[position].item(), sides.want[position].item()
     return Step(
@@ -103,7 +103,7 @@ def new_step(op: str, site: Site, sides: Sides, error: Error, hazard: Hazard | N
     )
 
 
-def _levels(site: Site) -> tuple[Level, ...]:
+def levels_of(site: Site) -> tuple[Level, ...]:
     backward = (Level("derivative"),) * site.derivative
     return (*backward, *map(_level, site.frames), *_modules(site.name))
 

@@ -78,6 +78,9 @@ def save(context: Context, path: str, /, *values: Any, **named: Any) -> None:
 
         save_picture(values[0], path)
         return
+    if len(values) == 1 and not named and hasattr(values[0], "save"):  # A report of `locate`.
+        values[0].save(path)
+        return
     entries: list[Entry] = []
     metadata: dict[str, Any] = {}
     for position, value in enumerate(values):

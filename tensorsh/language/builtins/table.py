@@ -61,6 +61,7 @@ MODULES = (
     "language.builtins.plots",
     "language.builtins.frameworks",
     "language.builtins.models",
+    "language.builtins.locating",
 )
 
 _found: dict[str, Builtin | None] = {}

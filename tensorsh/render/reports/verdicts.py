@@ -23,7 +23,7 @@ from tensorsh.render.values import layout
 _STRIP_WIDTH = 72
 _PLACES_LISTED = 4
 _HOPELESS = 1e9  # An excess past this says only that the value should have been exact.
-_STYLES: dict[str, Style] = {"rounding": "good", "inconclusive": "warning", "bug": "bad"}
+STYLES: dict[str, Style] = {"rounding": "good", "inconclusive": "warning", "bug": "bad"}
 
 
 @layout.register(Verdicts)
@@ -41,7 +41,7 @@ def _verdict(report: Verdict, display: Display) -> Layout:
 
 
 def _headline(report: Verdict) -> Line:
-    return Line(Piece(report.verdict, _STYLES[report.verdict]), f": {sentence(report)}")
+    return Line(Piece(report.verdict, STYLES[report.verdict]), f": {sentence(report)}")
 
 
 def sentence(report: Verdict) -> str:

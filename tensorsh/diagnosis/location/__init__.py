@@ -1,0 +1,1 @@
+"""Find the first node of a model whose own error rounding does not explain."""

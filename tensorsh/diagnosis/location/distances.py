@@ -1,0 +1,50 @@
+"""How far apart two tensors are, where an attention mask must not drown the rest."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from tensorsh.ir.tensor import Tensor
+from tensorsh.kernels.narrow import HostArray
+
+MASK = -9e3  # Masks are -10,000, the least finite float or -inf, and converters swap those.
+
+_SKETCHED = 512
+
+
+def masked(a: HostArray, b: HostArray) -> HostArray:
+    return np.asarray((a < MASK) & (b < MASK))
+
+
+def rel_l2(got: Tensor, want: Tensor) -> float:
+    """It is inf if one side alone has a NaN or an inf. What both sides mask is left out."""
+    a, b = (x.values().astype(np.float64) for x in (got, want))
+    alike = masked(a, b) | (~np.isfinite(b) & ((a == b) | ((a != a) & (b != b))))
+    a, b = np.where(alike, 0, a), np.where(alike, 0, b)
+    unit = np.abs(b).max(initial=0) or 1
+    error, size = (np.sqrt(np.square(x / unit).sum()) for x in (a - b, b))
+    return float(error and np.nan_to_num(error / size, nan=np.inf, posinf=np.inf))
+
+
+def sketch(x: Tensor) -> HostArray:
+    """Some elements, from the same places in every tensor of its size."""
+    return np.clip(x.values().flat[_places(x.size)].astype(np.float64), MASK, None)
+
+
+@lru_cache(maxsize=256)
+def _places(size: int) -> HostArray:
+    return np.random.default_rng(0).choice(size, min(size, _SKETCHED), replace=False)
+
+
+def distance(a: HostArray, b: HostArray) -> HostArray:
+    """Between sketches, along the last axis: Canberra's, from 0 to 1, which no outlier rules."""
+    each = np.nan_to_num(np.abs(a - b) / (np.abs(a) + np.abs(b)), nan=1)
+    each = np.where((a == b) | ((a != a) & (b != b)), 0, each)
+    return np.asarray(each.sum(-1) / max(1, each.shape[-1]))
+
+
+def chance(a: HostArray) -> float:
+    """The distance to an unrelated tensor with values like these. It is 0 for a constant."""
+    return float(distance(a, np.roll(a, 1)))

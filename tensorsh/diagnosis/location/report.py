@@ -1,0 +1,72 @@
+"""What `locate` finds, as data."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+from tensorsh.core.dtypes import DType
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.shown import Report
+from tensorsh.core.tracebacks import entry_point
+from tensorsh.diagnosis.verification.verdict import Verdict, Word
+from tensorsh.ir.value import Value
+from tensorsh.kernels.node import Shape
+
+
+class Row(Report):
+    """A matched tensor, and the stretch of nodes that leads to it from earlier ones."""
+
+    name: str  # Of the node that gives it.
+    op: str
+    nodes: tuple[str, ...]  # Those of the stretch that no earlier row has cleared.
+    got: str  # The tensor's name there.
+    matched: str  # By "name", "position" or "value".
+    dtype: DType
+    shape: Shape
+    verdict: Word
+    own: float  # Relative L2 error, against what the stretch gives for got's inputs.
+    inherited: float  # Of that, against want's own tensor.
+    cost: float | None  # Of want's outputs, with this row's own error alone. None for rounding.
+    cause: str  # Empty unless it is proven.
+    _value: Value
+    _verdict: Verdict | None
+
+
+class Untouched(Report):
+    """A runtime's outputs where it is asked for no other tensor, and so is free to fuse."""
+
+    same: bool  # Whether they have the bits that it gives when asked for every tensor.
+    rel_l2: float  # Against those.
+    verdict: Word | None  # None if a node was already found wrong.
+
+
+class Location(Report):
+    """It is true if something was compared, and rounding explains every own error."""
+
+    ok: bool
+    verdict: Word
+    first: str
+    rows: tuple[Row, ...]
+    ranking: tuple[Row, ...]  # The rows that are not rounding, with the costliest first.
+    rel_l2: float | None  # Of the worst output. None if none was matched.
+    nodes: int  # Of want, those that compute a tensor.
+    unchecked: tuple[str, ...]  # Those of them that no verdict covers.
+    tensors: int  # Of got.
+    unmatched: tuple[str, ...]  # Those of them that were not compared.
+    quantized: bool
+    untouched: Untouched | None
+    notes: tuple[str, ...]
+    _first: Row | None
+    _save: Callable[[str], list[str]] | None
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    @entry_point
+    def save(self, path: str | os.PathLike[str]) -> list[str]:
+        """Write the first wrong stretch as an ONNX model, with its inputs and got's result beside
+        it. It gives the paths written."""
+        if self._save is None:
+            raise TensorshError("no node was found wrong, so there is none to save")
+        return self._save(os.fsdecode(path))

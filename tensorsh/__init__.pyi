@@ -1882,3 +1882,13 @@ def model(source: builtins.str | Callable[..., Any], /, *examples: Any, **named:
 
     In the language: f(x: f32[?]) = tanh(x); export(f, "f.onnx"); model("f.onnx")([0, 1])
     """
+
+def locate(got: Any, want: Any, /, *inputs: Any, **named: Any) -> AnyReport:
+    """The first node of the model or function `want` at which `got` has an error of its own that
+    rounding does not explain.
+
+    `got` is another model or function, a dump of activations, or a framework such as
+    "onnxruntime". `save("bug.onnx", report)` writes that node with its inputs.
+
+    In the language: f(x) = sum(tanh(x)); g(x) = sum(tanh(1.01 * x)); locate(g, f, f32([1, 2, 3])).first
+    """

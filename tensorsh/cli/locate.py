@@ -28,10 +28,9 @@ def _run(arguments: list[str]) -> int:
         context.emit = lambda note: print(note, file=sys.stderr)  # A reader's notes are no JSON.
         want = context.apply("model", options.want)
         inputs = looking.model_inputs(want, options.inputs, context.runtime)
+        ordered = [inputs[port.name] for port in want.inputs]
         with context.switched(threads=options.threads):
-            found = context.apply(
-                "locate", options.got, want, *(inputs[x.name] for x in want.inputs)
-            )
+            found = context.apply("locate", options.got, want, *ordered)
     if options.json:
         looking.show_json(found.to_dict())
     else:

@@ -274,3 +274,4 @@ class Methods:
     hist = tensorsh.hist
     heat = tensorsh.heat
     plot = tensorsh.plot
+    locate = tensorsh.locate

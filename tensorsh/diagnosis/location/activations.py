@@ -34,6 +34,7 @@ class Activations(NamedTuple):
     precision: DType  # The narrowest float that its unseen tensors and its weights may be in.
     is_whole: bool = True  # Whether every output should be among them.
     notes: Sequence[str] = ()
+    may_be_fused: bool = True  # False if each node is known to have read these very tensors.
     unread: Sequence[str] = ()
 
 
@@ -44,7 +45,7 @@ def of_recording(got: Recording) -> Activations:
         for x in got.points.values()
     ]
     stated = [got.function.dtype] if isinstance(got.function, Model) else []
-    return Activations(items, narrowest(precision_of(items), *stated))
+    return Activations(items, narrowest(precision_of(items), *stated), may_be_fused=False)
 
 
 def of_dump(dump: Collection, want: Recording) -> Activations:
@@ -57,7 +58,7 @@ def of_dump(dump: Collection, want: Recording) -> Activations:
     if dump.bare and items:
         return of_outputs([items[0].tensor], want)
     items, notes = _narrowed(items, want)
-    return Activations(items, precision_of(items), False, notes, unread)
+    return Activations(items, precision_of(items), False, notes, unread=unread)
 
 
 def of_outputs(outputs: Sequence[Tensor], want: Recording) -> Activations:

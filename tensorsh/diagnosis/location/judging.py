@@ -27,6 +27,13 @@ from tensorsh.kernels.narrow import HostArray
 from tensorsh.runtime.tracing import Tracer
 
 _MOST_LEAN = 0.1  # The mean error away from zero, in ULP. Truncation gives 0.5.
+_FAR_LARGER = 64
+_TYPICAL = 0.1  # The least excess of a result that is really computed in the dtype.
+
+# Runtimes fit these to an absolute error, of a few ULP of 1 in f32, however small the result is.
+_BOUNDED = ("erf", "tanh", "sigmoid", "sin", "cos")
+_GATED = ("gelu", "silu", "mish")  # `x` times one of those.
+_OFFSET = 6
 
 
 class Judgement(NamedTuple):
@@ -53,7 +60,9 @@ class Judge:
         if got.shape != ours.shape or got.dtype.is_float != ours.dtype.is_float:
             cause = f"it is {got.dtype}{list(got.shape)}, not {ours.dtype}{list(ours.shape)}"
             return Judgement("bug", ours, cause=cause)
-        mask = self._mask(value, ours, got)
+        dtype = self._narrower(stretch, [got, *inputs.values()])
+        ignored = self._mask(value, ours, got) | _negligible(ours, got, dtype)
+        mask = ignored if ignored.any() else None
         if mask is not None:
             got = self._without(mask, got)
         if self._is_last_rounding(ours if mask is None else self._without(mask, ours), got):
@@ -63,7 +72,6 @@ class Judge:
             graph = self._as_got_may_compute(stretch, inputs, dtype, mask)
             return verify(self.context, graph, [got], explain)[0]
 
-        dtype = self._narrower(stretch, [got, *inputs.values()])
         verdict = verdict_in(dtype, explain)
         if dtype and verdict.verdict == "inconclusive" and (wide := verdict_in(None)).ok:
             verdict = wide
@@ -71,8 +79,8 @@ class Judge:
             return Judgement("bug", ours, verdict, f"it overflows {dtype or got.dtype}")
         cause = verdict.cause.replace("got is", "it is")
         if explain and not cause and verdict.verdict == "bug" and not dtype and got.dtype is f32:
-            found = (x for x in (f16, bf16) if verdict_in(x).ok)
-            cause = next((f"it is no more precise than {x} would be" for x in found), "")
+            found = (x for x in (f16, bf16) if (y := verdict_in(x)).ok and y.excess > _TYPICAL)
+            cause = next((f"its error is of the size that {x} would give" for x in found), "")
         return Judgement(verdict.verdict, ours, verdict, cause)
 
     def _is_last_rounding(self, ours: Tensor, got: Tensor) -> bool:
@@ -88,17 +96,17 @@ class Judge:
         outward = (a - b) / (binade * dtype.eps) * np.where(b < 0, -1, 1)
         return bool((np.abs(outward) <= 1).all() and abs(outward.sum()) <= _MOST_LEAN * got.size)
 
-    def _mask(self, value: Value, ours: Tensor, got: Tensor) -> HostArray | None:
+    def _mask(self, value: Value, ours: Tensor, got: Tensor) -> HostArray:
         """Where the two mask with different numbers, if that changes no bit of any output."""
         want, a, b = self.want, ours.values(), got.values()
         mask = masked(a, b) & (a != b)
         if not (got.dtype.is_float and mask.any()) or value in want.graph.outputs:
-            return None
+            return np.zeros_like(mask)
         where = want.runtime.upload(mask, bool_)
         swapped = self.context.apply("where", where, want.typed(value, got), want.tensors[value])
         after = want.rerun({value: swapped})
         pairs = ((after[x].values(), want.tensors[x].values()) for x in want.graph.outputs)
-        return mask if all(np.array_equal(x, y, equal_nan=True) for x, y in pairs) else None
+        return np.asarray(mask & all(np.array_equal(x, y, equal_nan=True) for x, y in pairs))
 
     def _without(self, mask: HostArray, x: Tensor) -> Tensor:
         result: Tensor = self.context.apply("where", self.want.runtime.upload(mask, bool_), 0, x)
@@ -137,6 +145,14 @@ class Judge:
         return result
 
 
+def _negligible(ours: Tensor, got: Tensor, dtype: DType | None) -> HostArray:
+    """The subnormals among far larger values. Converters clamp those, and kernels flush them."""
+    a, b = np.abs(ours.values()), np.abs(got.values())
+    least = dtype.smallest_normal if dtype and got.dtype.is_float else 0
+    tiny = np.asarray((a < least) & (b < least) & (a != b))
+    return tiny & bool(tiny.any() and np.minimum(a, 1).mean() > _FAR_LARGER * least)
+
+
 class _Kernels(Interpreter):
     """Ops as a runtime's kernels may compute them: in its own dtype, but for pinned nodes."""
 
@@ -150,4 +166,9 @@ class _Kernels(Interpreter):
 
     def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
         keeps = op.selects or op.bound_to_dtype or site.name in self.pinned
-        return (self.tracer if keeps else self.casting).apply(op, arguments, site)
+        y = (self.tracer if keeps else self.casting).apply(op, arguments, site)
+        if op.name not in _BOUNDED + _GATED or y.dtype is f64:
+            return y
+        # Adding a number and taking it off again leaves an error of its ULP.
+        offset = _OFFSET * (abs(ops.cast(arguments[0], f32)) if op.name in _GATED else 1)
+        return ops.cast(ops.cast(y, f32) + offset - offset, y.dtype)

@@ -24,6 +24,8 @@ from tensorsh.ir.tensor import Tensor
 from tensorsh.ir.value import Value
 
 _CANCELLED = 4  # An error is undone where the total is so many times less than the own error.
+_FUSED_EPS = 32  # No larger relative error comes of reading another rounding of a tensor.
+_FUSED_DEPTH = 4
 
 
 @np.errstate(all="ignore")
@@ -56,10 +58,26 @@ class _Walk:
             clean = {x: y for x, y in self.known.items() if not self.taints[x]}
             if (around := self._judged(value, clean))[1].word == "rounding":
                 (stretch, judgement), taint = around, frozenset()
+        if judgement.word == "bug" and self.got.may_be_fused:
+            stretch, judgement = self._as_fused(value, stretch, judgement)
         self.found[value] = stretch, judgement
         self.taints[value] = taint | {value} if judgement.word == "bug" else taint
         if judgement.word != "inconclusive" and got.shape == value.shape:
             self.known[value] = got
+
+    def _as_fused(
+        self, value: Value, stretch: Graph, judgement: Judgement
+    ) -> tuple[Graph, Judgement]:
+        """A runtime may fuse a norm or an activation, and compute its inner tensors once more just
+        to show them. Then a node has not read those, and is judged with the nodes before it."""
+        got, known = self.pairs[value].tensor, dict(self.known)
+        if got.dtype.is_float and _error(got, judgement.ours) < _FUSED_EPS * got.dtype.eps:
+            for _ in range(_FUSED_DEPTH):
+                for x in self.want.stretch(value, known).inputs:
+                    if x in known and not self.taints[x] and _is_light(self.found[x][0]):
+                        del known[x]
+        fused = self._judged(value, known) if len(known) < len(self.known) else None
+        return fused if fused and fused[1].word == "rounding" else (stretch, judgement)
 
     def _judged(self, value: Value, known: Mapping[Value, Tensor]) -> tuple[Graph, Judgement]:
         stretch = self.want.stretch(value, known)
@@ -157,6 +175,10 @@ class _Walk:
         changed = want.context.apply("cast", want.runtime.upload(moved, f64), value.dtype)
         after = want.rerun({value: changed}) | {value: changed}
         return max(rel_l2(after[x], want.tensors[x]) for x in want.graph.outputs)
+
+
+def _is_light(stretch: Graph) -> bool:
+    return all(x.op.kind in ("elementwise", "cast", "reduction", "view") for x in stretch.applies)
 
 
 def _error(got: Tensor, want: Tensor) -> float:

@@ -131,11 +131,8 @@ class _Fusions:
         want, whole = self.want, self.want.stretch(value, ())
         tapped = next(x for x in report.rows if x._value is value)
         row = Row(**vars(tapped))
-        row.verdict, row._verdict, row.cost = (
-            "bug",
-            None,
-            report.untouched and report.untouched.rel_l2,
-        )
+        row.verdict, row._verdict = "bug", None
+        row.cost = report.untouched.rel_l2 if report.untouched else None
         row.own = rel_l2(got, self.tapped[value]) if got.shape == value.shape else np.inf
         row.cause = "it is right only when the tensors before it are asked for, as in a bad fusion"
         report.rows = tuple(row if x is tapped else x for x in report.rows)

@@ -8,6 +8,7 @@ from tensorsh.core.dtypes import DType, bf16, f8e4m3, f8e5m2, f16
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Report
 from tensorsh.diagnosis.checkpoints.workers import Workers
+from tensorsh.core.shown import Report
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry, Shape
 from tensorsh.files.given import Given
@@ -78,8 +79,9 @@ def save(context: Context, path: str, /, *values: Any, **named: Any) -> None:
 
         save_picture(values[0], path)
         return
-    if len(values) == 1 and not named and hasattr(values[0], "save"):  # A report of `locate`.
-        values[0].save(path)
+    only = values[0] if len(values) == 1 and not named else None
+    if isinstance(only, Report) and hasattr(only, "save"):  # That of `locate` saves a node.
+        only.save(path)
         return
     entries: list[Entry] = []
     metadata: dict[str, Any] = {}

@@ -41,7 +41,8 @@ extern "C" __global__ void __launch_bounds__({block}) {entry}(const Arguments a)
 
 
 def generate(program: Program, rank: int, arrays: int, width: int, architecture: int) -> str:
-    steps, (output,) = for_card(program, architecture)
+    program = for_card(program, architecture)
+    steps, (output,) = program.steps, program.outputs
     lines = []
     for at, step in enumerate(steps):
         if step.op == "literal":

@@ -27,7 +27,8 @@ class _Writer:
     def __init__(self, program: Program, variant: Variant, architecture: int) -> None:
         self.variant = variant
         self.ramps = {step.position for step in program.steps if step.op == "index"}
-        self.steps, self.outputs = for_card(program, architecture)
+        program = for_card(program, architecture)
+        self.steps, self.outputs = program.steps, program.outputs
         self.columns = variant.form == "columns"
         self.lines: list[str] = []
         self.depth = 0

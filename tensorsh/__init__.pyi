@@ -1255,12 +1255,13 @@ stop_gradient = detach
 def grad(f: Callable[..., Any], wrt: builtins.int | Sequence[builtins.int] = 0) -> Callable[..., Any]:
     """The function that gives the gradient of `sum(f(...))` with respect to argument number `wrt`.
 
-    For an elementwise `f`, that is its slope. With a tuple for `wrt`, it gives a tuple.
+    For an elementwise `f`, that is its slope. With a tuple for `wrt`, it gives a tuple. A tuple or
+    a collection of tensors gets one of gradients.
 
     In the language: grad(softplus)(f16([-60000, 0, 60000]))
     """
 
-def vjp(f: Callable[..., Any], dy: Any, *inputs: Any, **options: Any) -> tuple[Tensor, ...]:
+def vjp(f: Callable[..., Any], dy: Any, *inputs: Any, **options: Any) -> tuple[Any, ...]:
     """The backward pass of `f`: a gradient for each float tensor among the inputs, given `dy`, the
     gradient of its result. For several results, `dy` is a tuple, with None for any that is unused.
 

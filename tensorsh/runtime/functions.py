@@ -85,6 +85,10 @@ class Builtin(Function):
     def signature(self) -> str:
         return str(self.parameters)
 
+    @property
+    def positional(self) -> Sequence[str]:
+        return [x.name for x in self.definition.parameters if x.kind <= x.POSITIONAL_OR_KEYWORD]
+
     def call(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         if arguments and isinstance(arguments[0], self._collections):
             variant = context.find(f"{self.name}_collection")

@@ -175,6 +175,11 @@ class PythonFunction(Function):
     def signature(self) -> str:
         return f"{self.name}{self.python_signature or '(...)'}"
 
+    @property
+    def positional(self) -> Sequence[str]:
+        parameters = self.python_signature.parameters.values() if self.python_signature else ()
+        return [x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD]
+
     @calls_back
     def call(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         named = {name: evaluated(value) for name, value in keywords.items()}

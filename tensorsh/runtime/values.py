@@ -27,6 +27,11 @@ class Function(Shown):
     def signature(self) -> str:
         raise NotImplementedError
 
+    @property
+    def positional(self) -> Sequence[str]:
+        """The names of the parameters that can be given by position, where they are known."""
+        return ()
+
     def call(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         raise NotImplementedError
 

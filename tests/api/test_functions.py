@@ -188,3 +188,12 @@ def test_a_function_that_needs_wrapping_is_told_so():
     with pytest.raises(TypeError) as caught:
         ts.sweep(torch.tanh, ts.bf16)
     assert "foreign" in caught.value.__notes__[0]
+
+
+def test_a_gradient_exports_with_the_inputs_of_its_function(tmp_path):
+    def f(x: Annotated[ts.Tensor, "f32[n]"]):
+        return x * x
+
+    ts.export(ts.grad(f), tmp_path / "m.onnx")
+    model = ReferenceEvaluator(str(tmp_path / "m.onnx"))
+    assert model.run(None, {"x": np.float32([1, 3])})[0].tolist() == [2, 6]

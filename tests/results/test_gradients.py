@@ -174,3 +174,25 @@ def test_an_effect_happens_once(session):
 def test_errors(session, source, cause):
     with pytest.raises(TensorshError, match=cause):
         session.eval(source)
+
+
+def test_a_dict_gets_a_dict_of_gradients():
+    def loss(weights, x):
+        return (x * weights["fc"]["w"] + weights["b"] ** weights["power"])[weights["rows"]]
+
+    weights = {"fc": {"w": np.ones(2)}, "b": np.array([3.0, 4]), "rows": np.array([1]), "power": 2}
+    found = tensorsh.grad(loss)(weights, np.array([5.0, 7]))
+    assert {name: x.tolist() for name, x in found.items()} == {"fc.w": [0, 7], "b": [0, 8]}
+
+
+def test_a_tuple_or_a_list_gets_one_of_gradients(session):
+    session.eval("f(p, y) = p[0] * p[1] * p[2] * y; a, b, y = f32(2), f16(3), f32(5)")
+    (da, db, dn), dy = session.eval("vjp(f, 1, (a, b, 7), y)")
+    assert (da.item(), db.item(), db.dtype.name, dn, dy.item()) == (105, 70, "f16", None, 42)
+    assert session.eval("grad(f)([a, b, y], y)[1]").item() == 50
+
+
+def test_wrt_counts_named_arguments_too(session):
+    session.eval("f(x, y) = x * y * y")
+    assert session.eval("grad(f, 1)(y=3.0, x=2.0)").item() == 12
+    assert session.eval("grad(grad(square))(x=3.0)").item() == 2

@@ -8,7 +8,6 @@ from tensorsh.core.dtypes import DType, bf16, f8e4m3, f8e5m2, f16
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Report
 from tensorsh.diagnosis.checkpoints.workers import Workers
-from tensorsh.core.shown import Report
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry, Shape
 from tensorsh.files.given import Given

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 from tensorsh.core.dtypes import f64
 from tensorsh.core.errors import TensorshError
+from tensorsh.core.services import service
+from tensorsh.core.shown import Container
+from tensorsh.ir.arguments import leaves, like
 from tensorsh.ir.tensor import Tensor
 from tensorsh.runtime.autodiff import gradients, is_differentiable
 from tensorsh.runtime.context import Context
@@ -18,25 +22,25 @@ from tensorsh.runtime.values import Function, describe
 def grad(context: Context, f: Function, wrt: int | tuple[int, ...] = 0) -> Function:
     """The function that gives the gradient of `sum(f(...))` with respect to argument number `wrt`.
 
-    For an elementwise `f`, that is its slope. With a tuple for `wrt`, it gives a tuple.
+    For an elementwise `f`, that is its slope. With a tuple for `wrt`, it gives a tuple. A tuple or
+    a collection of tensors gets one of gradients.
     """
     return Gradient(f, wrt)
 
 
 @host("vjp(matmul, ones((1, 2)), f32([[1, 2]]), eye(2, dtype=f32))", takes_complex=True)
-def vjp(context: Context, f: Function, dy: Any, *inputs: Any, **options: Any) -> tuple[Tensor, ...]:
+def vjp(context: Context, f: Function, dy: Any, *inputs: Any, **options: Any) -> tuple[Any, ...]:
     """The backward pass of `f`: a gradient for each float tensor among the inputs, given `dy`, the
     gradient of its result. For several results, `dy` is a tuple, with None for any that is unused.
     """
-    arguments = [context.tensor(x) if isinstance(x, list) else x for x in inputs]
-    chosen = [at for at, x in enumerate(arguments) if is_differentiable(x)]
+    arguments = [context.tensor(x) if _is_list_of_numbers(x) else x for x in inputs]
+    chosen = {at: x for at, x in enumerate(arguments) if _floats(context, x)}
     if not chosen:
         raise TensorshError(
             "`vjp` needs a float tensor among the inputs", "it is vjp(f, dy, x, ...)"
         )
 
-    def seeded(watched: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
-        result = context.call(f, *_with(arguments, chosen, watched), **options)
+    def seeded(result: Any) -> list[tuple[Tensor, Tensor]]:
         if not isinstance(result, tuple):
             return [_seed(context, f, result, dy)]
         if not isinstance(dy, tuple | list) or len(dy) != len(result):
@@ -45,7 +49,7 @@ def vjp(context: Context, f: Function, dy: Any, *inputs: Any, **options: Any) ->
             )
         return [_seed(context, f, y, d) for y, d in zip(result, dy, strict=True) if d is not None]
 
-    return tuple(gradients(context, seeded, [arguments[at] for at in chosen]))
+    return tuple(_backward(context, f, arguments, options, chosen, seeded).values())
 
 
 class Gradient(Function):
@@ -59,11 +63,11 @@ class Gradient(Function):
         return self.name + inner.removeprefix(self.function.name)
 
     def call(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        arguments, keywords = self._by_position(arguments, keywords)
         wanted = [self.wrt] if isinstance(self.wrt, int) else self.wrt
         inputs = {at % max(1, len(arguments)): self._input(context, arguments, at) for at in wanted}
 
-        def seeded(watched: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
-            result = context.call(self.function, *_with(arguments, inputs, watched), **keywords)
+        def seeded(result: Any) -> list[tuple[Tensor, Tensor]]:
             if isinstance(result, complex) or (type(result) is Tensor and result.dtype.is_complex):
                 raise TensorshError(
                     f"`{self.function.name}` gives complex values, and a gradient needs real ones",
@@ -71,11 +75,23 @@ class Gradient(Function):
                 )
             return [_seed(context, self.function, result, 1)]
 
-        found = dict(zip(inputs, gradients(context, seeded, [*inputs.values()]), strict=True))
+        found = _backward(context, self.function, arguments, keywords, inputs, seeded)
         results = tuple(found[at % len(arguments)] for at in wanted)
         return results[0] if isinstance(self.wrt, int) else results
 
-    def _input(self, context: Context, arguments: Sequence[Any], at: int) -> Tensor:
+    @property
+    def positional(self) -> Sequence[str]:
+        return self.function.positional if isinstance(self.function, Function) else ()
+
+    def _by_position(
+        self, arguments: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """`wrt` counts the parameters, also those that the call names."""
+        named = dict(keywords)
+        names = list(takewhile(named.__contains__, self.positional[len(arguments) :]))
+        return [*arguments, *map(named.pop, names)], named
+
+    def _input(self, context: Context, arguments: Sequence[Any], at: int) -> Any:
         if not -len(arguments) <= at < len(arguments):
             raise TensorshError(
                 f"`{self.name}` needs argument number {at}, but was given {len(arguments)} "
@@ -83,17 +99,64 @@ class Gradient(Function):
                 "`wrt` counts from 0",
             )
         x = arguments[at]
-        if isinstance(x, int | float | complex | list):
+        if isinstance(x, int | float | complex) or _is_list_of_numbers(x):
             x = context.tensor(x)
             x = x if is_differentiable(x) else context.apply("cast", x, f64)
-        if not (isinstance(x, Tensor) and is_differentiable(x)):
+        if not _floats(context, x):
             raise TensorshError(f"a gradient is with respect to a float tensor, not {describe(x)}")
         return x
 
 
-def _with(arguments: Sequence[Any], places: Any, values: Sequence[Any]) -> list[Any]:
-    changed = dict(zip(places, values, strict=True))
-    return [changed.get(at, x) for at, x in enumerate(arguments)]
+def _backward(
+    context: Context,
+    f: Function,
+    arguments: Sequence[Any],
+    keywords: Mapping[str, Any],
+    chosen: dict[int, Any],
+    seeded: Callable[[Any], list[tuple[Tensor, Tensor]]],
+) -> dict[int, Any]:
+    """The gradient of each chosen argument, in that argument's structure."""
+
+    def filled(tensors: list[Tensor], keep_others: bool) -> dict[int, Any]:
+        remaining = iter(tensors)
+        return {
+            at: _mapped(context, x, lambda _: next(remaining), keep_others)
+            for at, x in chosen.items()
+        }
+
+    def forward(watched: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
+        given = dict(enumerate(arguments)) | filled(watched, keep_others=True)
+        return seeded(context.call(f, *given.values(), **keywords))
+
+    found = gradients(context, forward, _floats(context, list(chosen.values())))
+    return filled(found, keep_others=False)
+
+
+def _floats(context: Context, nest: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    _mapped(context, nest, found.append, keep_others=False)
+    return found
+
+
+def _mapped(context: Context, nest: Any, change: Callable[[Tensor], Any], keep_others: bool) -> Any:
+    """Tuples, lists and collections, with each float tensor changed. Whatever is not kept is None
+    in a tuple or a list, and is left out of a collection."""
+    if isinstance(nest, list | tuple):
+        return like(nest, [_mapped(context, x, change, keep_others) for x in nest])
+    if isinstance(nest, Container):
+        items = {
+            name: _mapped(context, nest.item(context.runtime, name), change, keep_others)
+            for name in nest.names()
+        }
+        kept = {name: x for name, x in items.items() if keep_others or isinstance(x, Tensor)}
+        return service("collection_from_dict")(kept)
+    if is_differentiable(nest):
+        return change(nest)
+    return nest if keep_others else None
+
+
+def _is_list_of_numbers(x: Any) -> bool:
+    return isinstance(x, list) and not any(True for _ in leaves(x, Tensor | Container))
 
 
 def _seed(context: Context, f: Function, y: Any, dy: Any) -> tuple[Tensor, Tensor]:

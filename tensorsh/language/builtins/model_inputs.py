@@ -13,6 +13,7 @@ from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import Span, TensorshError
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Shape
+from tensorsh.language.builtins.gradients import Gradient
 from tensorsh.runtime.interop import PythonFunction
 from tensorsh.runtime.values import Function
 
@@ -50,7 +51,9 @@ def stated_inputs(function: Function, given: Mapping[str, Any]) -> dict[str, tup
 
 
 def _annotations(function: Any) -> Iterator[tuple[str, Stated | None, Span | None]]:
-    if isinstance(function, Model):
+    if isinstance(function, Gradient):
+        yield from _annotations(function.function)
+    elif isinstance(function, Model):
         for name, dtype, shape in function.inputs:
             # A file may name a size by a formula, which would pass for arithmetic on symbols.
             sizes = [x if re.fullmatch(r"\w+", str(x)) else "?" for x in shape or ()]

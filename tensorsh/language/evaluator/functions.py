@@ -38,6 +38,10 @@ class UserFunction(Function):
         result = self.definition.result
         return f"{self.name}({parameters})" + (f" -> {result.span.text}" if result else "")
 
+    @property
+    def positional(self) -> Sequence[str]:
+        return [parameter.name for parameter in self.definition.parameters]
+
     def call(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         if (
             len(context.frames) >= limits.CALL_DEPTH
@@ -68,7 +72,7 @@ class UserFunction(Function):
         return self._checked(context, "return", result, stated, sizes) if stated else result
 
     def _bind(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
-        names = [parameter.name for parameter in self.definition.parameters]
+        names = self.positional
         if len(arguments) > len(names):
             count = f"{len(names)} argument{'s' * (len(names) != 1)}"
             raise self._misuse(f"takes {count}, but was given {len(arguments)}")

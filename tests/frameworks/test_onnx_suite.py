@@ -21,8 +21,8 @@ MANUAL = Path(__file__).parents[2] / "docs" / "onnx.md"
 FAILING = {
     "Training and classical ML": r"(adagrad|adam|(nesterov_)?momentum|ai_onnx_ml)\w*",
     "Images and text": r"(image_decoder|tfidfvectorizer)\w+",
-    "Not imported": r"(dequantizepacked|det|dft|stft)(_\w+)?|melweightmatrix|roialign_mode_max"
-    "|scan_sum",
+    "Not imported": r"dequantizepacked\w+|melweightmatrix|roialign_mode_max|scan_sum",
+    "Noise in the expected values": r"dft_inverse(_opset19)?",
     "Random draws": r"bernoulli\w*|training_dropout(_default)?(_mask)?",
     "Casts out of range": r"cast(like)?_FLOAT(16)?_to_INT[24]\w*",
     "Rounding in an expansion": r"logsoftmax_small_log_probability_.*_expanded(_ver18)?",

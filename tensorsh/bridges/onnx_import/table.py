@@ -12,7 +12,9 @@ from tensorsh.ir.op import Op
 from tensorsh.ir.spelling import Spelling, spellings
 from tensorsh.ir.tensor import Tensor
 
-_WRITTEN = "arithmetic shapes indexing layers sampling recurrent quantization control transformers"
+_WRITTEN = (
+    "arithmetic shapes indexing layers sampling recurrent quantization control transformers spectra"
+)
 # An op in these means what its spelling means, once its operands are of one dtype, as ONNX's are.
 _SPELT = "arithmetic comparisons elementary error_function floats networks"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from tensorsh import Session
 from tensorsh.language.commands import all_commands
 from tensorsh.language.commands.examples import transcript
-from tensorsh.language.commands.help import spelt, title_of, topics
+from tensorsh.language.commands.help import synopsis, title_of, topics
 from tensorsh.render.layout import Display
 
 PAGE = Path(__file__).with_name("reference.md")
@@ -29,7 +29,7 @@ def reference():
         (_link(title_of(topic)), " ".join(_link(f"`{f.name}`") for f in functions))
         for topic, functions in topics().items()
     ]
-    commands = [(f"`{spelt(command)}`", command.help) for command in all_commands().values()]
+    commands = [(f"`{synopsis(command)}`", command.help) for command in all_commands().values()]
     parts = [_INTRODUCTION, _table(("Topic", "Functions"), index)]
     parts += ["## Commands\n", _table(("Command", "What it does"), commands)]
     for topic, functions in topics().items():

@@ -34,7 +34,7 @@ def enter(run: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
 
 
 def call(context: Context, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    """Call what may report on ops. Those that no Python function holds are placed at this call."""
+    """Call a function that may report on ops. Ops with no site of their own get this call's."""
     span = context.span
     try:
         context.span = span or python_sites.caller_span()
@@ -44,7 +44,7 @@ def call(context: Context, function: Any, /, *arguments: Any, **keywords: Any) -
 
 
 def call_from_python(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    """What calling a dtype or a function of the language does."""
+    """The `__call__` of dtypes and of the language's functions."""
     return enter(
         Context.call if isinstance(function, DType) else call, function, *arguments, **keywords
     )

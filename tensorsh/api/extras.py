@@ -1,4 +1,4 @@
-"""The parts of the API that the language has commands for, or no need of."""
+"""The functions of the API that are not built-ins of the language."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from tensorsh.kernels.node import Node, Shape
 from tensorsh.runtime.functions import Builtin
 from tensorsh.runtime.values import Function
 
-_TAKEN: dict[Any, str] = {
+_PARAMETER_TYPES: dict[Any, str] = {
     Node: "ArrayLike",
     Tensor: "ArrayLike",
     WeakScalars: "ArrayLike",
@@ -25,7 +25,7 @@ _TAKEN: dict[Any, str] = {
     Container: "CollectionLike",
     Function: "Callable[..., Any]",
 }
-_GIVEN: dict[Any, str] = {
+_RESULT_TYPES: dict[Any, str] = {
     Node: "Tensor",
     Container: "Tensors",
     Report: "AnyReport",
@@ -52,20 +52,20 @@ def signature(
     hints = get_type_hints(definition.function)
     parameters = []
     for found in definition.parameters:
-        text = _spelt(hints[found.name], _TAKEN, name_of)
+        text = _type_text(hints[found.name], _PARAMETER_TYPES, name_of)
         is_path = found.name == "path" and text == "str"
         parameters.append(found.replace(annotation=Annotation("Path" if is_path else text)))
     if getattr(definition, "gathers", False):
         more = inspect.Parameter("more", inspect.Parameter.VAR_POSITIONAL)
         parameters.insert(2, more.replace(annotation=Annotation("int")))
         parameters[3:] = [x.replace(kind=x.KEYWORD_ONLY) for x in parameters[3:]]
-    result = _spelt(hints["return"], _GIVEN, name_of)
+    result = _type_text(hints["return"], _RESULT_TYPES, name_of)
     # An op's several results come in a tuple, whatever its function gives them in.
     result = "tuple[Tensor, ...]" if hints["return"] in (list[Node], list[Tensor]) else result
     return inspect.Signature(parameters, return_annotation=Annotation(result))
 
 
-def _spelt(hint: Any, known: dict[Any, str], name_of: Callable[[type], str]) -> str:
+def _type_text(hint: Any, known: dict[Any, str], name_of: Callable[[type], str]) -> str:
     origin, parts = get_origin(hint), get_args(hint)
     if hint in known:
         return known[hint]
@@ -73,11 +73,11 @@ def _spelt(hint: Any, known: dict[Any, str], name_of: Callable[[type], str]) -> 
         return {NoneType: "None", ...: "...", Any: "Any"}[hint]
     if origin is Literal:
         return f"Literal[{', '.join(map(repr, parts))}]"
-    inner = [_spelt(part, known, name_of) for part in parts]
+    inner = [_type_text(part, known, name_of) for part in parts]
     if origin in (Union, UnionType):
         members = [x for text in inner for x in ([text] if "|" not in text else _members(text))]
         return " | ".join(dict.fromkeys(members))
-    if origin is list and known is _TAKEN:
+    if origin is list and known is _PARAMETER_TYPES:
         return f"Sequence[{inner[0]}]" + " | Array" * (inner[0] == "ArrayLike")
     if origin:
         return f"{name_of(origin)}[{', '.join(inner)}]"

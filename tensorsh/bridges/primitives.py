@@ -17,7 +17,7 @@ from tensorsh.kernels.node import Node, apply
 from tensorsh.kernels.primitives import LIBRARY
 from tensorsh.ops.accumulation import working_dtype
 
-Call = tuple[Any, ...]  # An op's name and its arguments.
+NamedCall = tuple[Any, ...]  # An op's name and its arguments.
 
 # Any other elementwise primitive is called as its op is, or by one of that op's aliases.
 _RENAMED = {
@@ -26,7 +26,7 @@ _RENAMED = {
 }
 
 
-def _reduction(node: Node, x: Node) -> Node | Call:
+def _reduction(node: Node, x: Node) -> Node | NamedCall:
     if not node.axes:
         return x
     return (node.op, x, node.axes, *[None] * (node.op in ("sum", "prod")), True)
@@ -37,7 +37,7 @@ def _exact_sum(node: Node, terms: Node, precision: Node, divisor: Node | None = 
     return total / divisor if divisor else total
 
 
-def _matmul(node: Node, a: Node, b: Node, addend: Node | None = None) -> Node | Call:
+def _matmul(node: Node, a: Node, b: Node, addend: Node | None = None) -> Node | NamedCall:
     if node.attr and node.arithmetic.is_emulated:
         raise TensorshError(f"only tensorsh can compute in `{node.arithmetic}`")
     dtype = working_dtype(node.dtype)
@@ -63,8 +63,8 @@ def _windows(node: Node, x: Node) -> Node:
     return views.move_axis(views.move_axis(picked, 1, x.ndim), 0, axis)
 
 
-def _scatter(node: Node, x: Node, values: Node, *indices: Node) -> Node | Call:
-    """As one index into the flattened tensor."""
+def _scatter(node: Node, x: Node, values: Node, *indices: Node) -> Node | NamedCall:
+    """A scatter with one index, into the flattened tensor."""
     ranges, order = node.window
     if x.ndim == values.ndim == len(indices) == 1 and ranges[0] == dim.positions(x.size):
         return "index_put", x, indices, values
@@ -82,7 +82,7 @@ def _scatter(node: Node, x: Node, values: Node, *indices: Node) -> Node | Call:
     return views.reshape(updated, x.shape)
 
 
-_TABLE: dict[str, Callable[..., Node | Call]] = {
+_TABLE: dict[str, Callable[..., Node | NamedCall]] = {
     **dict.fromkeys(["sum", "prod", "max", "min"], _reduction),
     **dict.fromkeys(["copy", "broadcast"], lambda node, x: ("broadcast_to", x, node.shape)),
     "quot": lambda node, a, b: ("div", a, b, "trunc"),
@@ -112,7 +112,7 @@ def in_f32(node: Node) -> Node:
     return apply(call.op, *(x.convert(f32) for x in sources)).convert(node.dtype)
 
 
-def raised(node: Node) -> Node | Call:
+def raised(node: Node) -> Node | NamedCall:
     """A primitive as the call of a named op, or else as simpler primitives."""
     if node.op in _TABLE:
         return _TABLE[node.op](node, *node.args)

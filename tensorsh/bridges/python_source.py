@@ -140,7 +140,7 @@ class _Expression:
         )
 
     def _is_known(self, tree: ast.AST) -> bool:
-        """Whether it is a value here, and so nothing for the framework to compute."""
+        """Whether it is a constant, which leaves nothing for the framework to compute."""
         match tree:
             case ast.Name() | ast.Constant() | ast.Attribute(ast.Name(), "shape" | "ndim"):
                 return True
@@ -184,7 +184,7 @@ class _Expression:
         return "..." if value is ... else repr(value)
 
     def _common_dtype(self) -> DType:
-        """That which a list of numbers takes."""
+        """The dtype that a list of numbers is promoted to."""
         meeting = [x for name, x in self.fields.items() if name not in ("condition", "result")]
         return result_dtype(*leaves(meeting, Node | WeakScalars))
 

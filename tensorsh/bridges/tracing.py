@@ -18,12 +18,13 @@ from tensorsh.ir.value import NoValues, Value
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.tracing import Tracer
 
-_CARRY_SIZES = {"print", "len", "item", "zip", "enumerate"}
+# The built-ins that can take a symbolic size without reading its value.
+_TAKE_SYMBOLS = {"print", "len", "item", "zip", "enumerate"}
 
 
 class ForeignTracer(Tracer):
-    """What is made of numbers alone is an input. Nothing after that has values, so tensorsh's own
-    answer can never pass for a framework's."""
+    """A tensor made from numbers alone is an input. No later value can be read, so tensorsh's own
+    answer is never mistaken for a framework's."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context.runtime)
@@ -38,7 +39,7 @@ class ForeignTracer(Tracer):
         return super().apply(op, arguments, site)
 
     def trace(self, evaluate: Callable[[], Any]) -> tuple[Any, Graph]:
-        """The value, and the graph of its tensors. Nothing is printed, and no draw is used up."""
+        """The value, and the graph of its tensors. It prints nothing and keeps the random state."""
         context = self.context
         context.runtime.flush()
         saved = context.emit, context.random_state
@@ -64,11 +65,11 @@ class ForeignTracer(Tracer):
 
 
 class ExportTracer(ForeignTracer):
-    """Its sizes may be symbols. What no parameter decides may be computed, as a constant."""
+    """Sizes may be symbols. A value that depends on no parameter may be read, as a constant."""
 
     @property
     def arithmetic(self) -> Arithmetic:
-        return NATIVE  # How a model accumulates is its runtime's affair.
+        return NATIVE  # The model's runtime decides how it accumulates.
 
     def force(self, value: Value) -> None:
         if any(x.lowered.is_dynamic for x in Graph([value], self.is_outside).applies):
@@ -79,7 +80,7 @@ class ExportTracer(ForeignTracer):
         self, function: Definition[..., Any], arguments: Sequence[Any], run: Callable[[], Any]
     ) -> Any:
         size = next(leaves(tuple(arguments), Dim), None)
-        if size is not None and function.name not in _CARRY_SIZES:
+        if size is not None and function.name not in _TAKE_SYMBOLS:
             if function.name in ("int", "float") and len(arguments) == 1 and size is arguments[0]:
                 return dim.converted(size, int if function.name == "int" else float)
             raise DynamicSizeError(

@@ -70,13 +70,13 @@ class Translator(Interpreter, Generic[V]):
             return [self.value(self.node(x)) for x in graph.run(self)]
 
     def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
-        # How sums and products accumulate is the target's affair.
+        # The target decides how sums and products accumulate.
         lowered, tensors = lower(op, arguments, self.runtime.device, NATIVE)
         if not tensors and not lowered.is_dynamic:
             return self.runtime.apply(op, arguments)
         bound = replaced(list(arguments), Tensor, self.node)
         count = None if lowered.is_single else len(lowered.outputs)
-        values = self._spelt(op, bound, lowered.outputs[0], count, False)
+        values = self._by_spelling(op, bound, lowered.outputs[0], count, False)
         if values is None and op.is_composite:
             before = dict(self.derived)
             first, *others = dim.outcomes(partial(decompose, op, arguments, self))
@@ -123,12 +123,12 @@ class Translator(Interpreter, Generic[V]):
         if isinstance(call, Node):
             return self.value(call)
         op = getattr(self.context.find(call[0]), "op", None)
-        values = op and self._spelt(op, call[1:], node, None, True)
+        values = op and self._by_spelling(op, call[1:], node, None, True)
         if not values:
             raise Missing(f"`{call[0]}` of {node.args[0].dtype}" if op else "tensorsh to run it")
         return values[0]
 
-    def _spelt(
+    def _by_spelling(
         self,
         op: AnyOp,
         arguments: Sequence[Any],
@@ -141,7 +141,7 @@ class Translator(Interpreter, Generic[V]):
         for spelling in (x for key in keys for x in spellings(op, key) if x.fits(fields)):
             try:
                 return self.spell(spelling, fields, count, is_primitive)
-            except TensorshError as error:  # Such as a dtype or a number that it cannot take.
+            except TensorshError as error:  # The target cannot take this dtype or number.
                 self._refusals[op] = error.cause
         return None
 

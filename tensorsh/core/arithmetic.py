@@ -15,14 +15,14 @@ Order = Literal["serial", "pairwise"] | int
 
 @dataclass(frozen=True, repr=False)
 class Arithmetic:
-    """It is part of every cache key. Its repr is its name, or the call that makes it."""
+    """A way to accumulate. It is part of every cache key."""
 
     name: str | None = None  # "exact", "native" or a card. None is one multiply-add at a time.
     accumulate: DType = f32
     order: Order = "serial"  # A number is the block size of split-K.
     fma: bool = True
     ftz: bool = False
-    promote: int | None = None  # After so many terms, the partial sum joins an f32 total.
+    promote: int | None = None  # Add the partial sum to an f32 total after this many terms.
 
     def __post_init__(self) -> None:
         if self.name is not None and self.name not in NAMES:
@@ -56,7 +56,7 @@ class Arithmetic:
 
     @property
     def total_dtype(self) -> DType:
-        """That of an emulated sum, before it is cast to the result's."""
+        """The dtype of an emulated sum before its final cast."""
         return f32 if self.promote else self.accumulate
 
     @property
@@ -66,7 +66,7 @@ class Arithmetic:
 
     @property
     def expression(self) -> str:
-        """As an argument in the language."""
+        """The call in the language that makes this arithmetic."""
         arguments = [repr(self.name)] * bool(self.name)
         arguments += [f"{option}={value!r}" for option, value in self._options.items()]
         return f"arithmetic({', '.join(arguments)})".replace("'", '"')

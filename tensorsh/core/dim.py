@@ -18,8 +18,8 @@ T = TypeVar("T")
 Size = Any  # An int or a Dim. Code that computes with sizes need not know which.
 
 _LONGEST_TEXT = 20_000
-_MOST_RUNS = 500
-_MOST_QUESTIONS = 100_000
+_MOST_PATHS = 500
+_MOST_CONDITIONS = 100_000
 _PROOF_DEPTH = 4
 
 
@@ -55,7 +55,7 @@ Terms = dict[tuple[Atom, ...], int]  # The coefficient of each product of atoms.
 
 
 def _with_numbers(method: Callable[[Dim, Any], T]) -> Callable[[Dim, Any], T]:
-    """Beside anything else, such as a tensor, the operator is that other's."""
+    """Defer to the other operand, such as a tensor, unless it is a number."""
     return lambda x, other: (
         method(x, other) if isinstance(other, Dim | int | float) else NotImplemented
     )
@@ -76,7 +76,7 @@ class Dim:
 
     @property
     def atom(self) -> Atom | None:
-        """The atom that this is, if it is only that."""
+        """Its only atom, if it has one term with one factor and the coefficient 1."""
         ((atoms, coefficient), *others) = self.terms.items()
         return atoms[0] if len(atoms) == coefficient == 1 and not others else None
 
@@ -187,7 +187,7 @@ def symbol(name: str) -> Dim:
 
 
 def applied(function: str, *operands: Any, kind: type = int) -> Dim:
-    """An elementwise op on numbers, by its name."""
+    """The symbolic result of the elementwise op of this name."""
     return Dim({(Atom(function, operands, kind),): 1}, kind)
 
 
@@ -241,7 +241,7 @@ def broadcast(a: Size, b: Size) -> Size:
 
 
 def nonnegative(x: Size, depth: int = _PROOF_DEPTH) -> bool:
-    """Whether this can be proved at every size."""
+    """Whether `x >= 0` can be proved for all values of its symbols."""
     if type(x) is not Dim:
         return bool(x >= 0)
     if all(c > 0 and all(a.is_nonnegative for a in atoms) for atoms, c in x.terms.items()):
@@ -274,7 +274,7 @@ def _from_terms(terms: Terms) -> Size:
 
 
 def _divmod(a: Size, b: Size) -> tuple[Size, Size]:
-    """The terms that the divisor goes into are divided, and the rest become an atom."""
+    """Divide the terms that are multiples of `b`. The remainder becomes an atom."""
     if same(a, b):
         return 1, 0
     ((divisor, scale), *others) = _terms(b).items()
@@ -347,28 +347,28 @@ def from_start(index: Size, size: Size) -> Size:
     return index + size * minimum(maximum(-index, 0), 1)
 
 
-_Question = tuple[str, str]  # Its kind, and its text.
+_Condition = tuple[str, str]  # Its kind, and its text.
 
 
-class _Run:
-    """One run of a function, with an answer for each comparison that the symbols leave open."""
+class _Path:
+    """One path through a function: an outcome for each comparison that cannot be proved."""
 
-    def __init__(self, given: dict[_Question, bool]) -> None:
+    def __init__(self, given: dict[_Condition, bool]) -> None:
         self.answers = dict(given)
-        self.asked: list[_Question] = []
+        self.asked: list[_Condition] = []
 
 
-_run: ContextVar[_Run | None] = ContextVar("run", default=None)
+_path: ContextVar[_Path | None] = ContextVar("path", default=None)
 
 
 def _undecided(kind: str, text: str) -> bool:
-    run = _run.get()
-    if run is None:
+    path = _path.get()
+    if path is None:
         raise DynamicSizeError("a dynamic size cannot be exported where it is used in a condition")
-    if len(run.asked) > _MOST_QUESTIONS:
+    if len(path.asked) > _MOST_CONDITIONS:
         raise DynamicSizeError("this repeats a step a dynamic number of times")
-    run.asked.append((kind, text))
-    return run.answers.setdefault((kind, text), False)
+    path.asked.append((kind, text))
+    return path.answers.setdefault((kind, text), False)
 
 
 def outcomes(function: Callable[[], T]) -> Iterator[T]:
@@ -377,12 +377,12 @@ def outcomes(function: Callable[[], T]) -> Iterator[T]:
     Both sides of `<` are followed. A branch on `==` must be a check, or a shortcut for a special
     size such as 0 or 1, so sizes count as unequal unless that is an error.
     """
-    pending: list[dict[_Question, bool]] = [{}]
+    pending: list[dict[_Condition, bool]] = [{}]
     failure, succeeded = None, False
-    for _ in range(_MOST_RUNS):
+    for _ in range(_MOST_PATHS):
         given = pending.pop()
-        run, error = _Run(given), None
-        token = _run.set(run)
+        path, error = _Path(given), None
+        token = _path.set(path)
         try:
             result = function()
         except DynamicSizeError:
@@ -390,12 +390,12 @@ def outcomes(function: Callable[[], T]) -> Iterator[T]:
         except TensorshError as caught:
             failure = error = caught
         finally:
-            _run.reset(token)
-        answers = list(run.answers.items())
-        for at, (question, _) in enumerate(answers[len(given) :], len(given)):
-            was_check = error and question == run.asked[-1] and question[0] == "equal"
-            if was_check or question[0] == "order":
-                pending.append(dict([*answers[:at], (question, True)]))
+            _path.reset(token)
+        answers = list(path.answers.items())
+        for at, (condition, _) in enumerate(answers[len(given) :], len(given)):
+            was_check = error and condition == path.asked[-1] and condition[0] == "equal"
+            if was_check or condition[0] == "order":
+                pending.append(dict([*answers[:at], (condition, True)]))
         if error is None:
             succeeded = True
             yield result

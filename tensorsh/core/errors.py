@@ -76,7 +76,7 @@ class TensorshError(Exception):
         self.report: object = None  # A value that explains the failure, shown under it.
 
     def at(self, span: Span) -> TensorshError:
-        """Place the error, unless something closer to the fault already has."""
+        """Give the error this span, unless it already has a more precise one."""
         self.span = self.span or span
         return self
 
@@ -115,7 +115,7 @@ class IncompleteInput(TensorshError):
 
 
 def printable(text: str, keep_lines: bool = False) -> str:
-    """Spell out control characters, so that text from a user or a file cannot drive a terminal."""
+    """Escape control characters, so that text from a user or a file cannot drive a terminal."""
     if text.isprintable():
         return text
     kept = "\n\t\xa0" if keep_lines else "\xa0"
@@ -136,22 +136,22 @@ def did_you_mean(name: str, candidates: Iterable[str]) -> str | None:
     from difflib import get_close_matches
 
     typed, by_folded = name.lower(), {candidate.lower(): candidate for candidate in candidates}
-    slips = 0 if len(typed) < 3 else 1 if len(typed) < 8 else 2
+    edits = 0 if len(typed) < 3 else 1 if len(typed) < 8 else 2
     near = get_close_matches(typed, by_folded, n=20, cutoff=0.6)
-    for allowed in range(slips + 1):
+    for allowed in range(edits + 1):
         for candidate in near:
-            if _within_slips(typed, candidate, allowed):
+            if _within_edits(typed, candidate, allowed):
                 return f"did you mean `{by_folded[candidate]}`?"
     return None
 
 
-def _within_slips(a: str, b: str, slips: int) -> bool:
-    """A slip adds, drops or changes a character, or swaps two neighbours."""
-    if a == b or not slips:
+def _within_edits(a: str, b: str, edits: int) -> bool:
+    """Whether the Damerau-Levenshtein distance is at most `edits`."""
+    if a == b or not edits:
         return a == b
     same = next((k for k, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), None)
     if same is None:
-        return abs(len(a) - len(b)) <= slips
+        return abs(len(a) - len(b)) <= edits
     a, b = a[same:], b[same:]
     mended = (a[1:], b), (a, b[1:]), (a[1:], b[1:]), (a[1::-1] + a[2:], b)
-    return any(_within_slips(x, y, slips - 1) for x, y in mended)
+    return any(_within_edits(x, y, edits - 1) for x, y in mended)

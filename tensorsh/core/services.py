@@ -1,6 +1,6 @@
-"""The few things that a value asks of the layers above it, such as its own text.
+"""The few calls from a lower layer to a higher one, such as the one that renders a `repr`.
 
-The package's root says where each is, and it is imported when it is first wanted.
+`tensorsh/__init__.py` names the module of each, which is imported on first use.
 """
 
 from __future__ import annotations

@@ -13,7 +13,7 @@ class Unit(NamedTuple):
 
     terms: int  # The products that it adds in one step.
     kept_bits: int  # The fraction bits that each term keeps, below the largest exponent.
-    floors: tuple[int, int]  # The least that this exponent can be, for an f32 and an f16 total.
+    floors: tuple[int, int]  # That exponent's lower bound, for an f32 and an f16 total.
     on_f16_unit: bool = False  # fp8 `mma.sync` is two steps of the f16 unit, and an addition.
 
 

@@ -29,7 +29,7 @@ def calls_back(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def trim(error: BaseException) -> None:
-    """Drop our frames, but for those in which an error of our own making arose."""
+    """Drop our frames, except those that lead to an internal error."""
     entries, entry = [], error.__traceback__
     while entry is not None:
         entries.append(entry)

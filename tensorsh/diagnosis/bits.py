@@ -13,13 +13,13 @@ from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Shape
 
 
-class Anatomy(NamedTuple):
-    """What a dtype lacks, such as an integer's exponent, is None."""
+class BitFields(NamedTuple):
+    """One value's fields. A field that the dtype lacks, such as an integer's exponent, is None."""
 
     dtype: DType
     value: bool | int | float
     sign: int | None
-    exponent: int | None  # As it is stored, with the bias.
+    exponent: int | None  # Biased, as it is stored.
     fraction: int | None
     binary: str
     hex: str
@@ -29,42 +29,42 @@ class Anatomy(NamedTuple):
 
 
 class Bits(Report):
-    """The fields of `Anatomy`: of the one value, or as tuples if there are several."""
+    """The attributes of `BitFields`, for one value. For several values, each is a tuple."""
 
-    _rows: list[Anatomy]
+    _rows: list[BitFields]
     _sources: list[bool | int | float]  # Each element before any cast.
     _shape: Shape
 
 
 def dissect(casts: Sequence[Tensor], sources: list[bool | int | float]) -> Bits:
     """Each element in each of its casts, element by element."""
-    rows = [row for element in zip(*map(_anatomies, casts), strict=True) for row in element]
-    columns = {name: tuple(row[k] for row in rows) for k, name in enumerate(Anatomy._fields)}
+    rows = [row for element in zip(*map(_fields, casts), strict=True) for row in element]
+    columns = {name: tuple(row[k] for row in rows) for k, name in enumerate(BitFields._fields)}
     fields = rows[0]._asdict() if len(rows) == 1 else columns
     return Bits(**fields, _rows=rows, _sources=sources, _shape=casts[0].shape)
 
 
-def _anatomies(x: Tensor) -> Iterator[Anatomy]:
+def _fields(x: Tensor) -> Iterator[BitFields]:
     words = x.stored().ravel().view(unsigned(x.dtype).storage).tolist()
     describe = _float if x.dtype.is_float else _integer
     for word, value in zip(words, x.values().ravel().tolist(), strict=True):
         yield describe(word, value, x.dtype)
 
 
-def _integer(word: int, value: float, dtype: DType) -> Anatomy:
+def _integer(word: int, value: float, dtype: DType) -> BitFields:
     sign = int(value < 0) if dtype.kind == "int" else None
     binary = " ".join(f"{byte:08b}" for byte in word.to_bytes(dtype.itemsize))
     kind = "integer" if dtype.is_integer else "bool"
-    return Anatomy(dtype, value, sign, None, None, binary, _hex(word, dtype), str(value), kind, 1)
+    return BitFields(dtype, value, sign, None, None, binary, _hex(word, dtype), str(value), kind, 1)
 
 
-def _float(word: int, value: float, dtype: DType) -> Anatomy:
+def _float(word: int, value: float, dtype: DType) -> BitFields:
     rest, fraction = divmod(word, 1 << dtype.fraction_bits)
     sign, exponent = divmod(rest, 1 << dtype.exponent_bits)
     signed, digits = dtype.specials != "scale", f"{word:0{dtype.bits}b}"
     cut = signed + dtype.exponent_bits
     finite = math.isfinite(value)
-    return Anatomy(
+    return BitFields(
         dtype,
         value,
         sign if signed else None,

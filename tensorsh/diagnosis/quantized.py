@@ -35,7 +35,7 @@ class Quantized(Encoded):
 
     @property
     def restored_dtype(self) -> DType:
-        """That of the original, unless it could not hold the products."""
+        """The original's dtype if that is a float of over 8 bits, and else f32."""
         return self._source if self._source.is_float and self._source.bits > 8 else f32
 
     @property

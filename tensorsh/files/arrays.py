@@ -59,7 +59,7 @@ def on_host(stored: HostArray, dtype: DType) -> Tensor:
 
 
 def compute(function: Lowering, *arguments: Any) -> Any:
-    """A function of nodes on pieces, on one thread: it is tensors that are shared among cores."""
+    """Run a function of nodes on one thread, since each core works on a tensor of its own."""
     from tensorsh.runtime.runtime import Runtime
 
     return Runtime(open_device("cpu"), threads=1).compute(function, *arguments)

@@ -18,7 +18,7 @@ from tensorsh.kernels.narrow import HostArray
 Download = Callable[[Array], HostArray]
 
 _BYTES_PER_READ = 1 << 24
-_LONGEST_ROW = 1 << 20  # That is copied whole to take a part of it.
+_LONGEST_ROW = 1 << 20  # A row up to this size is copied whole to take a part of it.
 
 
 def pieces_of(array: Array, length: int, download: Download = np.asarray) -> Iterator[HostArray]:

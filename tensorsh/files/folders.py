@@ -135,7 +135,7 @@ class _Tree:
 
 
 class _Folder:
-    """It adds its model, or else its dumps, to the tree. `files` and `folders` are the rest."""
+    """Adds a folder's model, or else its dumps, to the tree. `files` and `folders` are the rest."""
 
     def __init__(self, tree: _Tree, place: str) -> None:
         path = os.path.join(tree.path, place) if place else tree.path

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Held(Entry):
-    """It gives back the tensor itself, so that a trace can follow it through the collection."""
+    """An entry that gives back the tensor itself, so that a trace can follow it."""
 
     def __init__(self, name: str, tensor: Tensor) -> None:
         super().__init__(name, tensor.dtype, tensor.shape)

@@ -11,7 +11,7 @@ _ITEMS_SHOWN = 16
 
 
 def summary(value: Value) -> str:
-    """As text. A long list, such as a vocabulary, gives its length and a digest."""
+    """A value as text. A long list, such as a vocabulary, gives its length and a digest."""
     if not isinstance(value, tuple):
         return str(value)
     if len(value) > _ITEMS_SHOWN:

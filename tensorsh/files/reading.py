@@ -97,7 +97,7 @@ def _read_json(source: Source) -> Collection:
 
 
 def format_of(source: Source, request: Request) -> str:
-    """By its first bytes if they are unmistakable, since files are often misnamed."""
+    """A file's format. An unmistakable magic number wins, since files are often misnamed."""
     head = source.read(0, min(source.size, 1024))
     named = _BY_SUFFIX.get(os.path.splitext(source.path)[1].lower())
     for signature, name in _SIGNATURES.items():

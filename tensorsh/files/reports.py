@@ -63,18 +63,18 @@ class _Verdict(Report):
 class Fit(_Verdict):
     """How one tensor, or all of them, would fare in a dtype."""
 
-    name: str  # Of one tensor.
+    name: str  # Only for a single tensor.
     dtype: DType
     size: int
     overflows: int
     flushes: int
     subnormals: int
     largest: float
-    worst: tuple[Fit, ...]  # Of all: those that are harmed.
+    worst: tuple[Fit, ...]  # Only for a total: the tensors that the cast harms.
 
 
 class Fits(_Verdict):
-    """It has a `Fit` under the name of each dtype, and the fields of that if there is just one."""
+    """A `Fit` under the name of each dtype. With only one dtype, it has that `Fit`'s fields too."""
 
     _totals: list[Fit]
     _tensors: int
@@ -114,7 +114,7 @@ class Change(Report):
     shapes: tuple[Shape | None, Shape | None]
     cast: str | None  # What explains the other values, such as "f16 of the first".
     mismatches: int  # Values that differ at all.
-    changed: int  # Those that neither a cast explains nor the tolerance allows.
+    changed: int  # The values that neither a cast explains nor the tolerance allows.
     new_nans: int
     new_infs: int
     flushes: int

@@ -65,7 +65,7 @@ def replacing(path: str) -> Iterator[BinaryIO]:
 
 
 def _unnamed_file(folder: str) -> BinaryIO | None:
-    """One that vanishes even if the process is killed. Only Linux has them, and not over NFS."""
+    """A temporary file that vanishes even if the process is killed. Only on Linux, without NFS."""
     with suppress(AttributeError, OSError):
         os.stat("/proc/self/fd")
         return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")

@@ -23,7 +23,7 @@ _DOWNLOAD_AGAIN = "if it was downloaded or copied, that may not have finished"
 
 
 class Source:
-    """It stays open, so that it outlives a save over its path."""
+    """A file that is kept open, so that it stays readable after a save replaces its path."""
 
     def __init__(self, path: str) -> None:
         self.path = path

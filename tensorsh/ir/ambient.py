@@ -1,4 +1,4 @@
-"""Where Python code's ops go: `x + y` and `exp(x)` name no session, so one is current."""
+"""The current context, which gets the ops of Python code such as `x + y` and `exp(x)`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def caller() -> Context:
 
 
 def enter(run: Callable[..., Any], /, *arguments: Any) -> Any:
-    """`run(context, *arguments)`, where the arguments are Python's and the caller may be a user."""
+    """Call `run(context, *arguments)` from user code, converting the arguments and the result."""
     return service("enter")(run, *arguments)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def leaves(nest: Any, kind: Any = object) -> Iterator[Any]:
-    """Those of this kind, in order."""
+    """The leaves of this type, in order."""
     if type(nest) in (tuple, list):
         for item in nest:
             yield from leaves(item, kind)

@@ -30,7 +30,7 @@ class Apply:
         interpreter: Interpreter,
     ) -> None:
         self.op = op
-        self.lowered = lowered  # It has the other arguments, and the types of the results.
+        self.lowered = lowered  # Holds the other arguments, and the types of the results.
         self.operands = operands
         self.site = site
         self.interpreter = interpreter  # The one that recorded it.
@@ -54,7 +54,7 @@ class Apply:
 
 
 class Graph:
-    """The applied ops that the outputs need, in the order written. Dead work is never met.
+    """The applied ops that the outputs need, in the order written. Dead code is left out.
 
     The walk back from the outputs stops at the values that `is_input` picks.
     """
@@ -77,12 +77,17 @@ class Graph:
         used = [*(x for apply in self.applies for x in apply.operands), *outputs]
         self.inputs = [value for value in dict.fromkeys(used) if value in inputs]
 
+    def live_results(self) -> list[Value]:
+        """The outputs, and the intermediate results that a tensor still refers to."""
+        results = (x for found in self.results.values() for x in found.values())
+        return [x for x in results if x.is_held or x in self.outputs]
+
     def run(
         self, interpreter: Interpreter, inputs: Mapping[Value, Tensor] | None = None
     ) -> list[Tensor]:
-        """The outputs as an interpreter gives them. An input that is not given stands for itself.
+        """Replay the graph on an interpreter. An input that is not given keeps its own value.
 
-        A result is let go after its last use, so memory is that of the live tensors.
+        Each result is released after its last use, so only live tensors take memory.
         """
         given = inputs or {}
         known = {x: given[x] if x in given else Tensor.holding(x) for x in self.inputs}

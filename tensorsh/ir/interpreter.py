@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 class Frame(NamedTuple):
     """A call of a function, or one iteration of a loop."""
 
-    name: str  # The function's, or the loop's target as written.
+    name: str  # The function's name, or the loop's target as written.
     span: Span | None  # The call, or the loop's target.
     iteration: int | None = None  # From 0, or 0 where Python runs the loop. A call has none.
-    variables: tuple[tuple[str, float | str], ...] = ()  # The loop's, where they are no tensors.
+    variables: tuple[tuple[str, float | str], ...] = ()  # The loop variables that are not tensors.
 
 
 class Site(NamedTuple):
@@ -37,7 +37,7 @@ class Site(NamedTuple):
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Place here an error that has no place yet."""
+        """Give this site to any error that has no location yet."""
         try:
             yield
         except TensorshError as error:
@@ -57,7 +57,7 @@ class Interpreter(ABC):
         """A tensor, or a tuple of them. There is one argument for each of the op's parameters."""
 
     def force(self, value: Value) -> None:
-        """Give its data to a value that this interpreter has recorded."""
+        """Compute the data of a value that this interpreter has recorded."""
         raise NotImplementedError
 
     def apply_to_numbers(
@@ -69,5 +69,5 @@ class Interpreter(ABC):
     def call_host(
         self, function: Definition[..., Any], arguments: Sequence[Any], run: Callable[[], Any]
     ) -> Any:
-        """A built-in that is no op runs as it is met. It may read values, and have effects."""
+        """Run a built-in that is not an op, at once. It may read values and have side effects."""
         return run()

@@ -27,10 +27,10 @@ class NoValues(TensorshError):
 
 
 class Buffer:
-    """Memory whose users are known: what an update may write to again, and what is borrowed."""
+    """Memory whose users are tracked, because an update may reuse it or it is borrowed."""
 
     def __init__(self, private: bool) -> None:
-        self.private = private  # Whether no code but a plan has ever been given its array.
+        self.private = private  # Whether its array has never escaped to code outside a plan.
         # The values that lie in it, and the recorded ops that have yet to read them.
         self.users = weakref.WeakSet["Value | Apply"]()
 

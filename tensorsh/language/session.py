@@ -53,7 +53,7 @@ class Session:
         self.output = output or self._print
         self.variables = Globals()
         self.evaluator = Evaluator(self.context, self.variables, self._run_command)
-        self.history: list[tree.Statement] | None = None  # If set, it gets each that succeeds.
+        self.history: list[tree.Statement] | None = None  # If set, collects successful statements.
         self._running = False
         self.arithmetic = arithmetic
 
@@ -102,7 +102,7 @@ class Session:
             return self.arithmetic_of(Span(Source(arithmetic, "<arithmetic>"), 0, len(arithmetic)))
 
     def arithmetic_of(self, span: Span) -> Arithmetic:
-        """That of a name, which comes before a variable's, or of an expression."""
+        """The arithmetic that a name or an expression gives. A built-in name hides a variable."""
         word = span.text.partition("#")[0].strip()
         named = word in NAMES or (word not in self and re.fullmatch(r"[\w-]+", word))
         value = word if named else self.value_of(span)

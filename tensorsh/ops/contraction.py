@@ -62,7 +62,7 @@ def contract(terms: Sequence[Term], output: str, dtype: DType, arithmetic: Arith
     def tally(each: Callable[[Node], Node]) -> Node:
         return evaluate(lambda x: each(cast(x, working_dtype(dtype))).convert(whole), whole, NATIVE)
 
-    others = number((count + 2**63) % 2**64 - 2**63, whole) - tally(_is_finite)  # As an i64 wraps.
+    others = number((count + 2**63) % 2**64 - 2**63, whole) - tally(_is_finite)  # Wraps in i64.
     balance = tally(_sign) - tally(lambda x: _sign(_finite_part(x)))
     infinity = cast(balance, f32) * math.inf
     special = select(balance.eq(others) | balance.eq(-others), infinity, math.nan)

@@ -159,7 +159,7 @@ def _scaled_ends(*ends: Number) -> tuple[float, list[DoubleDouble]]:
 
 
 def _floor(x: DoubleDouble) -> Node:
-    """As an i64, wrapped, so that it serves for a u64 too."""
+    """The floor as an i64. It wraps, so the same bits serve for a u64."""
     whole = apply("floor", x.high)
     top = apply("floor", whole * 2.0**-32)
     rest = whole - top * 2.0**32 + select(whole.eq(x.high), apply("floor", x.low), 0)

@@ -1,4 +1,4 @@
-"""Arithmetic on numbers: Python's, except that float results follow IEEE and integers have a limit.
+"""Arithmetic on numbers, as in Python except that floats follow IEEE and integers have a limit.
 
 NotImplemented hands a case over to the op itself, which computes it in f64.
 """

@@ -22,7 +22,7 @@ _FRACTION = (1 << f64.fraction_bits) - 1
 
 
 def product(x: Node, axes: Shape) -> Node:
-    """Of f64 values, with the axes kept."""
+    """The product of f64 values over `axes`, which stay with size 1."""
     if isinstance(x.size, Dim) or not x.size:  # No tree of fixed depth fits a dynamic length.
         return views.reduce("prod", x, axes)
     kept = [axis for axis in range(x.ndim) if axis not in axes]

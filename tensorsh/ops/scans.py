@@ -136,7 +136,7 @@ def searchsorted(a: Node, v: Operand, side: Literal["left", "right"] = "left") -
     dtype = result_dtype(a, v)
     dtype = f64 if dtype.is_float else dtype if dtype.bits == 64 else i64
     entries, keys, size = as_node(a, dtype), as_node(v, dtype), number(a.shape[-1], i64)
-    count = views.fill(number(0, i64), keys.shape)  # Of the entries known to come first.
+    count = views.fill(number(0, i64), keys.shape)  # The entries known to precede each key.
     for bit in reversed(range(a.shape[-1].bit_length())):
         more = count + number(1 << bit, i64)
         place = minimum(more, size) - 1

@@ -44,7 +44,7 @@ class Scheme(NamedTuple):
     """`x` is about `(values - zero) * scale * global_scale`, of those that the scheme has."""
 
     name: str
-    dtype: DType  # That the values are stored in.
+    dtype: DType  # The storage dtype of the values.
     bits: int  # Fewer than the dtype's for a narrow integer.
     scale: DType
     block: Shape  # The elements that share a scale. The last block along an axis may be short.

@@ -21,7 +21,7 @@ from tensorsh.render.tensors import aligned, description, ends, excerpt, type_of
 _MOST_CELLS = 400
 _MOST_SLICES = 64
 _MOST_EDGE = 5
-_MOST_AXES = 8  # Of an index on hover. The label of the slice has them all.
+_MOST_AXES = 8  # In a tooltip's index. The label of the slice has them all.
 _CELL_LENGTH = 30
 _EXACT_LENGTH = 120  # Every f32 fits.
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from tensorsh.render.layout import Ink, Layout, Line, Piece, Rich, Stack, Style, lines_of
 
-MOST_BYTES = 190_000  # Of markup for one value, so that a notebook stays quick to open and to diff.
+MOST_BYTES = 190_000  # For one value's markup, so that a notebook stays quick to open and diff.
 
 _LINE_LENGTH = 2000
 

@@ -33,7 +33,7 @@ class Display(NamedTuple):
     digits: int | None = None  # At most so many significant digits, which may not read back.
     elements: int = 256  # A tensor with more is abridged.
     edge: int = 3  # The rows shown at each end of an abridged matrix.
-    keys: Literal["emacs", "vi"] = "emacs"  # Of the shell's line editor.
+    keys: Literal["emacs", "vi"] = "emacs"  # The key bindings of the shell.
 
 
 class Ink(NamedTuple):
@@ -49,7 +49,7 @@ class Piece(NamedTuple):
 
 
 class Line:
-    """One line of styled text. Control characters are spelt out here, for every output."""
+    """One line of styled text. Control characters are escaped here, for every output."""
 
     __slots__ = ("pieces",)
 

@@ -24,14 +24,14 @@ class Context:
     def __init__(
         self, runtime: Runtime, emit: Callable[[Any], None], find: Callable[[str], Function | None]
     ) -> None:
-        self.runtime = runtime  # What computes, on the device and in the mode that the user chose.
-        self.interpreter: Interpreter = runtime  # What ops go to.
+        self.runtime = runtime  # Computes, on the device and in the mode that the user chose.
+        self.interpreter: Interpreter = runtime  # Receives every op.
         self.emit = emit  # Shows a value, at once.
         self.find = find  # The built-in of a name.
         self.random_state: Any = None  # Never changed in place, so that it can be restored.
         self.span: Span | None = None  # The expression being applied.
         self.frames: tuple[Frame, ...] = ()  # The calls and loops that it is inside.
-        self.node_name = ""  # While a model runs, that of its current node.
+        self.node_name = ""  # While a model runs, the name of its current node.
         self.python_root: FrameType | None = None  # While a Python function runs, its caller.
 
     @property
@@ -50,7 +50,7 @@ class Context:
             ambient.CURRENT.reset(token)
 
     def switch(self, runtime: Runtime) -> None:
-        """Go on with another runtime, once the work of this one is done."""
+        """Flush the current runtime, and continue with another."""
         self.runtime.flush()
         if self.interpreter is self.runtime:
             self.interpreter = runtime

@@ -26,7 +26,7 @@ Library = Literal["torch", "jax", "numpy", "cupy"]
 
 
 class Foreign(PythonFunction):
-    """It gets copies, so a kernel that writes to its input cannot change a tensor."""
+    """The function gets copies, so a kernel that writes to its input cannot change a tensor."""
 
     def __init__(self, function: Callable[..., Any], library: Library) -> None:
         if not callable(function):
@@ -40,12 +40,12 @@ class Foreign(PythonFunction):
     def call(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         device = context.runtime.device
         named = {name: to_python(value) for name, value in keywords.items()}
-        given, operands = _taken_apart((to_python(arguments), named))
+        given, operands = _flatten((to_python(arguments), named))
         returned: list[Any] = []
 
         def run(tensors: list[Tensor]) -> list[Tensor]:
-            result = self._run(_filled(given, tensors), tensors, device)
-            returned[:], results = _taken_apart([result])
+            result = self._run(_unflatten(given, tensors), tensors, device)
+            returned[:], results = _flatten([result])
             if not results:
                 raise TensorshError(
                     f"`{self.name}` returned no array, but a {type(result).__name__}",
@@ -56,21 +56,21 @@ class Foreign(PythonFunction):
         run.__name__ = self.name
         op = Op(run, "foreign", "", (), {"bound_to_dtype": True}, is_composite=False)
         results = context.interpreter.apply(op, [operands], context.site)
-        return from_python(_filled(returned, results)[0], device)
+        return from_python(_unflatten(returned, results)[0], device)
 
     @calls_back
     def _run(self, given: Any, tensors: list[Tensor], device: Device) -> Any:
         with self._widths_kept(tensors):
-            positional, named = _mapped(given, lambda x: self._theirs(x, device))
+            positional, named = _mapped(given, lambda x: self._exported(x, device))
             result = self.function(*positional, **named)
         return _mapped(result, lambda x: tensor_of(x, device) if is_array(x) else x)
 
     def _widths_kept(self, tensors: list[Tensor]) -> AbstractContextManager[Any]:
-        """By default JAX narrows 64-bit arrays without a word."""
+        """By default JAX silently narrows 64-bit arrays."""
         wide = self.library == "jax" and any(x.dtype.bits == 64 for x in tensors)
         return import_module("jax").enable_x64(True) if wide else nullcontext()
 
-    def _theirs(self, value: Any, device: Device) -> Any:
+    def _exported(self, value: Any, device: Device) -> Any:
         if not isinstance(value, Tensor | DType):
             return value
         library = import_module("jax.numpy" if self.library == "jax" else self.library)
@@ -89,10 +89,10 @@ class Foreign(PythonFunction):
 
 
 class _Slot:
-    """Where a tensor stood."""
+    """Marks the position of a tensor in a nest."""
 
 
-def _taken_apart(nest: Any) -> tuple[Any, list[Tensor]]:
+def _flatten(nest: Any) -> tuple[Any, list[Tensor]]:
     tensors: list[Tensor] = []
 
     def take(leaf: Any) -> Any:
@@ -104,7 +104,7 @@ def _taken_apart(nest: Any) -> tuple[Any, list[Tensor]]:
     return _mapped(nest, take), tensors
 
 
-def _filled(nest: Any, tensors: Sequence[Tensor]) -> Any:
+def _unflatten(nest: Any, tensors: Sequence[Tensor]) -> Any:
     remaining = iter(tensors)
     return _mapped(nest, lambda leaf: next(remaining) if leaf is _Slot else leaf)
 

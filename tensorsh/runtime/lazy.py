@@ -65,11 +65,9 @@ class LazyRuntime(Runtime):
         self._recorded = []
 
     def force(self, value: Value) -> None:
-        """It keeps those on the way that could be asked for later."""
         if _is_update(value):
             return super().force(value)
-        on_the_way = Graph([value], self._is_input).results.values()
-        wanted = [x for found in on_the_way for x in found.values() if x.is_held or x is value]
+        wanted = Graph([value], self._is_input).live_results()
         self._execute(wanted)
         return self._count_fresh(sum(x.data.nbytes for x in wanted))
 
@@ -129,8 +127,8 @@ def plan_of(graph: Graph, device: Device) -> Plan:
     return _plans[key]
 
 
-def firsts(graph: Graph) -> list[int]:
-    """For each op, the number of the first that has the same arguments."""
+def value_numbers(graph: Graph) -> list[int]:
+    """For each op, the number of the first identical one: common subexpressions share it."""
     return _structure(graph)[0]
 
 

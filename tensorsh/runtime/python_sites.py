@@ -31,7 +31,7 @@ def site_within(root: FrameType, outer: Site) -> Site:
 
 
 def _loops(frame: FrameType) -> Iterator[Frame]:
-    """Python counts no iterations, so only numbers and strings among its variables tell them."""
+    """Python has no iteration count, so loop variables that are numbers or strings stand for it."""
     for target, names in _loops_around(frame.f_code, _span(frame)):
         values = frame.f_locals
         if plain := [(k, values[k]) for k in names if type(values.get(k)) in (int, float, str)]:

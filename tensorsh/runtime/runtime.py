@@ -1,4 +1,4 @@
-"""Pynative mode: the interpreter that runs each op on a device as it is met."""
+"""Pynative mode: the interpreter that runs each op on a device at once."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from tensorsh.kernels.narrow import HostArray
 
 
 class Runtime(Interpreter):
-    """An update, such as `x[i] = v`, waits for the next op. By then the variable has let go of the
-    old tensor, and if nothing else needs that, its memory is donated to the new one."""
+    """An update, such as `x[i] = v`, is deferred until the next op. By then the variable has
+    released the old tensor, whose buffer is donated to the new one if it has no other user."""
 
     mode: ClassVar[str] = "pynative"
 
@@ -54,11 +54,11 @@ class Runtime(Interpreter):
         return self.wrap(self.device.upload(stored), dtype)
 
     def flush(self) -> None:
-        """Finish all that is still held."""
+        """Run all deferred work."""
         self._finish_update()
 
     def discard(self) -> None:
-        """Forget unfinished work, after a failure. What is asked for later still runs."""
+        """Drop deferred work after a failure. A value that is read later is still computed."""
         self._update = None
 
     def force(self, value: Value) -> None:

@@ -21,7 +21,7 @@ MOST_OPS = 100_000
 
 
 class Tracer(Interpreter):
-    """It only infers. A value that is asked for is computed on the side, and stays in the graph."""
+    """Records ops without running them. Reading a value computes it, but keeps it in the graph."""
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
@@ -51,8 +51,7 @@ class Tracer(Interpreter):
         def is_input(x: Value) -> bool:
             return x.data is not None or self.is_outside(x)
 
-        on_the_way = Graph([value], is_input).results.values()
-        wanted = [x for found in on_the_way for x in found.values() if x.is_held or x is value]
+        wanted = Graph([value], is_input).live_results()
         results = Graph(wanted, is_input).run(self.runtime)
         self.runtime.flush()
         for x, result in zip(wanted, results, strict=True):

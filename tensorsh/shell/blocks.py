@@ -14,7 +14,7 @@ _ENDS_BLOCK = ("return", "break", "continue", "pass")
 
 
 class _Reading(NamedTuple):
-    margins: list[str]  # Of each logical line that is not blank.
+    margins: list[str]  # The indent of each logical line that is not blank.
     last_line: list[Token]  # Without spaces and comments.
     open_brackets: list[Token]
     open_string: Token | None

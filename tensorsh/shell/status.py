@@ -9,7 +9,7 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 
 from tensorsh.core.arithmetic import EXACT
 from tensorsh.core.errors import printable
-from tensorsh.language.completion.place import Call, Place
+from tensorsh.language.completion.place import OpenCall, Place
 from tensorsh.render.digits import duration
 from tensorsh.runtime.functions import Builtin
 
@@ -28,9 +28,9 @@ def status(session: Session, typed: str, seconds: float | None, width: int) -> S
     return line
 
 
-def _signature(call: Call, width: int) -> StyleAndTextTuples:
+def _signature(call: OpenCall, width: int) -> StyleAndTextTuples:
     """With the current parameter marked, and in view however many come before it."""
-    name, parameters = call.function.name, [printable(spelt) for spelt in call.parameters]
+    name, parameters = call.function.name, [printable(parameter) for parameter in call.parameters]
     current, first = call.current or 0, 0
     while (
         first < current and len(f"{name}(…, {', '.join(parameters[first : current + 1])})") > width

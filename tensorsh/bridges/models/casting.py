@@ -33,7 +33,7 @@ class Retyping(NamedTuple):
 
 
 class Constants:
-    """The tensors that no input decides, with the casts of each that have been made."""
+    """The tensors that depend on no input, each with its cached casts."""
 
     def __init__(self) -> None:
         self.casts = WeakKeyDictionary[Value, dict[DType, Tensor]]()
@@ -79,7 +79,7 @@ class Casting(Interpreter):
             return self._number(x)
 
         if op is take and self._is_measured(table := arguments[0]) and table.dtype in self.changed:
-            # The same values, but no error is laid to the rows of a table that are never read.
+            # Cast after the gather, so that rows that are never read get no blame for an error.
             rows = self.outer.apply(op, (self._bounded(table), *arguments[1:]), site)
             return self._cast(self.outer, rows, site)
         given = replaced(list(arguments), Tensor | DType | WeakScalars | float, changed)

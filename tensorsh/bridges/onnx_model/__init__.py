@@ -1,1 +1,1 @@
-"""Recipes as ONNX models. Every module here needs the onnx package."""
+"""Graphs as ONNX models. Every module here needs the onnx package."""

@@ -75,7 +75,7 @@ def difference(
     changes = sorted(changes, key=_rank) if order == "worst" else changes
     metadata = _differing(first.metadata, second.metadata)
     omitted = tuple(dict.fromkeys((*first.omitted, *second.omitted)))
-    # Of files that hold nothing else, such as two of config.json, the metadata is the content.
+    # Files with no tensors, such as config.json, are judged by their metadata.
     by_metadata = not found and not omitted and bool(first.metadata or second.metadata)
     decided = bool(found) or (by_metadata and not metadata)
 
@@ -104,13 +104,13 @@ def difference(
 
 
 def _differing(first: Metadata, second: Metadata) -> tuple[str, ...]:
-    """As text, which is all that safetensors keeps."""
+    """The keys whose values differ as text, which is all that safetensors keeps."""
     shared = first.keys() & second.keys()
     same = {key for key in shared if summary(first[key]) == summary(second[key])}
     return tuple(key for key in {**first, **second} if key not in same)
 
 
 def _rank(change: Change) -> tuple[float, ...]:
-    """An error counts by its size beside the tensor's values. In ULP, a flush would come first."""
+    """Errors rank relative to the tensor's values. Ranking by ULP would put every flush first."""
     size = change.rel_l2 if change.kind == "quantized" else change.severity
     return _KINDS.index(change.kind), -change.new_nans - change.new_infs, -size

@@ -23,7 +23,7 @@ _COUNTS = ("overflows", "flushes", "subnormals")
 
 
 def fits(collection: Collection, targets: Sequence[DType], workers: Workers) -> Fits:
-    """Of a collection only the floats count, as only they are cast."""
+    """In a collection only the floats count, since only they would be cast."""
     for target in targets:
         if target in (bool_, f8e8m0):
             raise TensorshError(f"`fits` is for dtypes that hold a range about zero, not {target}")

@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 
 class Job(NamedTuple, Generic[Result]):
-    run: Callable[[Advance], Result]  # It can be pickled, and tells of the values that it has seen.
+    run: Callable[[Advance], Result]  # Picklable. It reports its progress in values.
     size: int
 
 

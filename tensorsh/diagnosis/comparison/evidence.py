@@ -72,5 +72,5 @@ class Sample:
         typical_left, typical_spread = np.quantile([np.abs(left[moved]), spread[moved]], 0.75, 1)
         if _SIGNAL_TO_NOISE * typical_left > typical_spread:
             return False
-        signs = np.sign(left)  # Those of a curve run in stretches, and those of noise do not.
+        signs = np.sign(left)  # A curve's residuals keep their sign in runs. Noise does not.
         return bool(np.mean(signs[1:] * signs[:-1]) < _MOST_AUTOCORRELATION)

@@ -31,7 +31,7 @@ _OUTLIER = 16  # Times the mean of the noise.
 class _Model(NamedTuple):
     claim: str
     predicted: HostArray  # For the sample.
-    function: Callable[..., Node]  # Of `want` and the arguments, for the whole tensor.
+    function: Callable[..., Node]  # Predicts the whole tensor from `want` and the arguments.
     arguments: tuple[Any, ...]
     parameters: int = 0  # How many numbers were fitted.
     offset: float = 0.0  # A sum is rounded at the size of its terms, however small it is itself.

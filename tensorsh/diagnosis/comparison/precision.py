@@ -27,7 +27,7 @@ _BITS_FOR_A_COMMON_FORMAT = 13  # One f32 that went through f16.
 
 
 class _Tally(NamedTuple):
-    """How many elements have each fate, if `want` went through one format."""
+    """How many elements have each outcome, supposing that `want` went through one format."""
 
     overflowed: int
     saturated: int
@@ -208,7 +208,7 @@ def _tally(
     flushed = got.eq(0) & nearest.ne(0) & (abs(want) < smallest)
     in_range = ~(overflowed | saturated | (pair.equal & ~pair.finite))
     ordinary = in_range & ~flushed
-    fates = (
+    outcomes = (
         overflowed,
         saturated,
         flushed,
@@ -220,4 +220,4 @@ def _tally(
         off_grid(got),
         off_grid(want),
     )
-    return [count(fate, axes) for fate in fates]
+    return [count(outcome, axes) for outcome in outcomes]

@@ -19,14 +19,13 @@ from tensorsh.runtime.shadowing import Shadowing
 
 
 class NumberShadowing(Shadowing):
-    """Such a float has a twin: an f64 tensor of the same value, which goes through the same ops."""
+    """Each float read from a tensor gets a twin: an f64 tensor that goes through the same ops."""
 
     def __init__(self, context: Context, runtime: Runtime) -> None:
         super().__init__(runtime)
         self.context = context
-        self._twins: dict[
-            int, tuple[float, Tensor]
-        ] = {}  # Holding the float keeps its `id` unique.
+        # Keyed by the float's `id`, which stays unique because the entry keeps the float alive.
+        self._twins: dict[int, tuple[float, Tensor]] = {}
 
     def twin(self, number: Any) -> Tensor | None:
         return self._twins[id(number)][1] if id(number) in self._twins else None

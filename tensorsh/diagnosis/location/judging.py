@@ -15,7 +15,7 @@ from tensorsh.core.errors import TensorshError
 from tensorsh.diagnosis.location.activations import narrowest
 from tensorsh.diagnosis.location.distances import masked
 from tensorsh.diagnosis.location.recording import Recording
-from tensorsh.diagnosis.verification.verdict import Verdict, Word
+from tensorsh.diagnosis.verification.verdict import Outcome, Verdict
 from tensorsh.diagnosis.verification.verification import verify
 from tensorsh.ir.ambient import ops
 from tensorsh.ir.graph import Graph
@@ -37,7 +37,7 @@ _OFFSET = 6
 
 
 class Judgement(NamedTuple):
-    word: Word
+    word: Outcome
     ours: Tensor  # What the stretch gives for got's inputs.
     verdict: Verdict | None = None  # None where no sampling was needed.
     cause: str = ""

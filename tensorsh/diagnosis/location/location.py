@@ -18,7 +18,7 @@ from tensorsh.diagnosis.location.matching import matched
 from tensorsh.diagnosis.location.recording import Recording
 from tensorsh.diagnosis.location.report import Location, Row
 from tensorsh.diagnosis.location.reproducer import save_reproducer
-from tensorsh.diagnosis.verification.verdict import Word
+from tensorsh.diagnosis.verification.verdict import Outcome
 from tensorsh.ir.graph import Graph
 from tensorsh.ir.tensor import Tensor
 from tensorsh.ir.value import Value
@@ -120,7 +120,7 @@ class _Walk:
         has_outputs = covered.issuperset(want.graph.outputs)
         has_all = covered.issuperset(rows) and not (unmatched or got.unread or got.is_whole)
         is_decided = any(math.prod(x.shape) for x in rows) and (has_outputs or has_all)
-        word: Word = "bug" if wrong else "rounding" if is_decided else "inconclusive"
+        word: Outcome = "bug" if wrong else "rounding" if is_decided else "inconclusive"
         ends = [x for x in want.graph.outputs if x in self.pairs]
         notes = [
             f"`{want.points[x].node}` differs, but later nodes undo that"

@@ -9,7 +9,7 @@ from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Report
 from tensorsh.core.tracebacks import entry_point
-from tensorsh.diagnosis.verification.verdict import Verdict, Word
+from tensorsh.diagnosis.verification.verdict import Outcome, Verdict
 from tensorsh.ir.value import Value
 from tensorsh.kernels.node import Shape
 
@@ -24,7 +24,7 @@ class Row(Report):
     matched: str  # By "name", "position" or "value".
     dtype: DType
     shape: Shape
-    verdict: Word
+    verdict: Outcome
     own: float  # Relative L2 error, against what the stretch gives for got's inputs.
     inherited: float  # Of that, against want's own tensor.
     cost: float | None  # Of want's outputs, with this row's own error alone. None for rounding.
@@ -38,14 +38,14 @@ class Untouched(Report):
 
     same: bool  # Whether they have the bits that it gives when asked for every tensor.
     rel_l2: float  # Against those.
-    verdict: Word | None  # None if a node was already found wrong.
+    verdict: Outcome | None  # None if a node was already found wrong.
 
 
 class Location(Report):
     """It is true if something was compared, and rounding explains every own error."""
 
     ok: bool
-    verdict: Word
+    verdict: Outcome
     first: str
     rows: tuple[Row, ...]
     ranking: tuple[Row, ...]  # The rows that are not rounding, with the costliest first.

@@ -23,7 +23,7 @@ class Curve(NamedTuple):
     inf_at: HostArray
     nans: int
     infs: int
-    not_positive: int  # Those that a log axis cannot show.
+    not_positive: int  # The points that a log axis cannot show.
 
 
 @np.errstate(all="ignore")

@@ -20,7 +20,7 @@ from tensorsh.ops.distance import Pair, is_finite, is_nan
 from tensorsh.runtime.runtime import Runtime
 
 INF, NAN = 1, 2
-_MOST_REPEATED = 1 << 27  # Of a broadcast larger than this, the part that repeats is shown.
+_MOST_REPEATED = 1 << 27  # A larger broadcast is shown without its repeats.
 
 
 class Grid(NamedTuple):

@@ -21,7 +21,7 @@ from tensorsh.runtime.runtime import Runtime
 
 _BATCH = 1 << 22
 _SAMPLED = 1 << 19  # About. A range with no more inputs is tried in full.
-_AT_EACH_END = 4  # Of a binade, where rounding changes its step.
+_AT_EACH_END = 4  # The inputs taken at each end of a binade, where the spacing changes.
 
 
 class Domain:

@@ -31,7 +31,7 @@ class Range(NamedTuple):
     high: float
     inputs: int
     over_1ulp: int
-    broken: int  # Those that give NaN or inf where the reference does not, or the reverse.
+    broken: int  # The inputs that give NaN or inf where the reference does not, or the reverse.
     max_ulp: float
     worst: float
 
@@ -61,7 +61,7 @@ class Sweep(Findings):
 
 
 class _Rows(NamedTuple):
-    """Of each run of inputs. `worst`, `first` and `last` are positions in the domain."""
+    """Figures for each run of inputs. `worst`, `first` and `last` are positions in the domain."""
 
     max_ulp: HostArray
     over: HostArray

@@ -28,7 +28,7 @@ _HUGE = 1e100  # Its square is still finite.
 class Excess(NamedTuple):
     """One test: for each group, its error as a multiple of the limit."""
 
-    axes: Shape  # Those that tell the groups apart.
+    axes: Shape  # The axes that index the groups.
     ratios: HostArray
 
     @property
@@ -37,7 +37,7 @@ class Excess(NamedTuple):
 
 
 class Spread:
-    """Of one result. Give it samples to `learn` from, and then others to `calibrate` on."""
+    """The rounding noise of one result. First `learn` from samples, then `calibrate` on others."""
 
     def __init__(self, truth: HostArray, dtype: DType, rounds: bool) -> None:
         """`dtype` is the narrowest that the result passes through at the end."""
@@ -49,7 +49,7 @@ class Spread:
         self._worst_bias = 0.0
 
     def _last_rounding(self) -> HostArray:
-        """Its standard deviation, or what a GPU's flush to zero loses."""
+        """The last rounding's standard deviation, or at least what a flush to zero would lose."""
         size = np.abs(np.nan_to_num(self.truth.astype(np.float64)))
         binade = np.ldexp(0.5, np.frexp(np.maximum(size, self.dtype.smallest_normal))[1])
         flushed = (f64 if self.dtype is f64 else f32).smallest_normal

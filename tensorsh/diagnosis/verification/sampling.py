@@ -26,16 +26,16 @@ from tensorsh.runtime.shadowing import Widening
 # Hardware rounds these correctly. Any other function is an approximation, in f32 at least.
 _CORRECTLY_ROUNDED = (arithmetic.add, arithmetic.subtract, arithmetic.multiply, elementary.square)
 _APPROXIMATION_ULPS = 4
-_ALGORITHM_ULPS = 8  # Of each operand of an op whose steps are unknown, such as `solve` or `fft`.
+_ALGORITHM_ULPS = 8  # The backward error of an op whose steps are unknown, such as `solve`.
 
 
 class _Step(NamedTuple):
-    """What an op's stated dtypes make of it."""
+    """How one op rounds in the dtypes that the formula states."""
 
     operands: list[DType]
     results: list[DType]
     rounds: bool
-    terms: int  # Of its longest sum, or 0 if it is no sum of products.
+    terms: int  # The length of its longest sum, or 0 if it does not accumulate.
 
 
 class Sampler:
@@ -83,13 +83,13 @@ class _Survey(Interpreter):
     def __init__(self, widening: Widening) -> None:
         self.widening, self.runtime = widening, widening.runtime
         self.steps: list[_Step] = []
-        self.terms = 0  # Of all sums together.
+        self.terms = 0  # The terms of all sums together.
 
     def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
         result = self.runtime.apply(op, arguments, site)
         results, terms = tensors_of(result), 0
         first = results[0]
-        moves = op.selects or op.kind in ("view", "update")
+        moves = op.selects
         rounds = first.dtype.is_float and first.size > 0 and not _keeps_its_dtypes(op, arguments)
         if rounds and accumulates(op, arguments):
             ones = _each_float(self.runtime, arguments, creation.ones_like, f64)

@@ -21,8 +21,8 @@ from tensorsh.ir.interpreter import NOWHERE, Site
 from tensorsh.ir.lowering import lower
 from tensorsh.ir.op import AnyOp
 from tensorsh.ir.tensor import Tensor
+from tensorsh.ops import arithmetic, conversions, networks, normalization, reductions
 from tensorsh.ops.axes import check_axes
-from tensorsh.ops.normalization import expectation
 from tensorsh.ops.products import matmul
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.runtime import Runtime
@@ -37,11 +37,11 @@ def in_textbook_steps(context: Context, graph: Graph) -> Graph:
 
 
 class _Expander(Tracer):
-    _narrow: DType | None = None  # Of the operands of the composite that is being taken apart.
+    _narrow: DType | None = None  # The narrow operand dtype of the enclosing composite.
 
     def __init__(self, runtime: Runtime, storage: DType) -> None:
         super().__init__(runtime)
-        self._storage = storage  # What a kernel would keep its results in.
+        self._storage = storage  # The dtype in which a kernel would store its results.
 
     def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
         if op.kind == "foreign":
@@ -49,14 +49,14 @@ class _Expander(Tracer):
                 f"`{op.name}` is a black box, so it cannot be part of the formula",
                 "write the formula with tensorsh's ops, and give the kernel as `got`",
             )
-        if op.name in _FORMULAS:
+        if op in _FORMULAS:
             lowered, _ = lower(op, arguments, self.runtime.device, self.runtime.arithmetic)
             dtype = lowered.outputs[0].dtype
             positional, keywords = op.spread(replaced(list(arguments), WeakScalars, _plain))
-            result = _FORMULAS[op.name](dtype, *positional, **keywords)
+            result = _FORMULAS[op](dtype, *positional, **keywords)
             if result is not None:
                 return ops.cast(result, dtype)
-        if op is expectation:
+        if op is normalization.expectation:
             return _from_the_output(self._storage, decompose(op, arguments, self), *arguments[:3])
         if op.is_composite:
             return self._decomposed(op, arguments)
@@ -184,19 +184,19 @@ def _from_the_output(storage: DType, mean: Tensor, weights: Tensor, x: Tensor, a
 
 
 # Each takes the result's dtype and the op's arguments. None leaves the op whole.
-_FORMULAS: dict[str, Callable[..., Any]] = {
-    "cast": _cast,
-    "divide": _divide,
-    "elu": _elu,
-    "gelu": _gelu,
-    "layernorm": _layernorm,
-    "log_softmax": _log_softmax,
-    "logsumexp": _logsumexp,
-    "mean": _mean,
-    "norm": _norm,
-    "rmsnorm": _rmsnorm,
-    "softmax": _softmax,
-    "softplus": _softplus,
-    "std": lambda *arguments: ops.sqrt(_var(*arguments)),
-    "var": _var,
+_FORMULAS: dict[AnyOp, Callable[..., Any]] = {
+    conversions.cast: _cast,
+    arithmetic.divide: _divide,
+    networks.elu: _elu,
+    networks.gelu: _gelu,
+    normalization.layernorm: _layernorm,
+    normalization.log_softmax: _log_softmax,
+    normalization.logsumexp: _logsumexp,
+    reductions.mean: _mean,
+    reductions.norm: _norm,
+    normalization.rmsnorm: _rmsnorm,
+    normalization.softmax: _softmax,
+    networks.softplus: _softplus,
+    reductions.std: lambda *arguments: ops.sqrt(_var(*arguments)),
+    reductions.var: _var,
 }

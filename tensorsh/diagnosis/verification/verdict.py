@@ -13,9 +13,9 @@ from tensorsh.diagnosis.verification.judging import Excess, Spread
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Shape
 
-Word = Literal["rounding", "inconclusive", "bug"]
+Outcome = Literal["rounding", "inconclusive", "bug"]
 
-_GRAVITY: list[Word] = ["rounding", "inconclusive", "bug"]
+_BY_SEVERITY: list[Outcome] = ["rounding", "inconclusive", "bug"]
 _PLACES_KEPT = 1000
 
 
@@ -28,16 +28,16 @@ class Place(NamedTuple):
 
 
 class Verdict(Report):
-    """It is true if rounding explains every error, and the inputs could have shown a bug."""
+    """True if rounding explains every error, and the inputs could have shown a bug."""
 
     ok: bool
-    verdict: Word
+    verdict: Outcome
     excess: float  # The worst test's error over its limit. Above 1 is a bug.
     bias: float  # The mean error away from zero over its limit.
     rel_l2: float
     where: Place | None  # None if there is no excess, or it is everywhere.
     cause: str  # Empty unless it is proven.
-    arithmetic: tuple[str, ...] | None  # Those that give these very bits. None if none was tried.
+    arithmetic: tuple[str, ...] | None  # Those that match bit for bit, or None if none was tried.
     nonfinite: int  # The elements with a NaN or an inf on one side alone.
     overflows: bool  # Whether the formula, as written, has all of those too.
     undecided: int  # The elements too ill-conditioned to judge.
@@ -51,7 +51,7 @@ class Verdict(Report):
 
 class Verdicts(Report):
     ok: bool
-    verdict: Word  # The gravest.
+    verdict: Outcome  # The most severe.
     items: tuple[Verdict, ...]
 
     def __bool__(self) -> bool:
@@ -59,8 +59,8 @@ class Verdicts(Report):
 
 
 def combined(items: Sequence[Verdict]) -> Verdicts:
-    word = max((item.verdict for item in items), key=_GRAVITY.index)
-    return Verdicts(ok=word == "rounding", verdict=word, items=tuple(items))
+    outcome = max((item.verdict for item in items), key=_BY_SEVERITY.index)
+    return Verdicts(ok=outcome == "rounding", verdict=outcome, items=tuple(items))
 
 
 def excess_of(spread: Spread, scores: HostArray) -> float:
@@ -69,9 +69,8 @@ def excess_of(spread: Spread, scores: HostArray) -> float:
 
 def judged(spread: Spread, got: HostArray, dtype: DType, as_written: HostArray) -> Verdict:
     truth = spread.truth
-    if (
-        dtype.is_float
-    ):  # A true value past the dtype's range rounds to inf, or is as near as can be.
+    if dtype.is_float:
+        # Where the true value is past the dtype's range, an overflow is the right result.
         beyond = (np.abs(truth) > dtype.max) & ~(got * np.sign(truth) < dtype.max)
         got = np.where(beyond & (np.isinf(got) | (np.isnan(got) != dtype.has_inf)), truth, got)
     stray = (np.isfinite(got) != np.isfinite(truth)) | (np.isnan(got) != np.isnan(truth))
@@ -79,17 +78,17 @@ def judged(spread: Spread, got: HostArray, dtype: DType, as_written: HostArray) 
     scores = spread.scores(np.where(stray, truth, got) if overflows else got)
     tests, excess = list(spread.tests(scores)), excess_of(spread, scores)
     undecided = int(spread.undecided().sum())
-    blind = overflows or 2 * undecided >= truth.size
-    word: Word = "bug" if excess > 1 else "inconclusive" if blind else "rounding"
-    where = _place(spread, scores, tests) if word == "bug" else None
+    inconclusive = overflows or 2 * undecided >= truth.size
+    outcome: Outcome = "bug" if excess > 1 else "inconclusive" if inconclusive else "rounding"
+    where = _place(spread, scores, tests) if outcome == "bug" else None
     along = [test for test in tests if len(test.axes) == 1] or tests
     finite = np.isfinite(got) & np.isfinite(truth)
     exact = truth[finite].astype(np.float64)
     unit = np.abs(exact).max(initial=0) or 1
     error, size = (np.sqrt(np.square(x / unit).sum()) for x in (got[finite] - exact, exact))
     return Verdict(
-        ok=word == "rounding",
-        verdict=word,
+        ok=outcome == "rounding",
+        verdict=outcome,
         excess=excess,
         bias=spread.bias(scores),
         rel_l2=float(error and error / size),

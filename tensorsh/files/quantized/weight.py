@@ -29,7 +29,7 @@ class Stored(NamedTuple):
 
 
 class Operands(NamedTuple):
-    """Those of `dequantized`. Scales and zero points have an axis for each of the values'."""
+    """The operands of `dequantized`. Scales and zero points have the rank of the values."""
 
     values: Stored
     scale: Stored

@@ -13,7 +13,7 @@ from tensorsh.core.errors import TensorshError
 from tensorsh.ir.tensor import Tensor
 
 
-class _Call(NamedTuple):
+class _Usage(NamedTuple):
     name: str
     x: Tensor
     rest: Sequence[Any]  # The positional arguments after `x`.
@@ -29,16 +29,16 @@ def meant(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any], is_m
     """The name of the built-in to call. For a method, `arguments` begin with its owner."""
     if name not in _RULES or not arguments or not isinstance(arguments[0], Tensor):
         return name
-    return _RULES[name](_Call(name, arguments[0], arguments[1:], keywords, is_method)) or name
+    return _RULES[name](_Usage(name, arguments[0], arguments[1:], keywords, is_method)) or name
 
 
-def _ambiguous(call: _Call, in_pytorch: str, here: str, hint: str) -> TensorshError:
+def _ambiguous(call: _Usage, in_pytorch: str, here: str, hint: str) -> TensorshError:
     return TensorshError(
         f"this `{call.name}` is ambiguous: PyTorch's {in_pytorch}, and ours {here}", hint
     )
 
 
-def _repeat(call: _Call) -> None:
+def _repeat(call: _Usage) -> None:
     counts = call.rest
     if len(counts) == 1 and isinstance(counts[0], list | tuple):
         counts = counts[0]
@@ -47,13 +47,13 @@ def _repeat(call: _Call) -> None:
         raise _ambiguous(call, "tiles the whole tensor", "repeats each element", hint)
 
 
-def _split(call: _Call) -> None:
+def _split(call: _Usage) -> None:
     if call.rest and (call.is_method or call.has_pytorch_keyword):
         hint = "write `split(x, parts, axis)`, or give the indices to cut at in place of `parts`"
         raise _ambiguous(call, "takes the sizes of the parts", "their number or bounds", hint)
 
 
-def _transpose(call: _Call) -> str | None:
+def _transpose(call: _Usage) -> str | None:
     if call.keywords.keys() & {"dim0", "dim1"}:
         return "swapaxes"
     if len(call.rest) != 2 or not all(type(axis) is int for axis in call.rest):
@@ -64,21 +64,21 @@ def _transpose(call: _Call) -> str | None:
     return "swapaxes" if call.x.ndim > 2 else None
 
 
-def _with_indices(call: _Call) -> None:
+def _with_indices(call: _Usage) -> None:
     if call.has_pytorch_keyword:
         hint = "write `axis=` and `keepdims=` for the values"
         hint += f", and use `arg{call.name}` for the indices" * (call.name != "median")
         raise _ambiguous(call, "gives values and indices", "only the values", hint)
 
 
-def _variance(call: _Call) -> None:
+def _variance(call: _Usage) -> None:
     stated = len(call.rest) > 2 or call.keywords.keys() & {"ddof", "correction", "unbiased"}
     if call.has_pytorch_keyword and not stated:
         hint = "add `correction=1` for PyTorch's, or `correction=0` for NumPy's"
         raise _ambiguous(call, "divides by n - 1", "by n", hint)
 
 
-def _norm(call: _Call) -> None:
+def _norm(call: _Usage) -> None:
     given = dict(zip(("p", "dim"), call.rest, strict=False)) | dict(call.keywords)
     axes = given.get("dim", given.get("axis"))
     over_two = call.x.ndim == 2 if axes is None else isinstance(axes, list | tuple) and axes[1:]
@@ -88,7 +88,7 @@ def _norm(call: _Call) -> None:
         raise _ambiguous(call, "is a vector norm", "a matrix norm", hint)
 
 
-_RULES: dict[str, Callable[[_Call], str | None]] = {
+_RULES: dict[str, Callable[[_Usage], str | None]] = {
     "repeat": _repeat,
     "split": _split,
     "transpose": _transpose,

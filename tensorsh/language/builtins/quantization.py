@@ -150,7 +150,7 @@ def matmul_quantized(
     dtype: DType | None = None,
     arithmetic: Arithmetic | None = None,
 ) -> Any:
-    """It gives f32, or the dtype of a factor that is a float of 16 bits or more."""
+    """`a @ b` in f32, or in the dtype of a factor that is a float of 16 bits or more."""
     from tensorsh.language.builtins.quantized_products import product
 
     _check_float(dtype)

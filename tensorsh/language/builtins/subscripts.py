@@ -39,7 +39,7 @@ def items(context: Context, value: Any) -> Iterable[Any]:
 
 
 def item_count(context: Context, value: Any) -> int:
-    items(context, value)  # It refuses a value that has none.
+    items(context, value)  # Raises if the value has no items.
     return value.shape[0] if isinstance(value, Tensor) else len(value)
 
 

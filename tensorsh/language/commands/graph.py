@@ -20,7 +20,7 @@ from tensorsh.render import digits
 from tensorsh.render.layout import Line, Piece, Table, comment
 from tensorsh.render.tensors import type_of
 from tensorsh.render.values import Page
-from tensorsh.runtime.lazy import firsts, plan_of
+from tensorsh.runtime.lazy import plan_of, value_numbers
 from tensorsh.runtime.tracing import Tracer
 
 if TYPE_CHECKING:
@@ -52,7 +52,8 @@ def _listing(traced: Graph, names: dict[Value, str], tasks: list[Task]) -> Page:
         [name, Piece(type_of(x), "dtype"), Piece("input", "comment")] for x, name in names.items()
     ]
     labels: dict[int, str] = {}
-    for number, (apply, first) in enumerate(zip(traced.applies, firsts(traced), strict=True)):
+    for number, first in enumerate(value_numbers(traced)):
+        apply = traced.applies[number]
         label = labels.setdefault(first, f"%{len(labels) + 1}")
         for position, x in traced.results[apply].items():
             names[x] = f"{label}[{position}]" if position else label

@@ -45,7 +45,7 @@ def title_of(topic: str) -> str:
     return str(import_module(f"tensorsh.{module}").__doc__).splitlines()[0]
 
 
-def spelt(found: Command) -> str:
+def synopsis(found: Command) -> str:
     return f":{found.name} {found.usage}".rstrip()
 
 
@@ -76,7 +76,7 @@ def help_(session: Session, argument: Span) -> Prose:
 
 def _overview() -> Prose:
     return Prose(
-        guides.terms({spelt(c).partition(" [--")[0]: c.help for c in all_commands().values()}),
+        guides.terms({synopsis(c).partition(" [--")[0]: c.help for c in all_commands().values()}),
         Line(),
         Table(
             [
@@ -104,7 +104,7 @@ def pages_on(session: Session, name: str) -> list[list[Layout]]:
     if name in topics():
         pages.append([Line(Piece(title_of(name), "heading")), _list(topics()[name])])
     if found := all_commands().get(name.removeprefix(":")):
-        pages.append([Line(Piece(spelt(found), "name")), paragraph(found.help)])
+        pages.append([Line(Piece(synopsis(found), "name")), paragraph(found.help)])
     return pages
 
 

@@ -30,7 +30,7 @@ class Setting(NamedTuple):
 
 
 SETTINGS = {
-    "floats": Setting("How a float is spelt.", ("shortest", "exact", "hex")),
+    "floats": Setting("How a float is written.", ("shortest", "exact", "hex")),
     "digits": Setting("The most significant digits of a shortest float.", ("auto",), range(1, 18)),
     "elements": Setting("A tensor with more is abridged.", numbers=range(1_000_001)),
     "edge": Setting("The rows at each end of an abridged slice.", numbers=range(1, 101)),

@@ -33,10 +33,10 @@ def suggest(place: Place) -> Iterator[Suggestion]:
 def _names(place: Place) -> Iterator[_Offer]:
     call = place.call()
     if call and place.previous in ("(", ",") and not call.needs_argument:
-        for spelt in call.parameters:
-            name = parameter_name(spelt)
-            if "=" in spelt and name not in call.given:
-                yield f"{name}=", "parameter", _Spelt(spelt)
+        for parameter in call.parameters:
+            name = parameter_name(parameter)
+            if "=" in parameter and name not in call.given:
+                yield f"{name}=", "parameter", _Text(parameter)
     for name, value in sorted(place.session.variables.values.items()):
         yield name, "function" if isinstance(value, Function) else "variable", value
     for name in sorted(place.outside):
@@ -77,12 +77,12 @@ def _built_ins() -> Iterator[_Offer]:
         yield name, "function", function
 
 
-class _Spelt(str):
+class _Text(str):
     """A detail that is text already, unlike a variable that holds a string."""
 
 
 def _detail(value: Any) -> str:
-    if value is UNSET or isinstance(value, _Spelt):
+    if value is UNSET or isinstance(value, _Text):
         return "" if value is UNSET else str(value)
     if isinstance(value, Builtin):
         return f"{value.signature}  {value.help}"

@@ -1,4 +1,4 @@
-"""Suggestions for a command's `--options`, which its usage spells out."""
+"""Suggestions for a command's `--options`, read from its usage."""
 
 from __future__ import annotations
 

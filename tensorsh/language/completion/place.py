@@ -35,29 +35,29 @@ def command_at(text: str) -> TypedCommand | None:
 
 @dataclass
 class Bracket:
-    """One that is still open."""
+    """A bracket that is still open."""
 
-    at: int  # Among the tokens.
-    position: int = 0  # Of the item being typed.
-    keyword: str | None = None  # Of that item.
+    at: int  # Its index among the tokens.
+    position: int = 0  # The index of the item being typed.
+    keyword: str | None = None  # That item's keyword.
     keywords: set[str] = field(default_factory=set)
     unpacked: bool = False  # After `*items`, the position is not known.
 
 
-class Call(NamedTuple):
+class OpenCall(NamedTuple):
     function: Function
-    parameters: list[str]  # As the signature spells them: `axis=None`, `*values`.
+    parameters: list[str]  # As the signature writes them: `axis=None`, `*values`.
     current: int | None  # The parameter whose argument is being typed.
     given: set[str]  # The names of the parameters before it.
 
     @property
     def needs_argument(self) -> bool:
-        spelt = "*" if self.current is None else self.parameters[self.current]
-        return "=" not in spelt and not spelt.startswith("*")
+        parameter = "*" if self.current is None else self.parameters[self.current]
+        return "=" not in parameter and not parameter.startswith("*")
 
 
-def parameter_name(spelt: str) -> str:
-    return spelt.partition("=")[0].partition(":")[0].strip()
+def parameter_name(parameter: str) -> str:
+    return parameter.partition("=")[0].partition(":")[0].strip()
 
 
 class Place:
@@ -78,7 +78,7 @@ class Place:
         self.in_word = last.kind in ("name", "keyword")
         self.after_literal = last.kind in ("number", "string", "comment")
         self.start = last.start + self.in_string if self.in_string or self.in_word else len(text)
-        # Those before the word or the string that is being typed.
+        # The tokens before the word or the string that is being typed.
         self.tokens = [t for t in tokens if t.kind not in ("space", "comment")]
         del self.tokens[len(self.tokens) - (self.in_string or self.in_word) :]
         self.brackets = self._open_brackets()
@@ -102,7 +102,7 @@ class Place:
             value = fields(value).get(token.text, UNSET)
         return value
 
-    def call(self) -> Call | None:
+    def call(self) -> OpenCall | None:
         """The innermost call of a known function that is still open."""
         for bracket in reversed(self.brackets):
             callee, before = self.token(bracket.at - 1), self.token(bracket.at - 2).text
@@ -135,15 +135,15 @@ class Place:
         return brackets
 
 
-def _call(function: Function, bracket: Bracket, position: int) -> Call:
+def _call(function: Function, bracket: Bracket, position: int) -> OpenCall:
     parameters = _parameters(function.signature)
-    names = [parameter_name(spelt) for spelt in parameters]
+    names = [parameter_name(parameter) for parameter in parameters]
     starred = next((at for at, name in enumerate(names) if name.startswith("*")), len(names))
     positional = min(position - len(bracket.keywords - {bracket.keyword}), starred)
     current = None if names[positional : positional + 1] in ([], ["*"]) else positional
     if bracket.keywords or bracket.unpacked:
         current = names.index(bracket.keyword) if bracket.keyword in names else None
-    return Call(function, parameters, current, {*names[:positional], *bracket.keywords})
+    return OpenCall(function, parameters, current, {*names[:positional], *bracket.keywords})
 
 
 def _parameters(signature: str) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Literal, get_args, get_origin
 
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Container
-from tensorsh.language.completion.place import Call, Place, parameter_name
+from tensorsh.language.completion.place import OpenCall, Place, parameter_name
 from tensorsh.language.completion.suggestion import Suggestion, starting_with
 from tensorsh.language.syntax.literals import string_value
 from tensorsh.render.digits import size_in_bytes
@@ -47,7 +47,7 @@ def paths(text: str, start: int) -> Iterator[Suggestion]:
 
 
 def _names_before_bracket(place: Place) -> Mapping[str, str]:
-    """Those of the checkpoint in `m[` or `load("f")[`."""
+    """The tensor names of the checkpoint in `m[` or `load("f")[`."""
     owner = place.value_ending_at(len(place.tokens) - 2)
     if isinstance(owner, Container):
         return owner.names()
@@ -82,7 +82,7 @@ def _escaped(text: str, quote: str) -> str:
     return "".join(plain).replace(quote, f"\\{quote}")
 
 
-def _choices(call: Call, name: str) -> list[str]:
+def _choices(call: OpenCall, name: str) -> list[str]:
     known = call.function.parameters.named if isinstance(call.function, Builtin) else {}
     kinds = known[name].kinds if name in known else ()
     return [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]

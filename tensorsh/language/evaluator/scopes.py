@@ -15,7 +15,7 @@ UNSET: Any = object()
 CONSTANTS: dict[str, Any] = {"nan": math.nan, "inf": math.inf, "pi": math.pi, **dtypes.BY_NAME}
 
 _MODULES = {"np", "numpy", "torch", "jnp", "jax", "cp", "cupy", "math", "F", "tf", "ms", "ops"}
-_SPELT_OTHERWISE = {
+_NAME_HINTS = {
     "true": "write `True`",
     "false": "write `False`",
     "null": "write `None`",
@@ -31,8 +31,6 @@ _SPELT_OTHERWISE = {
     "empty": "write `zeros`",
     "percentile": "write `quantile(x, q / 100)`",
     "array_equal": "write `all(a == b)`, or `compare(a, b).equal` for the same bits",
-    "diag": 'write `eye(n) * v`, or `einsum("ii->i", m)`',
-    "trace": 'write `einsum("ii", m)`',
     "masked_fill": "write `where(mask, value, x)`",
     "keys": "write `for name in m:`, or `ls(m).names`",
     "append": "tuples join: `found += (x,)`",
@@ -65,7 +63,7 @@ class Scope:
 
         With a `path` of positions in nested lists, the question is about that item.
         """
-        alone = 2  # The holder's reference, and that of the argument.
+        alone = 2  # The holder's reference, and `getrefcount`'s own.
         holder: Any = self.values
         for key in (name, *path):
             listed = type(holder) is list and type(key) is int and -len(holder) <= key < len(holder)
@@ -123,5 +121,5 @@ def unknown_name(name: str, scope: Scope, what: str = "name") -> TensorshError:
         hint: str | None = f"functions need no prefix: write `exp(x)`, not `{name}.exp(x)`"
     else:
         known = [*scope.names(), *CONSTANTS, *table.everything()]
-        hint = _SPELT_OTHERWISE.get(name) or did_you_mean(name, known)
+        hint = _NAME_HINTS.get(name) or did_you_mean(name, known)
     return TensorshError(f"unknown {what} `{name}`", hint)

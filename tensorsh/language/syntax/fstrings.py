@@ -16,7 +16,7 @@ _OPTIONS = re.compile(r"(=\s*)?(![rs])?(:)?")
 class Field(NamedTuple):
     """`{expression=!r:spec}`, of which all but the expression may be left out."""
 
-    start: int  # Of the expression.
+    start: int  # Where the expression starts.
     end: int
     label: str  # With `=`, the text to show before the value.
     conversion: str

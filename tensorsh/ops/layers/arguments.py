@@ -32,7 +32,7 @@ def float_result(x: Tensor) -> DType:
 
 
 def total(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The exact sum, in a layer that is no product and so follows no arithmetic."""
+    """The exact sum, for layers that are not products and so ignore the session's arithmetic."""
     return ops.sum(x, axis, keepdims=keepdims, arithmetic=EXACT)
 
 

@@ -24,7 +24,7 @@ from tensorsh.ops.layers.tiling import Tile, Tiled, tiles
 
 # In a tile, every tensor has the axes (*batch, heads of k, group, queries, keys, features), with
 # size 1 on those that it does not vary along.
-_QUERIES, _KEYS = -3, -2
+_KEYS = -2
 _CAUSAL_STEPS = 8  # Causal tiles end at so many places, since each shape is planned anew.
 
 
@@ -124,7 +124,7 @@ class _Scores(NamedTuple):
 
     @property
     def arguments(self) -> tuple[Any, Arithmetic | None]:
-        """As the tiled ops take it. The arithmetic stands apart, to be given the one in force."""
+        """The last arguments of the tiled ops. `arithmetic` is separate, so that it can default."""
         return self[:-1], self.arithmetic
 
     @property
@@ -265,7 +265,7 @@ def _with_rank(x: Tensor, rank: int) -> Tensor:
 
 
 def _score_tiles(launcher: Launcher, shape: Shape, *arguments: Any) -> Iterator[Tile]:
-    """A tile takes in all that each of its results sums over, so no sum is cut in two."""
+    """A tile spans every axis that its results sum over, so no sum is split."""
     scores, side = _Scores.of(*arguments[-2:]), launcher.device.tile_side
     whole = broadcast_shapes(scores.q.shape[:-1], scores.k.shape[:-1])
     summed = math.prod(n for n, kept in zip(whole, shape, strict=False) if kept == 1)

@@ -18,7 +18,7 @@ from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import composite, known_as, op
 from tensorsh.ir.tensor import Tensor
-from tensorsh.kernels.node import Node, Shape, literal, maximum, minimum, select
+from tensorsh.kernels.node import Node, Shape, apply, literal, maximum, minimum, select
 from tensorsh.ops.axes import Axes, drop_axes
 from tensorsh.ops.layers.arguments import float_result, of_fixed_rank, per_axis, spatial
 from tensorsh.ops.layers.convolution import spread_back
@@ -172,18 +172,10 @@ def tap_counts(sizes: Shape, axes: Any, with_padding: bool) -> Node:
     for axis, (size, w) in enumerate(zip(sizes, axes, strict=True)):
         places = views.positions(shape, [axis]).convert(f64) * number(w.stride, f64)
         ends = (0, w.before + size + w.after) if with_padding else (w.before, w.before + size)
-        low, high = (
-            minimum(
-                maximum(_ceil((number(end, f64) - places) / w.dilation), 0), number(w.taps, f64)
-            )
-            for end in ends
-        )
+        reached = (apply("ceil", (number(end, f64) - places) / w.dilation) for end in ends)
+        low, high = (minimum(maximum(taps, 0), number(w.taps, f64)) for taps in reached)
         counts = counts * (high - low)
     return views.fill(counts, shape)
-
-
-def _ceil(x: Node) -> Node:
-    return Node("ceil", (x,), x.dtype, x.shape)
 
 
 def _output_sizes(x: Any, output_size: Sizes) -> Shape:

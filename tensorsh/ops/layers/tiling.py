@@ -1,4 +1,4 @@
-"""Run a composite tile by tile, so that what it makes on the way is never held whole.
+"""Run a composite tile by tile, so that its intermediates are never materialised in full.
 
 Its operands and its result share their leading axes, on which a size of 1 broadcasts. A tile is a
 slice of each of those axes. Exporters and `grad` still see the whole formula.

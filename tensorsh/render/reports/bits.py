@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
-from tensorsh.diagnosis.bits import Anatomy, Bits
+from tensorsh.diagnosis.bits import BitFields, Bits
 from tensorsh.diagnosis.measures.scanning import index_of
 from tensorsh.render import digits
 from tensorsh.render.figures import Cell, aside, facts, figure, subscript, wrapped
@@ -38,7 +38,7 @@ def _bits(report: Bits, display: Display) -> Layout:
     return _several(report, display) if report._rows else comment("no elements, so no bits")
 
 
-def _one(row: Anatomy, source: float, display: Display) -> Layout:
+def _one(row: BitFields, source: float, display: Display) -> Layout:
     dtype = row.dtype
     title = Line(Piece(dtype.name, "dtype"), "(", digits.element(row.value, dtype, display), ")")
     lines = [("bits", Line(_binary(row), "  ", row.hex))]
@@ -94,22 +94,22 @@ def _table(columns: dict[str, list[Cell]]) -> Table:
     return Table(list(zip(*columns.values(), strict=True)), list(columns))
 
 
-def _binary(row: Anatomy) -> Line:
+def _binary(row: BitFields) -> Line:
     if row.sign is None or row.exponent is None:
         return Line(row.binary)
     sign, exponent, *fraction = row.binary.split()
     return Line(Piece(sign, "warning"), " ", Piece(exponent, "good"), *(f" {x}" for x in fraction))
 
 
-def _kind(row: Anatomy) -> Piece:
+def _kind(row: BitFields) -> Piece:
     return Piece(row.kind, _KIND_STYLES.get(row.kind, ""))
 
 
-def _spacing(row: Anatomy) -> str:
+def _spacing(row: BitFields) -> str:
     return "" if row.spacing is None else f"2**{math.frexp(row.spacing)[1] - 1}"
 
 
-def _rounding(row: Anatomy, source: float) -> float:
+def _rounding(row: BitFields, source: float) -> float:
     """The signed error of the cast in ULP, which can be far too small for a float to find."""
     if row.value == source or (row.value != row.value and source != source):
         return 0

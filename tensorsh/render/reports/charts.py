@@ -32,7 +32,7 @@ _DIVERGING_SHADES = "#=-~·░▒▓█"
 _SPECIALS = {NAN: Piece("N", "nan"), INF: Piece("∞", "inf")}
 _DOTS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
 
-_Row = tuple[Sequence[str | Piece], int]  # Of a histogram: the words for its bin, and its count.
+_Row = tuple[Sequence[str | Piece], int]  # A histogram bin's label and count.
 
 
 def _shown(picture: Picture, drawing: list[Layout], display: Display) -> Layout:

@@ -24,7 +24,7 @@ _GREY = "#{:02x}{:02x}{:02x}".format(*shades.GREY)
 _SERIES = ("#2f86d6", "#e07020", "#2a9d5c", "#a565d0", "#19a0a8", "#b08a10")
 _MARKS = {NAN: ("NaN", "x", "#f01890"), INF: ("inf", "+", "#00a850")}
 _MOST_MARKERS = 400
-_LABEL_CHARACTERS = 100  # That fit along the x axis.
+_LABEL_CHARACTERS = 100  # The most that fit along the x axis.
 
 
 def as_html(picture: Picture) -> str:

@@ -6,6 +6,7 @@ import textwrap
 from collections import Counter
 
 from tensorsh.bridges.models.model import Model, Port
+from tensorsh.render.figures import counted
 from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, Table, comment
 from tensorsh.render.values import layout
 
@@ -20,13 +21,13 @@ def _model(value: Model, display: Display) -> Layout:
     # A NUL stands for a space where a line may not break.
     ops = ", ".join(f"{op}\0x{n}" if n > 1 else op for op, n in value.ops.items())
     notes = [
-        f"{_counted(sum(value.ops.values()), 'node')}{': ' * bool(ops)}{ops}",
-        _counted(len(value.weights.entries), "weight")
+        f"{counted(sum(value.ops.values()), 'node')}{': ' * bool(ops)}{ops}",
+        counted(len(value.weights.entries), "weight")
         + ": " * bool(sizes)
         + ", ".join(f"{size:,} {dtype}" for dtype, size in sizes.most_common()),
         *(
             f"cast from {source} to {dtype}"
-            + f", but for {_counted(len(kept), 'node')}" * bool(kept)
+            + f", but for {counted(len(kept), 'node')}" * bool(kept)
             for source, dtype, kept in value.retypings
         ),
     ]
@@ -46,7 +47,3 @@ def _rows(side: str, ports: tuple[Port, ...]) -> list[list[Piece]]:
         more = f"and {len(rows) - _MOST_PORTS + 1} more"
         rows[_MOST_PORTS - 1 :] = [[Piece(side, "comment"), Piece(more, "comment")]]
     return rows
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -40,7 +40,7 @@ class Histogram(Picture):
     _magnitudes: bool
 
     def labels(self) -> list[str]:
-        """Of the edges, with as few digits as tell them apart."""
+        """The bin edges, with as few digits as tell them apart."""
         edges, dtype = self._bins.edges.tolist(), self._dtype
         if self._bins.discrete and dtype.is_float:
             return [digits.element(edge + 0, dtype, Display()).text for edge in edges]

@@ -38,7 +38,7 @@ TAGS = {
 }
 
 _MOST_ROWS = 40
-_MOST_PARTS = 30  # Of one open fold. More are abridged.
+_MOST_PARTS = 30  # An open fold with more is abridged.
 _PARTS_AT_EACH_END, _PARTS_AROUND_A_MARK = 3, 2
 _MOST_INDENTS = 8
 _NARROWEST_SOURCE = 32

@@ -37,7 +37,7 @@ def notes(unpickler: Unpickler) -> list[str]:
     # Naming one is enough, since `functools.partial` and the like would call it.
     dangerous = [name for name in unpickler.names if _DANGEROUS.fullmatch(name)]
     lines = [
-        f"WARNING: {path} asks for `{_spelled(calls[name]) if name in calls else name}`, "
+        f"WARNING: {path} asks for `{_call_text(calls[name]) if name in calls else name}`, "
         "which can run code or reach files; it was not called, but `torch.load` may call it"
         for name in dangerous[:_WARNINGS]
     ]
@@ -52,6 +52,6 @@ def notes(unpickler: Unpickler) -> list[str]:
     return lines
 
 
-def _spelled(call: Built) -> str:
+def _call_text(call: Built) -> str:
     texts = (repr(x[:100]) if type(x) in (str, bytes) else "…" for x in call.arguments[:4])
     return f"{call.maker}({', '.join(texts)})"

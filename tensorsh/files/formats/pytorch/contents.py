@@ -141,7 +141,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def _plain_items(value: Any) -> list[Any] | None:
-    """Those of a list, a tuple or a set that holds nothing but plain values."""
+    """The items of a list, a tuple or a set that holds nothing but plain values."""
     if type(value) is Built and value.maker not in ("list", "set"):
         return None
     items = list(value) if type(value) is tuple else value.items

@@ -45,11 +45,11 @@ class Built:
 
 
 class Unpickler:
-    """It keeps what all the pickles of one file have asked for."""
+    """Reads the pickles of one file, and records the globals and calls that they ask for."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.names: dict[str, None] = {}  # Of classes and functions, in order.
+        self.names: dict[str, None] = {}  # The classes and functions, in order.
         self.calls: dict[str, Built] = {}  # The first of each function.
         self.persistent: list[Built] = []  # References to data outside the pickle.
         self.stack: list[Any] = []
@@ -61,7 +61,7 @@ class Unpickler:
         """The next pickle of a stream."""
         self.stack, self.marks, self.memo = [], [], {}
         try:
-            with warnings.catch_warnings(action="ignore"):  # Of escapes in protocol 0 strings.
+            with warnings.catch_warnings(action="ignore"):  # Bad escapes in protocol 0 strings.
                 for count, (op, argument, _) in enumerate(pickletools.genops(stream)):
                     if count > _MOST_STEPS:
                         self.source.check_limit(count, _MOST_STEPS, "steps in its pickle")

@@ -29,7 +29,7 @@ _BOOKKEEPING = re.compile(
 
 
 def members_of(source: Source) -> dict[str, Member]:
-    """By their paths inside the one folder that is at the top."""
+    """The archive's members, by their paths inside its single top-level folder."""
     return {x.name.split("/", 1)[-1]: x for x in Archive(source).members()}
 
 
@@ -125,7 +125,7 @@ def _stray(name: str, region: Region, offset: int, size: int) -> Entry:
 
 
 class _Bounded(io.BufferedReader):
-    """It never allocates more than is left to read, whatever length a pickle states."""
+    """A stream that never allocates more than is left to read, whatever length a pickle states."""
 
     def __init__(self, raw: Any, size: int) -> None:
         super().__init__(raw)

@@ -28,9 +28,9 @@ def plain(cell: str, mark: str) -> str | None:
     cell = cell.strip(BLANK).lower().translate(_SIGNS)
     if found := _FORMS[mark].fullmatch(cell):
         sign, whole, fraction, exponent = found.groups()
-        spelled = sign + (whole if whole.isdigit() else re.sub(r"\D", "", whole))
-        spelled += "" if fraction is None else f".{fraction}"
-        return spelled + ("" if exponent is None else f"e{exponent}")
+        literal = sign + (whole if whole.isdigit() else re.sub(r"\D", "", whole))
+        literal += "" if fraction is None else f".{fraction}"
+        return literal + ("" if exponent is None else f"e{exponent}")
     if cell in MISSING or _NAN.fullmatch(cell):
         return "nan"
     if found := _INF.fullmatch(cell):

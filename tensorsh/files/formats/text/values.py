@@ -71,9 +71,9 @@ def _bools(batch: _Batch) -> HostArray:
     return np.array([BOOLS[cell.strip(BLANK).lower()] for cell in batch.cells], bool)
 
 
-def _is_rounded_integer(spelled: str) -> bool:
-    """One that gives all its digits, also as `9007199254740993.0`. `1e23` is just a float."""
-    number = Decimal(spelled)
+def _is_rounded_integer(literal: str) -> bool:
+    """Whether f64 would round an integer written in full, such as `9007199254740993.0`."""
+    number = Decimal(literal)
     return int(number.as_tuple().exponent) <= 0 and number == int(number) != float(number)
 
 
@@ -111,17 +111,17 @@ class _Reader:
                 if _HEX_WORD.fullmatch(cell):
                     hint = "for bits, load it as an unsigned dtype and `bitcast`; else `cast` that"
                     raise self._fault(batch, at, "may be a float's bits, or a whole number", hint)
-            values = np.array([float(self._spelled(batch, at)) for at in range(len(batch.cells))])
+            values = np.array([float(self._literal(batch, at)) for at in range(len(batch.cells))])
             self.missing += sum(
                 is_missing(batch.cells[at]) for at in np.flatnonzero(values != values)
             )
         large = np.isfinite(values) & (abs(values) >= 2**53)
         for at in np.flatnonzero(large).tolist() if exact_integers else ():
-            spelled = self._spelled(batch, at)
-            if _is_rounded_integer(spelled):
+            literal = self._literal(batch, at)
+            if _is_rounded_integer(literal):
                 raise self.table.fault(
                     batch.line_of(at),
-                    f"f64 would round {spelled[:40]}",
+                    f"f64 would round {literal[:40]}",
                     "`dtype=i64` reads whole numbers exactly, `columns=` picks the columns that "
                     "hold them, and `dtype=f64` rounds",
                 )
@@ -133,23 +133,23 @@ class _Reader:
                 return self.integers(dtype.storage)(batch)
         values = []
         for at in range(len(batch.cells)):
-            spelled = self._spelled(batch, at)
+            literal = self._literal(batch, at)
             value = None
             with suppress(ArithmeticError):
-                value = Decimal(spelled) if abs(float(spelled)) < 1e20 else None
+                value = Decimal(literal) if abs(float(literal)) < 1e20 else None
             if value is None or value != int(value) or not dtype.min <= int(value) <= dtype.max:
                 raise self._fault(batch, at, f"is not a value of {dtype}")
             values.append(int(value))
         return np.array(values, dtype.storage)
 
-    def _spelled(self, batch: _Batch, at: int) -> str:
-        spelled = plain(batch.cells[at], self.mark)
-        if spelled is None:
+    def _literal(self, batch: _Batch, at: int) -> str:
+        literal = plain(batch.cells[at], self.mark)
+        if literal is None:
             hint = "`columns=` picks the columns that hold numbers"
             if plain(batch.cells[at], "." if self.mark == "," else ","):
                 hint = f"the decimal mark of this file is taken to be `{self.mark}`"
             raise self._fault(batch, at, "is not a number", hint)
-        return spelled
+        return literal
 
     def _fault(self, batch: _Batch, at: int, why: str, hint: str | None = None) -> TensorshError:
         return self.table.fault(batch.line_of(at), f"`{batch.cells[at].strip()[:40]}` {why}", hint)

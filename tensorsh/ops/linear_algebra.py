@@ -74,16 +74,18 @@ class _Matrices:
     def inverse(self) -> Node:
         return self.call("inv", self.node.shape[1:])[0]
 
+    def are_singular(self, inverse: Node) -> Node:
+        """The terms' magnitudes add up to the determinant's condition number, which no scaling of
+        rows or columns changes. Each row and column of them adds up to 1, if that is an inverse."""
+        terms = parts(self.node * views.transpose(inverse, (0, 2, 1)))
+        condition = exact_sum(reduce(Node.__add__, map(abs, terms)), (1, 2), f64)
+        sums = (exact_sum(terms[0], [axis], f64) for axis in (1, 2))
+        misses = [any_of(~(abs(total - 1) < _SINGULAR), (1, 2)) for total in sums]
+        return reduce(Node.__or__, misses, ~(condition * f64.eps < _SINGULAR))
+
     def unless_singular(self, x: Node, inverse: Node) -> Node:
-        """The test is the determinant's condition number, which no scaling of a row or of a
-        column changes."""
-        terms = _size(self.node) * views.transpose(_size(inverse), (0, 2, 1))
-        sound = exact_sum(terms, (1, 2), f64) < _SINGULAR / f64.eps
-        return self.unless(~sound, x, "singular, to the precision of f64", "`svd` shows its rank")
-
-
-def _size(x: Node) -> Node:
-    return reduce(Node.__add__, map(abs, parts(x)))
+        fault = "singular, to the precision of f64"
+        return self.unless(self.are_singular(inverse), x, fault, "`svd` shows its rank")
 
 
 def _defvjp_in_f64(record: AnyOp) -> Callable[[Callable[..., Any]], None]:
@@ -215,8 +217,9 @@ def cholesky(a: Node, upper: bool = False) -> Node:
     # CuPy leaves a factorisation unfinished without a word, and then its rows have wrong lengths.
     squares = reduce(Node.__add__, [part * part for part in parts(factor)])
     lengths = views.reshape(exact_sum(squares, [2], f64), wanted.shape)
-    sound = (pivots > 0) & (pivots * pivots > wanted * (f64.eps / _SINGULAR))
-    wrong = any_of(~(sound & (abs(lengths - wanted) <= wanted * 1e-6)), [1])
+    sound = (pivots > 0) & (abs(lengths - wanted) <= wanted * 1e-6)
+    wrong = views.reshape(any_of(~sound, [1]), matrices.non_finite.shape)
+    wrong |= matrices.are_singular(matrices.inverse())
     factor = matrices.unless(wrong, factor, "not positive definite", "`eigh` shows its eigenvalues")
     return matrices.result(conjugate(views.transpose(factor, (0, 2, 1))) if upper else factor)
 

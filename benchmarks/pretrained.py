@@ -3,11 +3,13 @@
     python benchmarks/pretrained.py [NAME...]
 
 It needs the `frameworks` extra, and downloads about 2 GB from Hugging Face. It exits with 1 if a
-relative L2 error is 1e-4 or more, or if `mixed` does not repair flan-t5-small in f16.
+relative L2 error is 1e-4 or more, or if in f16 `explain` misses flan-t5-small's first overflow or
+`mixed` does not repair it.
 """
 
 import sys
 import time
+from functools import partial
 
 import torch
 import transformers
@@ -84,6 +86,27 @@ def language_model(name):
     return module, {"input_ids": tokens(name, 128)}
 
 
+class DecodingStep(nn.Module):
+    """`torch.export` takes no cache object, so the keys and values are given as tensors."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids, keys, values):
+        cache = transformers.DynamicCache(zip(keys, values, strict=True))
+        return self.model(input_ids, past_key_values=cache, use_cache=True).logits
+
+
+def decoding_step():
+    """SmolLM2's next token after a prompt of 128."""
+    module, ids = pretrained("AutoModelForCausalLM", SMOLLM2), tokens(SMOLLM2, 129)
+    with torch.no_grad():
+        layers = module(ids[:, :-1]).past_key_values.layers
+    cache = {name: torch.stack([getattr(x, name) for x in layers]) for name in ("keys", "values")}
+    return DecodingStep(module), {"input_ids": ids[:, -1:].clone(), **cache}
+
+
 def minilm():
     name = "sentence-transformers/all-MiniLM-L6-v2"
     ids = tokens(name, 128)
@@ -103,7 +126,7 @@ def whisper_encoder():
 
 def flan_t5():
     module = pretrained("T5ForConditionalGeneration", FLAN_T5)
-    module.config.use_cache = False
+    module.config.use_cache = module.decoder.config.use_cache = False
     ids = tokens(FLAN_T5, 32)
     return module, {"input_ids": ids, "decoder_input_ids": nn.functional.pad(ids[:, :7], (1, 0))}
 
@@ -128,12 +151,26 @@ def timed(function, *arguments, **keywords):
     return function(*arguments, **keywords), time.perf_counter() - start
 
 
-def repairs(m, inputs):
+def first_overflow(module, inputs):
+    """The first module whose result in PyTorch's f32 run is too large for f16."""
+    found = []
+
+    def note(name, _module, _inputs, result):
+        if first(result).abs().max() > ts.f16.max:
+            found.append(name)
+
+    for name, part in module.named_modules():
+        part.register_forward_hook(partial(note, name))
+    module(**inputs)
+    return found[0]
+
+
+def repairs(module, inputs, m):
     explanation, seconds = timed(ts.explain, m.astype(ts.f16), **inputs)
     print(f"\nIn f16, `explain` blames {explanation.culprit} ({seconds:.0f} s).")
     fixed, seconds = timed(ts.mixed, m, ts.f16, **inputs, rel_l2=0.01)
     print(f"\n{fixed}\n`mixed` took {seconds:.0f} s.", flush=True)
-    return fixed.met
+    return fixed.met and explanation.culprit == first_overflow(module, inputs)
 
 
 def main(names):
@@ -144,7 +181,7 @@ def main(names):
         with torch.no_grad():
             error = ts.compare(first(m(**inputs)), first(module(**inputs))).rel_l2
         rows.append((name, len(m.nodes), f"{seconds:.1f}", f"{error:.1e}"))
-        passed &= error < MOST_ERROR and (name != "flan-t5-small" or repairs(m, inputs))
+        passed &= error < MOST_ERROR and (name != "flan-t5-small" or repairs(module, inputs, m))
     print_table(machine(), ("Model", "Nodes", "Import (s)", "Relative L2"), rows)
     return not passed
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import Counter, namedtuple
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from tensorsh.bridges.models.casting import COMPUTED, Retyping
 from tensorsh.bridges.models.execution import Execution, Operation, Visit, Weights, flattened
+from tensorsh.bridges.models.replay import Replays
 from tensorsh.core import dim
 from tensorsh.core.dtypes import DType, bool_, f32, f64
 from tensorsh.core.errors import TensorshError, did_you_mean
@@ -61,6 +62,7 @@ class Model(Function, Report):
         self.weights = Weights(weights)
         self.onnx_file: str | None = None  # The one that has just these nodes, for a runtime.
         self.retypings: tuple[Retyping, ...] = ()  # What `astype` has asked for, in order.
+        self._replays = Replays()
         self.help = f"A model: {origin}."
 
     __repr__ = Report.__repr__
@@ -88,7 +90,9 @@ class Model(Function, Report):
         return {name: getattr(self, name) for name in ("name", "inputs", "outputs", "dtype")}
 
     def call(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        results = self.run(context, self.bind(context, arguments, keywords))
+        inputs, walk = self.bind(context, arguments, keywords), partial(self.run, context)
+        only_runs = context.interpreter is context.runtime
+        results = self._replays.run(context, inputs, walk) if only_runs else walk(inputs)
         return results[0] if len(results) == 1 else self._tuple(*results)
 
     def run(
@@ -143,8 +147,6 @@ class Model(Function, Report):
         return result
 
     def retyped(self, dtype: DType, keep: Sequence[str]) -> Model:
-        if not dtype.is_float:
-            raise TensorshError(f"a model can be cast only to a float, not to {dtype}")
         names = {node.name for node in flattened(self.nodes)}
         kept: set[str] = set()
         for pattern in keep:
@@ -153,16 +155,27 @@ class Model(Function, Report):
                 hint = did_you_mean(pattern, names)
                 raise TensorshError(f'no node of `{self.name}` matches "{pattern}"', hint)
             kept |= found | {x for x in names if x.startswith(f"{pattern}.")}
+        return self.keeping(dtype, kept)
+
+    def keeping(self, dtype: DType, kept: Collection[str]) -> Model:
+        """In another float, but for the nodes of exactly these names and the inputs that they read."""
+        if not dtype.is_float:
+            raise TensorshError(f"a model can be cast only to a float, not to {dtype}")
 
         def port(x: Port) -> Port:
             return x._replace(dtype=dtype) if x.dtype in (*COMPUTED, self.dtype) else x
 
+        given = {x.name for x in self.inputs}
         unchanged = (x for x in self.nodes if x.name in kept or x.pinned or x.dtype)
         wide = {name for node in unchanged for name in node.outputs}
+        wide.update(
+            name for x in self.nodes if x.name in kept for name in x.inputs if name in given
+        )
         twin = copy(self)
         twin.onnx_file = None
+        twin._replays = Replays()
         twin.retypings = (*self.retypings, Retyping(self.dtype, dtype, frozenset(kept)))
-        twin.inputs = tuple(map(port, self.inputs))
+        twin.inputs = tuple(x if x.name in wide else port(x) for x in self.inputs)
         twin.outputs = tuple(x if x.name in wide else port(x) for x in self.outputs)
         return twin
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from tensorsh.bridges.models.execution import Execution
 from tensorsh.bridges.torch_import.converter import imports, unchanged
-from tensorsh.core.dim import Dim
+from tensorsh.core.dim import DynamicSizeError
 from tensorsh.core.dtypes import bool_
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
@@ -171,18 +172,10 @@ imports("_assert_tensor_metadata sym_constrain_range_for_size")(lambda *_, **__:
 @imports("_assert_scalar _assert_async", has_effect=True)
 def _assert(condition: Any, assert_msg: str = "an assertion failed") -> tuple[()]:
     """A trace has no values to test."""
-    unknown = type(condition) is Dim or (type(condition) is Tensor and not _has_values(condition))
-    if not unknown and not condition:
-        raise TensorshError(assert_msg)
+    with suppress(NoValues, DynamicSizeError):
+        if not (ops.item(condition) if type(condition) is Tensor else condition):
+            raise TensorshError(assert_msg)
     return ()
-
-
-def _has_values(x: Tensor) -> bool:
-    try:
-        x.value.array
-    except NoValues:
-        return False
-    return True
 
 
 @imports("higher_order.cond")

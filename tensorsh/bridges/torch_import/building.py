@@ -9,8 +9,8 @@ from typing import Any
 from tensorsh.bridges.models.execution import Execution, Operation
 from tensorsh.bridges.models.model import Model, Port
 from tensorsh.bridges.torch_import.converter import Converter, unchanged
-from tensorsh.bridges.torch_import.functional import functional, reads
-from tensorsh.bridges.torch_import.program import Body, Call, Meta, Program, Ref
+from tensorsh.bridges.torch_import.functional import functional
+from tensorsh.bridges.torch_import.program import Body, Call, Meta, Program, Ref, reads
 from tensorsh.bridges.torch_import.promotion import Upcasts, operand_casts
 from tensorsh.bridges.torch_import.sizes import SizeCheck, parsed
 from tensorsh.bridges.torch_import.table import converter_of
@@ -120,11 +120,11 @@ class _Builder:
         )
 
     def _only_renames(self, call: Call) -> bool:
-        before, after = (
-            self.metas.get(x) for x in (*reads([call.operand]), "", "")[:1] + call.outputs
-        )
-        is_port = call.outputs[0] in self.names
-        return bool(before and after and before.dtype is after.dtype) and not is_port
+        """An output of the model has its name already, and needs a node to give it."""
+        (output,), operand = call.outputs, call.operand
+        if type(operand) is not Ref or output in self.names or operand.name not in self.metas:
+            return False
+        return self.metas[operand.name].dtype is self.metas[output].dtype
 
     def _branch(self, body: Body) -> _Branch:
         nodes = self.nodes(body.calls)

@@ -141,7 +141,7 @@ class _Snapshot(Entry):
 
 
 def _weights(exported: ExportedProgram, program: Program) -> dict[str, Entry]:
-    """Copies, since training or `load_state_dict` writes to the module's. Tied weights share one."""
+    """Copies, since training writes to the module's own. Tied weights share one."""
     tensors: dict[str, Any] = {**exported.state_dict, **exported.constants}
     copies: dict[Any, Tensor] = {}
     entries: dict[str, Entry] = {}

@@ -7,14 +7,14 @@ view of that base is taken again when it is next read.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tensorsh.bridges.torch_import.converter import Converter, unchanged
-from tensorsh.bridges.torch_import.program import Body, Call, Meta, Program, Ref
+from tensorsh.bridges.torch_import.program import Body, Call, Meta, Program, Ref, reads
 from tensorsh.bridges.torch_import.table import converter_of, functional_name
 from tensorsh.core.dtypes import i64
-from tensorsh.ir.arguments import leaves, replaced
+from tensorsh.ir.arguments import replaced
 
 _NO_GRAD, _AUTOCAST = "higher_order.wrap_with_set_grad_enabled", "higher_order.wrap_with_autocast"
 
@@ -25,10 +25,6 @@ def functional(program: Program, body: Body) -> Body:
     rewriter.add(body.calls)
     outputs = rewriter.resolved(body.outputs)
     return Body(body.inputs, _live(rewriter.calls, outputs), outputs)
-
-
-def reads(arguments: Iterable[Any]) -> list[str]:
-    return [x.name for x in leaves(list(arguments), Ref)]
 
 
 class _Rewriter:
@@ -108,7 +104,7 @@ class _Rewriter:
             self._taken_from[name] = taken.operand.name
 
     def _as_strided(self, call: Call) -> None:
-        """Its strides count elements of the storage, so it is a view of the base in memory order."""
+        """Its strides count stored elements, so it is a view of the base in memory order."""
         base, _ = self._path(call.operand.name)
         meta, offset = self.metas[base], self.metas[call.operand.name].offset
         order = sorted(range(len(meta.shape)), key=lambda axis: -meta.strides[axis])

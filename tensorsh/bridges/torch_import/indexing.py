@@ -12,7 +12,7 @@ from tensorsh.core.dtypes import DType, bool_, i64, u8
 from tensorsh.ir.ambient import ops
 from tensorsh.ir.tensor import Tensor
 
-_REDUCTIONS = {"sum": "add", "mean": "add", "prod": "multiply", "amax": "amax", "amin": "amin"}
+_REDUCTIONS = {"sum": "add", "mean": "add", "prod": "multiply", "amax": "max", "amin": "min"}
 
 
 def _key(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
@@ -34,7 +34,6 @@ def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> 
 imports("index _unsafe_index")(lambda x, indices: x[_key(indices)])
 imports("index_select")(lambda x, dim, index: ops.take(x, ops.flatten(index), dim))
 imports("take")(lambda x, index: ops.take(x, index))
-imports("masked_select")(lambda x, mask: _masked_select(x, mask))
 imports("one_hot")(lambda x, num_classes=-1: ops.one_hot(x, num_classes))
 imports("select_scatter")(lambda x, src, dim, index: x.at[at(x, dim, index)].set(src))
 imports("index_copy")(
@@ -43,6 +42,7 @@ imports("index_copy")(
 imports("index_fill")(lambda x, dim, index, value: x.at[at(x, dim, index)].set(value))
 
 
+@imports("masked_select")
 def _masked_select(x: Tensor, mask: Tensor) -> Any:
     mask = mask & ops.ones(x.shape, bool_)
     return ops.flatten(ops.broadcast_to(x, mask.shape))[ops.flatten(mask)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,11 +12,12 @@ from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import Source, Span
 from tensorsh.files.formats.pytorch.exported import DTYPES
+from tensorsh.ir.arguments import leaves
 
 Json = Any
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*\n(?!\s*File ")\s*(.*)')
-_GENERATED = re.compile(r"(^|[/\\])torch[/\\]|^<eval_with_key>")
+_GENERATED = re.compile(r"(^|[/\\])torch[/\\](nn[/\\]|fx[/\\]|_)|^<eval_with_key>")
 _LAST_LINE = 100_000
 _STRIDED = 7
 # These choose where and how a tensor is stored, and leave its values alone.
@@ -103,11 +104,13 @@ class Program:
         for name, meta in graph["tensor_values"].items():
             self.metas[scope + name] = self._meta(meta)
         inputs = [self._argument(x, scope) for x in graph["inputs"]]
-        return Body(
+        body = Body(
             [x.name if type(x) is Ref else "" for x in inputs],
             [self._call(node, scope) for node in graph["nodes"]],
             [self._argument(x, scope) for x in graph["outputs"]],
         )
+        _check_order(body)
+        return body
 
     def _call(self, node: Json, scope: str) -> Call:
         target = node["target"].removeprefix("torch.ops.")
@@ -123,10 +126,10 @@ class Program:
         metadata = node["metadata"]
         innermost = metadata.get("nn_module_stack", ",,").rpartition(";")[2]
         module = innermost.split(",")[1] if "," in innermost else ""
-        own = outputs[0].rpartition("%")[2] if outputs else op
+        own = node.get("name") or (outputs[0].rpartition("%")[2] if outputs else op)
         span = _span(metadata.get("stack_trace", ""))
         op = op.removeprefix("aten.")
-        return Call(op, overload, arguments, outputs, module or own, module, span)
+        return Call(op, overload, arguments, outputs, module or str(own), module, span)
 
     def _argument(self, argument: Json, scope: str) -> Any:
         ((kind, value),) = argument.items()
@@ -175,6 +178,20 @@ class Program:
         return dtypes.BY_NAME.get(name, dtypes.f32)
 
 
+def reads(arguments: Iterable[Any]) -> list[str]:
+    return [x.name for x in leaves(list(arguments), Ref)]
+
+
+def _check_order(body: Body) -> None:
+    """Each value must be given once, before it is read."""
+    known = set(body.inputs)
+    steps = [(call.arguments.values(), call.outputs) for call in body.calls]
+    for arguments, outputs in [*steps, (body.outputs, ())]:
+        if not known.issuperset(reads(arguments)) or any(x and x in known for x in outputs):
+            raise ValueError("a value is out of order")
+        known.update(outputs)
+
+
 def _example(size: Json) -> int:
     """A size that the data decides has no example. Any above 1 says as much about a layout."""
     known = size["as_expr"]["hint"] if "as_expr" in size else size
@@ -189,6 +206,7 @@ def _span(stack_trace: str) -> Span | None:
     if not frames or not frames[-1][2]:
         return None
     file, line, text = frames[-1]
+    file = re.sub(r".*[/\\](site|dist)-packages[/\\]", "", file)
     return _line(file, min(int(line), _LAST_LINE), text)
 
 

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from tensorsh.bridges.torch_import.converter import Converter, unchanged
-from tensorsh.bridges.torch_import.functional import reads
-from tensorsh.bridges.torch_import.program import Call, Meta, Ref
+from tensorsh.bridges.torch_import.program import Call, Meta, Ref, reads
 from tensorsh.core.dtypes import DType, bool_, f32, i64, promote
 from tensorsh.ir.arguments import leaves
 

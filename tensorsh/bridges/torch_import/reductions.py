@@ -86,7 +86,7 @@ def _sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool = Tru
     return lambda: ops.sort(x, dim, descending), lambda: ops.argsort(x, dim, descending)
 
 
-@imports("searchsorted", promotes=False)
+@imports("searchsorted")
 def _searchsorted(
     x: Tensor,
     self: Any,

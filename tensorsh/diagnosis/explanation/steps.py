@@ -35,6 +35,7 @@ class Step(Report):
     value: float
     shadow: float
     ulp: float
+    _norm: float  # Of its shadow.
     _site: Site
     _levels: tuple[Level, ...]
     _hazard: Hazard | None
@@ -96,6 +97,7 @@ def new_step(op: str, site: Site, sides: Sides, error: Error, hazard: Hazard | N
         value=value,
         shadow=shadow,
         ulp=ulps(value, shadow, dtype),
+        _norm=error.norm,
         _site=site,
         _levels=levels,
         _hazard=hazard,

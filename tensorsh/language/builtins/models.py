@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
+from tensorsh.core.shown import Report
 from tensorsh.files.request import extra
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.functions import host
@@ -17,7 +19,8 @@ from tensorsh.runtime.values import Function, describe
 def model(context: Context, source: str | Function, /, *examples: Any, **named: Any) -> Function:
     """An ONNX or .pt2 file as a function, which takes its inputs by position or by name.
 
-    From Python it also takes a PyTorch module or function with example inputs, or an exported program.
+    From Python it also takes a PyTorch module or function with example inputs, or what
+    `torch.export` gives.
 
     `m.astype(dtype, keep=patterns)` is the model in another float, but for the nodes that match.
     """
@@ -50,3 +53,28 @@ def cast_model(context: Context, m: Function, dtype: DType, keep: Any = ()) -> F
     if not isinstance(patterns, list | tuple) or not all(isinstance(x, str) for x in patterns):
         raise TensorshError(f"`keep` must be a string or a list of strings, not {describe(keep)}")
     return m.retyped(dtype, patterns)
+
+
+@host('f(x: f32[?]) = sqrt(x * x); export(f, "f.onnx"); mixed(model("f.onnx"), f16, [300, 1])')
+def mixed(
+    context: Context, /, m: Function, dtype: DType, *inputs: Any, rel_l2: float = 0.01, **named: Any
+) -> Report:
+    """A model in a narrower float, but for a few nodes that must stay wide to meet `rel_l2`.
+
+    The report has the `.model`, and in `.kept` the reason for each name. It is true if the target
+    is met on these inputs.
+    """
+    import tensorsh.render.reports.mixed  # noqa: F401
+    from tensorsh.bridges.models.model import Model
+    from tensorsh.diagnosis.mixed import mix
+    from tensorsh.language.builtins.explaining import explained
+
+    if not isinstance(m, Model):
+        raise TensorshError(f"`mixed` takes a model, not {describe(m)}", "open one with `model`")
+    if not rel_l2 >= 0:
+        raise TensorshError(f"`rel_l2` must be 0 or more, not {rel_l2}")
+    if dtype is m.dtype:
+        raise TensorshError(f"`{m.name}` is in {dtype} already", "pass the model before its cast")
+    return mix(
+        context, m, dtype, m.bind(context, inputs, named), rel_l2, partial(explained, context)
+    )

@@ -24,13 +24,26 @@ from tensorsh.files.reports import Fits
 from tensorsh.files.reports import Listing
 from tensorsh.ops.layers.pooling import Maxima
 
+class Eigenpairs(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
 class Parts(NamedTuple):
     mantissa: Tensor
     exponent: Tensor
 
+class QR(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
 class Running(NamedTuple):
     values: Tensor
     indices: Tensor
+
+class SVD(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
 
 class TopK(NamedTuple):
     values: Tensor
@@ -81,6 +94,10 @@ f64: DType
 float64: DType
 f8e8m0: DType
 float8_e8m0fnu: DType
+c64: DType
+complex64: DType
+c128: DType
+complex128: DType
 tf32: DType
 
 def add(a: ArrayLike, b: ArrayLike) -> Tensor:
@@ -432,7 +449,7 @@ def enumerate(x: Any, start: builtins.int = 0) -> tuple[Any, ...]:
     In the language: enumerate((f16, bf16))
     """
 
-def item(x: builtins.bool | builtins.int | builtins.float) -> builtins.bool | builtins.int | builtins.float:
+def item(x: builtins.bool | builtins.int | builtins.float | builtins.complex) -> builtins.bool | builtins.int | builtins.float | builtins.complex:
     """The one element of a tensor as a number, which has no dtype.
 
     In the language: f16([0.1]).item()
@@ -1188,6 +1205,44 @@ def trace(x: ArrayLike, offset: builtins.int = 0, axis1: builtins.int = 0, axis2
     In the language: trace(i32([[1, 2], [3, 4]]))
     """
 
+def complex(real: ArrayLike, imag: ArrayLike) -> Tensor:
+    """`real + imag * 1j`, exactly. f64 parts give c128, and narrower floats give c64.
+
+    In the language: complex(f32([1, 0]), [2, -1])
+    """
+
+def polar(abs: ArrayLike, angle: ArrayLike) -> Tensor:
+    """`abs * exp(angle * 1j)`, with each part rounded once.
+
+    In the language: polar(f32([1, 2]), pi / 2)
+    """
+
+def real(x: ArrayLike) -> Tensor:
+    """The real part, also as `x.real`.
+
+    In the language: real(c64([1+2j, 3j]))
+    """
+
+def imag(x: ArrayLike) -> Tensor:
+    """The imaginary part, also as `x.imag`. That of a real tensor is zero.
+
+    In the language: imag(c64([1+2j, 3j]))
+    """
+
+def conj(x: ArrayLike) -> Tensor:
+    """The complex conjugate. A real tensor stays as it is.
+
+    In the language: conj(c64([1+2j, 3j]))
+    """
+
+conjugate = conj
+
+def angle(x: ArrayLike) -> Tensor:
+    """The angle from the positive real axis, from -pi to pi.
+
+    In the language: angle(c64([1j, -1]))
+    """
+
 def detach(x: ArrayLike) -> Tensor:
     """The same values, as a constant: no gradient goes through it.
 
@@ -1200,12 +1255,13 @@ stop_gradient = detach
 def grad(f: Callable[..., Any], wrt: builtins.int | Sequence[builtins.int] = 0) -> Callable[..., Any]:
     """The function that gives the gradient of `sum(f(...))` with respect to argument number `wrt`.
 
-    For an elementwise `f`, that is its slope. With a tuple for `wrt`, it gives a tuple.
+    For an elementwise `f`, that is its slope. With a tuple for `wrt`, it gives a tuple. A tuple or
+    a collection of tensors gets one of gradients.
 
     In the language: grad(softplus)(f16([-60000, 0, 60000]))
     """
 
-def vjp(f: Callable[..., Any], dy: Any, *inputs: Any, **options: Any) -> tuple[Tensor, ...]:
+def vjp(f: Callable[..., Any], dy: Any, *inputs: Any, **options: Any) -> tuple[Any, ...]:
     """The backward pass of `f`: a gradient for each float tensor among the inputs, given `dy`, the
     gradient of its result. For several results, `dy` is a tuple, with None for any that is unused.
 
@@ -1271,6 +1327,8 @@ manual_seed = seed
 
 def randn(*sizes: builtins.int | Sequence[builtins.int], dtype: DTypeLike = f64) -> Tensor:
     """Standard normal values, drawn in f64 and rounded to the dtype.
+
+    Each part of a complex value has half the variance, as in PyTorch.
 
     In the language: randn(2, 3, dtype=bf16)
     """
@@ -1627,6 +1685,91 @@ def one_hot(x: ArrayLike, num_classes: builtins.int = -1) -> Tensor:
     In the language: one_hot([0, 2], 3)
     """
 
+def solve(a: ArrayLike, b: ArrayLike) -> Tensor:
+    """The `x` for which `a @ x` is `b`: a vector, or matrices. A singular `a` is an error.
+
+    In the language: solve(f32([[2, 1], [1, 3]]), [3, 5])
+    """
+
+def inv(a: ArrayLike) -> Tensor:
+    """The inverse of each matrix. A singular one is an error.
+
+    In the language: inv(f32([[1, 2], [3, 4]]))
+    """
+
+def det(a: ArrayLike) -> Tensor:
+    """The determinant of each matrix.
+
+    In the language: det(f32([[1, 2], [3, 4]]))
+    """
+
+def cholesky(a: ArrayLike, upper: builtins.bool = False) -> Tensor:
+    """The lower triangular `L` for which `L @ conj(L.mT)` is `a`, or with `upper`, `conj(L.mT)`.
+
+    It reads only that triangle of `a`. A matrix that is not positive definite is an error.
+
+    In the language: cholesky(f32([[4, 2], [2, 10]]))
+    """
+
+def qr(a: ArrayLike, mode: Literal['reduced', 'complete', 'r'] = 'reduced') -> QR | Tensor:
+    """`Q`, with orthonormal columns, and an upper triangular `R`, whose product is `a`.
+
+    With "complete", `Q` is square. With "r", the result is `R` alone.
+
+    In the language: qr(f32([[3, 1], [4, 2]]))
+    """
+
+def svd(a: ArrayLike, full_matrices: builtins.bool = True, compute_uv: builtins.bool = True) -> SVD | Tensor:
+    """`U`, the singular values `S` from the largest down, and `Vh`: `(U * S) @ Vh` is `a`.
+
+    With `full_matrices`, `U` and `Vh` are square. Without `compute_uv`, the result is `S` alone.
+
+    In the language: svd(f32([[3, 0], [4, 5]])).S
+    """
+
+def eigh(a: ArrayLike, UPLO: Literal['L', 'U'] = 'L') -> Eigenpairs:
+    """The `eigenvalues` of a symmetric or Hermitian matrix from the lowest up, and its
+    `eigenvectors` as columns. It reads only the lower triangle, or with "U" the upper.
+
+    In the language: eigh(f32([[2, 1], [1, 2]])).eigenvalues
+    """
+
+def fft(x: ArrayLike, n: builtins.int | None = None, axis: builtins.int = -1, norm: Literal['backward', 'ortho', 'forward'] | None = None) -> Tensor:
+    """The discrete Fourier transform along an axis, which is cut or padded with zeros to `n`.
+
+    `norm` says which direction divides by `n`: "backward" by default, "forward", or "ortho" for
+    both by its square root.
+
+    In the language: fft(f32([1, 2, 3, 4]))
+    """
+
+def ifft(x: ArrayLike, n: builtins.int | None = None, axis: builtins.int = -1, norm: Literal['backward', 'ortho', 'forward'] | None = None) -> Tensor:
+    """The inverse of `fft`.
+
+    In the language: ifft(c64([10, -2+2j, -2, -2-2j]))
+    """
+
+def rfft(x: ArrayLike, n: builtins.int | None = None, axis: builtins.int = -1, norm: Literal['backward', 'ortho', 'forward'] | None = None) -> Tensor:
+    """The first `n // 2 + 1` values of the `fft` of real values. The rest mirror them.
+
+    In the language: rfft(f32([1, 2, 3, 4]))
+    """
+
+def irfft(x: ArrayLike, n: builtins.int | None = None, axis: builtins.int = -1, norm: Literal['backward', 'ortho', 'forward'] | None = None) -> Tensor:
+    """The inverse of `rfft`: `n` real values, by default an even number of them.
+
+    In the language: irfft(c64([10, -2+2j, -2]))
+    """
+
+def stft(x: ArrayLike, n_fft: builtins.int, hop_length: builtins.int | None = None, win_length: builtins.int | None = None, window: ArrayLike | None = None, center: builtins.bool = True, pad_mode: Literal['reflect', 'constant', 'replicate', 'circular'] = 'reflect', normalized: builtins.bool = False, onesided: builtins.bool | None = None, return_complex: builtins.bool = True) -> Tensor:
+    """The short-time Fourier transform of the last axis, of shape (..., frequencies, frames).
+
+    A frame of `n_fft` samples starts every `hop_length`, by default a quarter of that, and is
+    multiplied by `window`. Without `return_complex`, a last axis holds the two parts.
+
+    In the language: abs(stft(sin(arange(32, dtype=f32)), 8, 8))
+    """
+
 def i4(x: ArrayLike) -> Tensor:
     """Cast to the 4-bit integers, -8 to 7, held in i8. It also names them for `quantize`.
 
@@ -1749,4 +1892,14 @@ def mixed(m: Callable[..., Any], dtype: DTypeLike, *inputs: Any, rel_l2: builtin
     is met on these inputs.
 
     In the language: f(x: f32[?]) = sqrt(x * x); export(f, "f.onnx"); mixed(model("f.onnx"), f16, [300, 1])
+    """
+
+def locate(got: Any, want: Any, /, *inputs: Any, **named: Any) -> AnyReport:
+    """The first node of the model or function `want` at which `got` has an error of its own that
+    rounding does not explain.
+
+    `got` is another model or function, a dump of activations, or a framework such as
+    "onnxruntime". `save("bug.onnx", report)` writes that node with its inputs.
+
+    In the language: f(x) = sum(tanh(x)); g(x) = sum(tanh(1.01 * x)); locate(g, f, f32([1, 2, 3])).first
     """

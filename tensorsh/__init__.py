@@ -13,7 +13,7 @@ _services.MODULES.update(
     {
         "to_text": "tensorsh.render",
         "to_html": "tensorsh.render",
-        "collection_from_dict": "tensorsh.language.builtins.files",  # Which has their layout too.
+        "collection_from_dict": "tensorsh.files.given",
         "default_context": "tensorsh.language.builtins.table",
         "augmented": "tensorsh.language.builtins.operators",
         "enter": "tensorsh.api.calls",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import singledispatch
+from importlib import import_module
 from typing import Any
 
 from tensorsh.core.dtypes import DType, f64
@@ -15,6 +16,21 @@ from tensorsh.runtime.interop import Tensors, as_tensor
 
 _ITEMS_SHOWN = 200
 _TENSORS_ABREAST = 8
+# The module in `reports/` that registers the layouts of each package's values.
+_REPORTS = {
+    "bridges.export": "frameworks",
+    "bridges.models": "models",
+    "diagnosis.across": "frameworks",
+    "diagnosis.bits": "bits",
+    "diagnosis.comparison": "comparisons",
+    "diagnosis.explanation": "explanations",
+    "diagnosis.location": "locations",
+    "diagnosis.quantized": "quantized",
+    "diagnosis.sweeps": "sweeps",
+    "diagnosis.verification": "verdicts",
+    "files": "files",
+    "render.reports.pictures": "charts",
+}
 
 
 class Printed(Shown):
@@ -33,8 +49,6 @@ class Page(Shown):
 
 @singledispatch
 def layout(value: Any, display: Display) -> Layout:
-    if isinstance(value, Shown) and type(value).__repr__ is Shown.__repr__:
-        raise NotImplementedError(f"{type(value).__name__} has no layout")
     return Line("..." if value is ... else repr(value))
 
 
@@ -75,9 +89,19 @@ def _page(value: Page, display: Display) -> Layout:
     return Stack(value.items)
 
 
-@layout.register(Report)
-def _report(value: Report, display: Display) -> Layout:
-    return _fields(value.fields(), display)
+@layout.register(Shown)
+def _unregistered(value: Shown, display: Display) -> Layout:
+    """Import the value's layout, if it has one. Otherwise a report lists its fields."""
+    kind = type(value)
+    for package, module in _REPORTS.items():
+        if kind.__module__.startswith(f"tensorsh.{package}"):
+            import_module(f"tensorsh.render.reports.{module}")
+    if layout.dispatch(kind) is not _unregistered:
+        return layout(value, display)
+    if isinstance(value, Report):
+        return _fields(value.fields(), display)
+    assert kind.__repr__ is not Shown.__repr__, f"{kind.__name__} has no layout"
+    return Line(repr(value))
 
 
 def _fields(fields: Mapping[str, Any], display: Display) -> Layout:

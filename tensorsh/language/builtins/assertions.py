@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import tensorsh.render.reports.comparisons  # noqa: F401
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import AssertionFailure, TensorshError

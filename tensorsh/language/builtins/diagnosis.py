@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from importlib import import_module
 from typing import Any
 
 from tensorsh.compiler.constants import WeakScalars
@@ -29,7 +28,6 @@ def bits(context: Context, x: Any, *dtypes: DType) -> Report:
     from tensorsh.diagnosis.bits import dissect
     from tensorsh.language.builtins import pairs
 
-    import_module("tensorsh.render.reports.bits")
     side = pairs.side(context, x)
     if math.prod(side.shape) > _MOST_BITS_ROWS:
         raise TensorshError(
@@ -61,7 +59,6 @@ def compare(
     from tensorsh.diagnosis.comparison import comparison
     from tensorsh.language.builtins import pairs, structures
 
-    import_module("tensorsh.render.reports.comparisons")
     plain = by is None and dtype is None and not logits
     if plain and isinstance(got, Tensor) and isinstance(want, Container | str):
         of_files: Report = context.apply("compare_collection", got, want)

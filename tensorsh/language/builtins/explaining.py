@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import tensorsh.render.reports.explanations  # noqa: F401
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.progress import progress
 from tensorsh.diagnosis.explanation.explainer import Explainer

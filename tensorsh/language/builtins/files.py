@@ -11,32 +11,20 @@ from tensorsh.diagnosis.checkpoints.workers import Workers
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry, Shape
 from tensorsh.files.given import Given
-from tensorsh.files.given import collection_from_dict as collection_from_dict
 from tensorsh.files.reports import (
-    CollectionStatistics,
     Difference,
     Fits,
     Listing,
     Order,
-    Statistics,
     listing,
 )
 from tensorsh.files.request import Request
 from tensorsh.ir.tensor import Tensor
 from tensorsh.render.layout import comment
-from tensorsh.render.reports import differences, listings
-from tensorsh.render.values import Page, layout
+from tensorsh.render.values import Page
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.functions import host
 from tensorsh.runtime.values import describe
-
-# They are registered here because the command line uses them without NumPy, which `layout` needs.
-layout.register(Collection, listings.collection_layout)
-layout.register(Listing, listings.listing_layout)
-layout.register(Statistics, listings.statistics_layout)
-layout.register(CollectionStatistics, listings.collection_statistics_layout)
-layout.register(Fits, listings.fits_layout)
-layout.register(Difference, differences.difference_layout)
 
 
 @host('save("x.npy", f16([1, 2])); load("x.npy")', takes_complex=True)

@@ -18,7 +18,6 @@ def export(context: Context, /, function: Function, path: str, **inputs: Any) ->
 
     A keyword states an input in place of an annotation, as in `x="f32[?, 4]"`, or by an example.
     """
-    import tensorsh.render.reports.frameworks  # noqa: F401
     from tensorsh.bridges.export import export
     from tensorsh.language.builtins.model_inputs import stated_inputs
 

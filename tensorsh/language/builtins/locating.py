@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from typing import Any
 
 from tensorsh.core.arithmetic import EXACT
@@ -26,7 +25,6 @@ def locate(context: Context, got: Any, want: Any, /, *inputs: Any, **named: Any)
     `got` is another model or function, a dump of activations, or a framework such as
     "onnxruntime". `save("bug.onnx", report)` writes that node with its inputs.
     """
-    import_module("tensorsh.render.reports.locations")
     with context.switched(mode="pynative", arithmetic=EXACT), context.using(context.runtime):
         return _located(context, got, want, inputs, named)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tensorsh.core.dtypes import DType, f64, i64
@@ -156,7 +155,6 @@ def _type_of(x: Tensor) -> str:
 
 
 def _finished(picture: Picture, path: str | None) -> Picture:
-    import_module("tensorsh.render.reports.charts")
     if path is not None:
         save_picture(picture, path)
     return picture

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from itertools import filterfalse
 from typing import Any
 
@@ -43,7 +42,6 @@ def quantize(
     `block` cuts that axis into runs, or the last axes into tiles. `scale` is the scales' dtype, or
     static scales. `zero=True` adds zero points. Of a collection, it quantises every float matrix.
     """
-    import_module("tensorsh.render.reports.quantized")
     if dim.same(x.size, 0):
         raise TensorshError(f"there is nothing to quantise in a tensor of shape {x.shape}")
     static = None if scale is None or isinstance(scale, DType) else _scales(context, scale)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import tensorsh.render.reports.sweeps  # noqa: F401
 from tensorsh.core.dtypes import DType, bool_, i64
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.progress import progress

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import Any
 
 from tensorsh.core.errors import TensorshError
@@ -23,7 +22,6 @@ def verify(context: Context, got: Any, f: Function, /, *inputs: Any, **named: An
     """
     from tensorsh.diagnosis.verification import verdict, verification
 
-    import_module("tensorsh.render.reports.verdicts")
     if isinstance(got, Function):
         got = context.call(got, *inputs, **named)
     tracer = Tracer(context.runtime)

@@ -24,7 +24,6 @@ _LIKE_AN_OPTION = re.compile(r"(--[a-z]+)(?:=|\s+[\w\"'/])")
 @command("EXPR [--on NAMES] [--python NAME=PATH] [--timeout SECONDS] [--source]")
 def across(session: Session, argument: Span) -> Any:
     """Run an expression on tensorsh's devices and modes and on every installed framework."""
-    import tensorsh.render.reports.frameworks  # noqa: F401
     from tensorsh.bridges import targets, tracing
     from tensorsh.diagnosis import across
 

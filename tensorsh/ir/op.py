@@ -15,6 +15,8 @@ Kind = Literal[
 ]
 P = ParamSpec("P")
 R = TypeVar("R")
+# From a call's positional arguments, the name of another built-in that takes the call, or None.
+Overload = Callable[..., str | None]
 
 
 class Definition(Generic[P, R]):
@@ -23,6 +25,7 @@ class Definition(Generic[P, R]):
     """
 
     takes_complex = False
+    overload: Overload | None = None
 
     def __init__(
         self, function: Callable[P, R], example: str, aliases: Sequence[str], listed: bool
@@ -71,6 +74,7 @@ class Traits(TypedDict, total=False):
     by_library: bool  # NumPy or CuPy computes it in 64 bits, by steps that it alone knows.
     takes_complex: bool  # By default, only views, updates and creation take complex numbers.
     holomorphic: bool  # It takes them, and its derivative holds for them once it is conjugated.
+    overload: Overload  # For operands that are not tensors, such as collections.
     draws: Callable[..., bool]  # Whether this call's last argument is to be a new random u64.
     forwards: bool  # It only hands its arguments on to a more general op, as `conv2d` does.
     lowering: Callable[..., Any]  # A composite's way to primitives, in place of `inlined`.
@@ -100,6 +104,7 @@ class Op(Definition[P, R]):
         self.on_numbers = traits.get("on_numbers")
         self.gathers = traits.get("gathers", False)
         self.itemwise = traits.get("itemwise", False)
+        self.overload = traits.get("overload")
         self.draws = traits.get("draws")
         self.bound_to_dtype = traits.get("bound_to_dtype", False)
         self.widened = traits.get("widened")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 from tensorsh.compiler import casts, views
 from tensorsh.compiler.constants import WeakScalars, as_float, as_odd_float
@@ -11,10 +11,17 @@ from tensorsh.compiler.promotion import Operand, as_node, is_complex
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType, bool_, f64, u64
 from tensorsh.core.errors import TensorshError
+from tensorsh.core.shown import Container, Shown
 from tensorsh.ir.op import known_as, op
 from tensorsh.kernels.node import Node, Shape, bits_of
 from tensorsh.kernels.rounding import Mode
 from tensorsh.ops.distance import own_dtype
+
+
+def _overload(x: Any, *_: Any) -> str | None:
+    if isinstance(x, Container):
+        return "cast_collection"
+    return "cast_model" if isinstance(x, Shown) and callable(x) else None
 
 
 @known_as(
@@ -27,6 +34,7 @@ from tensorsh.ops.distance import own_dtype
     "cast(f32([465, -1000]), f8e4m3, saturate=True)",
     "astype",
     itemwise=True,
+    overload=_overload,
     draws=lambda x, dtype, saturate, rounding, key: rounding == "stochastic" and key is None,
     takes_complex=True,
 )

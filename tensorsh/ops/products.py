@@ -16,6 +16,7 @@ from tensorsh.core.arithmetic import EXACT, Arithmetic
 from tensorsh.core.dim import differ
 from tensorsh.core.dtypes import DType, f32, f64, i32
 from tensorsh.core.errors import TensorshError
+from tensorsh.core.shown import Encoded
 from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import known_as, op
 from tensorsh.ir.tensor import Tensor
@@ -27,11 +28,15 @@ from tensorsh.ops.axes import drop_axes
 from tensorsh.ops.contraction import Term, contract
 
 
+def _overload(*factors: Any) -> str | None:
+    return "matmul_quantized" if any(isinstance(x, Encoded) for x in factors) else None
+
+
 @known_as(
     "a @ b",
     onnx="MatMul if b.shape[1:] or not a.shape[1:]; Squeeze(MatMul(a, Unsqueeze(b, [1])), [-1])",
 )
-@op("opaque", "ones((1, 1000), bf16) @ ones((1000, 2), bf16)", holomorphic=True)
+@op("opaque", "ones((1, 1000), bf16) @ ones((1000, 2), bf16)", overload=_overload, holomorphic=True)
 def matmul(
     a: Operand,
     b: Operand,

@@ -1,4 +1,4 @@
-"""What can be called: the built-ins, made from their records, and the base of users' functions."""
+"""The built-in functions, made from the records of ops and of host functions."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from tensorsh.compiler.constants import WeakScalars, flatten_nest
 from tensorsh.core import dim
 from tensorsh.core.dim import Dim, DynamicSizeError
 from tensorsh.core.dtypes import DType
-from tensorsh.core.shown import Container, Encoded
+from tensorsh.core.shown import Container
 from tensorsh.ir.arguments import leaves
 from tensorsh.ir.lowering import lower
-from tensorsh.ir.op import AnyOp, Definition, Op
+from tensorsh.ir.op import AnyOp, Definition, Op, Overload
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import open_device
 from tensorsh.runtime.runtime import Runtime
@@ -31,7 +31,7 @@ R = TypeVar("R")
 
 
 class Host(Definition[P, R]):
-    """A built-in that is no op. It takes the context first, and runs as it is met."""
+    """A built-in that is not an op. It takes the context first, and always runs at once."""
 
     def __init__(
         self,
@@ -39,11 +39,11 @@ class Host(Definition[P, R]):
         example: str,
         aliases: Sequence[str],
         listed: bool,
-        takes_paths: bool,
+        overload: Overload | None,
         takes_complex: bool,
     ) -> None:
         super().__init__(function, example, aliases, listed)
-        self.takes_paths = takes_paths
+        self.overload = overload
         self.takes_complex = takes_complex
 
     @cached_property
@@ -55,25 +55,24 @@ def host(
     example: str,
     *aliases: str,
     listed: bool = True,
-    takes_paths: bool = False,
+    overload: Overload | None = None,
     takes_complex: bool = False,
 ) -> Callable[[Callable[Concatenate[Context, P], R]], Host[Concatenate[Context, P], R]]:
-    return lambda function: Host(function, example, aliases, listed, takes_paths, takes_complex)
+    return lambda function: Host(function, example, aliases, listed, overload, takes_complex)
+
+
+def for_collections(name: str) -> Overload:
+    """An overload for a first argument that is a collection, or the path of one."""
+    return lambda x, *_: name if isinstance(x, Container | str) else None
 
 
 class Builtin(Function):
-    """A record as a function of the language.
-
-    Where the first argument is a collection, the built-in `NAME_collection` takes over, if there
-    is one. To a host function that `takes_paths`, a string stands for a collection too.
-    """
+    """A record as a function of the language."""
 
     def __init__(self, definition: Definition[..., Any]) -> None:
         self.definition = definition
         self.name, self.help = definition.name, definition.help
         self.op: AnyOp | None = definition if isinstance(definition, Op) else None
-        takes_paths = isinstance(definition, Host) and definition.takes_paths
-        self._collections = (Container, str) if takes_paths else Container
 
     @cached_property
     def parameters(self) -> Signature:
@@ -90,18 +89,16 @@ class Builtin(Function):
         return [x.name for x in self.definition.parameters if x.kind <= x.POSITIONAL_OR_KEYWORD]
 
     def call(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        if arguments and isinstance(arguments[0], self._collections):
-            variant = context.find(f"{self.name}_collection")
-            if isinstance(variant, Builtin) and not self._has_own(keywords, variant):
+        overload = self.definition.overload
+        if overload and arguments and (name := overload(*arguments)):
+            variant = context.find(name)
+            assert isinstance(variant, Builtin)
+            if not self._has_own(keywords, variant):
                 return variant.call(context, arguments, keywords)
-        if self.name == "matmul" and any(isinstance(x, Encoded) for x in arguments):
-            return context.apply("matmul_quantized", *arguments, **keywords)
         if self.op is None:
             run = partial(self._run, context, arguments, keywords)
             return context.interpreter.call_host(self.definition, arguments, run)
         op = self.op
-        if op.name == "cast" and arguments and isinstance(arguments[0], Function):
-            return context.apply("cast_model", *arguments, **keywords)
         if op.itemwise and arguments and _holds_tensors(arguments[0]):
             items = [self.call(context, (item, *arguments[1:]), keywords) for item in arguments[0]]
             return context.apply("stack", items)
@@ -115,7 +112,7 @@ class Builtin(Function):
         return context.interpreter.apply(op, bound, context.site)
 
     def _has_own(self, keywords: Mapping[str, Any], variant: Builtin) -> bool:
-        """Whether a keyword is one that its variant for collections lacks."""
+        """Whether a host function is given a keyword that its overload lacks."""
         own = self.parameters.named.keys() - variant.parameters.named.keys()
         return self.op is None and not own.isdisjoint(keywords)
 

@@ -13,7 +13,7 @@ from tensorsh.ir.tensor import Tensor
 from tensorsh.ops.axes import check_axis
 from tensorsh.ops.distance import own_dtype
 from tensorsh.runtime.context import Context
-from tensorsh.runtime.functions import host
+from tensorsh.runtime.functions import for_collections, host
 from tensorsh.runtime.values import Function
 
 _MOST_BITS_ROWS = 1 << 16
@@ -41,7 +41,11 @@ def bits(context: Context, x: Any, *dtypes: DType) -> Report:
     return dissect([context.apply("cast", x, t) for t in dtypes] or [side], sources)
 
 
-@host("x = f32(randn(4, 64)); compare(f32(bf16(x)), x)", takes_paths=True, takes_complex=True)
+@host(
+    "x = f32(randn(4, 64)); compare(f32(bf16(x)), x)",
+    overload=for_collections("compare_collection"),
+    takes_complex=True,
+)
 def compare(
     context: Context,
     got: Any,

@@ -18,13 +18,17 @@ from tensorsh.ops.axes import Axes, check_broadcasts_to
 from tensorsh.ops.quantization import dequantized, quantized, unpacked
 from tensorsh.ops.schemes import Scheme, block_counts, block_for, scheme_for
 from tensorsh.runtime.context import Context
-from tensorsh.runtime.functions import host
+from tensorsh.runtime.functions import for_collections, host
 from tensorsh.runtime.values import Function, describe
 
 _NIBBLES = {"i4": i8, "u4": u8, "f4e2m1": f4e2m1}
 
 
-@host("w = randn(64, 256); quantize(w, i4, block=32)", "quantise", takes_paths=True)
+@host(
+    "w = randn(64, 256); quantize(w, i4, block=32)",
+    "quantise",
+    overload=for_collections("quantize_collection"),
+)
 def quantize(
     context: Context,
     x: Tensor,
@@ -61,7 +65,11 @@ def quantize(
     return _report(context, x, scheme, dict(zip(scheme.parts, parts, strict=True)))
 
 
-@host("dequantize(quantize(f32([0.1, -1, 0.7]), i8))", "dequantise", takes_paths=True)
+@host(
+    "dequantize(quantize(f32([0.1, -1, 0.7]), i8))",
+    "dequantise",
+    overload=for_collections("dequantize_collection"),
+)
 def dequantize(
     context: Context,
     q: Any,

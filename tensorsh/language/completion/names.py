@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 from tensorsh.core.dtypes import DType
@@ -43,7 +44,7 @@ def _names(place: Place) -> Iterator[_Offer]:
         value = place.outside[name]
         if isinstance(value, int | float) or hasattr(type(value), "__dlpack__"):
             yield name, "variable", value
-        else:
+        elif not isinstance(value, ModuleType):  # The language cannot use one.
             yield name, "function" if callable(value) else "variable", UNSET
     yield from _built_ins()
     for name, value in CONSTANTS.items():

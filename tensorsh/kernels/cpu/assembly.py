@@ -131,6 +131,12 @@ class Assembly:
         halves = self.binary("and", pairs, 0xFFFF), self.binary("lshr", pairs, 16)
         return self.cast("trunc", self.shuffle(halves[0], range(lanes), halves[1]), "i16")
 
+    def pairs(self, words: Value) -> Value:
+        """The memory that `load_pairs` would read these from."""
+        wide, half = self.cast("zext", words, "i32"), words.lanes // 2
+        even, odd = (self.shuffle(wide, range(start, start + half)) for start in (0, half))
+        return self.binary("or", even, self.binary("shl", odd, 16))
+
     def store(self, x: Value, pointer: Value, how: str = "align 1") -> None:
         if pointer.lanes == 1:
             self.lines.append(f"store {x}, {pointer}, {how}")

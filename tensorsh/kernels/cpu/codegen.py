@@ -10,14 +10,15 @@ The function goes through the task tile by tile, and through each tile once for 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from functools import partial, reduce
 from typing import NamedTuple
 
-from tensorsh.core.dtypes import bool_, i64, u16
+from tensorsh.core import dtypes
+from tensorsh.core.dtypes import DType, bool_, i64, u16
 from tensorsh.kernels.cpu.assembly import Assembly, Value, constant, element_of, word
-from tensorsh.kernels.cpu.instructions import bounded, instruction, slow_path
+from tensorsh.kernels.cpu.instructions import bounded, from_key, instruction, slow_path, to_key
 from tensorsh.kernels.cpu.loop_order import LANES
 from tensorsh.kernels.cpu.stages import Buffer, Call, Stage, Staging, Stream
 from tensorsh.kernels.primitives import REDUCTIONS
@@ -27,6 +28,7 @@ _TASK, _PLAN, _BASES, _SCRATCH = (
     Value("ptr", 1, f"%{x}") for x in ("task", "plan", "bases", "scratch")
 )
 _LOOKUPS_PER_ROUND = 8
+_TERMS_IN_REGISTERS = 8
 # Hardware stops prefetching at a page's end, and while later stages work on a tile.
 _PREFETCH_BYTES, _PREFETCH_TILE_BYTES = 1024, 4096
 _READ_INTO_L2 = tuple(constant(x, "i32") for x in (0, 2, 1))
@@ -116,10 +118,13 @@ class _Tile(NamedTuple):
         start = code.binary("mul", self.slot_bytes, self.staging.slots[buffer.number])
         return Cursor(code.offset(_SCRATCH, start), strides)
 
+    def elements(self, axes: Collection[int], unit: int = 1) -> Value:
+        """The tile's size over these axes, times `unit`."""
+        extents = (self.extents[axis] for axis in sorted(axes))
+        return reduce(partial(self.code.binary, "mul"), extents, word(unit))
+
     def call(self, call: Call) -> None:
-        count = word(1)
-        for axis in call.result.axes:
-            count = self.code.binary("mul", count, self.extents[axis])
+        count = self.elements(call.result.axes)
         (self._look_up if call.step.op == "lookup" else self._call_numpy)(call, count)
 
     def _look_up(self, call: Call, count: Value) -> None:
@@ -166,26 +171,44 @@ class _Nest:
         self.cursors: dict[Buffer, Cursor] = {}
         self.first = constant(1, "i1")  # Whether nothing has been folded into this row yet.
         self.last: dict[int, Value] = {}  # Of each scan along the innermost loop, in every lane.
-        self.in_any_order = self._only_folds_words()
+        self.in_pairs = self._only_moves_words()
+        passes = [x for x in tile.staging.stages if self._work(x)]
+        self.by_rows = self.kernel.whole_rows and self.inner in self.kernel.reduced and passes[1:]
+        longest = self.by_rows and stage is max(passes, key=self._work)
+        self.ahead = self._distances_to_next_tile() if longest else {}
 
-    def _only_folds_words(self) -> bool:
-        """Whether all that a vector holds is 16-bit words, widened by shifts and then folded."""
+    def _work(self, stage: Stage) -> int:
+        """Its steps for each vector."""
+        return len(stage.folds) + sum(self.inner in self.axes[at] for at in stage.computes)
+
+    def _distances_to_next_tile(self) -> dict[Buffer, Value]:
+        """Of several passes over whole rows, the longest fetches the next rows as it computes."""
+        return {
+            buffer: self.tile.elements(buffer.axes, buffer.dtype.itemsize)
+            for stage in self.tile.staging.stages
+            for buffer in stage.loads.values()
+            if not buffer.in_scratch
+            and {self.inner} < buffer.axes
+            and self._stream(buffer).access == "contiguous"
+        }
+
+    def _only_moves_words(self) -> bool:
+        """Whether every vector in memory is of 16-bit words that shifts widen and narrow. The lanes
+        may then be in any one order."""
         stage = self.stage
         return (
-            self.inner in self.kernel.reduced
-            and not stage.scans
-            and not any(self.inner in buffer.axes for _, buffer in stage.stores)
-            and not any(self.steps[at].op in ("index", "unpack") for at in stage.computes)
+            not stage.scans
+            and not any(self.steps[at].op in ("index", "pack", "unpack") for at in stage.computes)
             and all(
-                buffer.dtype is u16 and self._stream(buffer).access == "contiguous"
-                for buffer in stage.loads.values()
+                buffer.dtype is u16 and self._stream(buffer).access != "strided"
+                for buffer in stage.buffers()
                 if self.inner in buffer.axes
             )
         )
 
     def emit(self) -> None:
         code, tile, stage = self.code, self.tile, self.stage
-        buffers = stage.buffers()
+        buffers = stage.buffers() + list(self.ahead)
         for at in stage.computes:
             if self.steps[at].op == "index":
                 buffers.append(Buffer(self.steps[at].position, False, i64, self.axes[at]))
@@ -194,11 +217,13 @@ class _Nest:
             set(range(self.kernel.rank)) if along_rows else {k for b in buffers for k in b.axes}
         )
         starts = {buffer: tile.cursor(buffer) for buffer in buffers}
+        in_columns = stage.folds and not stage.scans and self.inner not in self.kernel.reduced
+        unrolled = max(self.kernel.reduced) if in_columns else None
         with ExitStack() as loops:
-            place = {
-                axis: loops.enter_context(code.loop(word(0), tile.extents[axis], word(1)))
-                for axis in sorted(domain - {self.inner})
-            }
+            place = {}
+            for axis in sorted(domain - {self.inner}):
+                step = word(_TERMS_IN_REGISTERS if axis == unrolled else 1)
+                place[axis] = loops.enter_context(code.loop(word(0), tile.extents[axis], step))
             self.cursors = {buffer: _moved(code, start, place) for buffer, start in starts.items()}
             if along_rows:
                 reached = [
@@ -207,27 +232,56 @@ class _Nest:
                 self.first = code.binary(
                     "icmp eq", reduce(lambda a, b: code.binary("or", a, b), reached), 0
                 )
+            if unrolled is not None:
+                self._down_columns(unrolled, place[unrolled])
+                return
             invariant = self._body({}, word(0), 1, varying=False)
             if self.inner in domain:
                 self._innermost(invariant)
 
+    def _vectors_then_rest(self) -> list[tuple[Value, Value, int]]:
+        """The start, the stop and the lanes of the two innermost loops."""
+        count = self.tile.extents[self.inner]
+        vectors_end = self.code.binary("and", count, -LANES)
+        return [(word(0), vectors_end, LANES), (vectors_end, count, 1)]
+
+    def _down_columns(self, axis: int, first: Value) -> None:
+        """Each lane has a row of its own, along `axis`. It folds a few terms before it stores."""
+        code, folds, top = self.code, self.stage.folds, self.cursors
+        left = code.binary("sub", self.tile.extents[axis], first)
+        count = code.intrinsic("smin", left, word(_TERMS_IN_REGISTERS))
+        for start, stop, lanes in self._vectors_then_rest():
+            with code.loop(start, stop, word(lanes)) as index:
+                totals = [self._identity(at, lanes) for at, _ in folds]
+                with code.loop(word(0), count, word(1), totals) as down:
+                    self.cursors = {b: _moved(code, x, {axis: down}) for b, x in top.items()}
+                    invariant = self._body({}, word(0), 1, varying=False)
+                    known = {at: code.splat(value, lanes) for at, value in invariant.items()}
+                    values = self._body(known, index, lanes, varying=True)
+                    for k, (at, _) in enumerate(folds):
+                        term = self._term(at, values[self.steps[at].args[0]])
+                        totals[k] = self._fold(at, totals[k], term)
+                self.cursors = top
+                for (at, buffer), total in zip(folds, totals, strict=True):
+                    self._accumulate(at, buffer, total, index)
+
     def _innermost(self, invariant: dict[int, Value]) -> None:
-        """Whole vectors, and then the rest one by one."""
-        code, count = self.code, self.tile.extents[self.inner]
+        code = self.code
         in_registers = self.inner in self.kernel.reduced
         folds = self.stage.folds if in_registers else []
         totals = [self._identity(at, LANES) for at, _ in folds]
         scans = list(self.stage.scans) if in_registers else []
         lasts = [constant(0, "double", LANES) for _ in scans]
-        vectors_end = code.binary("and", count, -LANES)
-        for start, stop, lanes in ((word(0), vectors_end, LANES), (vectors_end, count, 1)):
+        for start, stop, lanes in self._vectors_then_rest():
             known = {at: code.splat(value, lanes) for at, value in invariant.items()}
             carried = totals + lasts
             with code.loop(start, stop, word(lanes), carried) as index:
                 self.last = dict(zip(scans, carried[len(folds) :], strict=True))
+                if lanes > 1:
+                    self._prefetch_next_tile(index)
                 values = self._body(known, index, lanes, varying=True)
                 for k, (at, buffer) in enumerate(self.stage.folds):
-                    term = values[self.steps[at].args[0]]
+                    term = self._term(at, values[self.steps[at].args[0]])
                     if in_registers:
                         carried[k] = self._fold(at, carried[k], term)
                     else:
@@ -296,21 +350,27 @@ class _Nest:
             value = code.shuffle(spanned, [place - min(places) for place in places])
         else:
             address = self._address(buffer, index, lanes)
-            if lanes > 1 and address.lanes == 1 and not buffer.in_scratch:
-                self._prefetch(address, lanes * buffer.dtype.itemsize)
-            paired = lanes > 1 and self.in_any_order
+            if lanes > 1 and address.lanes == 1 and not buffer.in_scratch and not self.by_rows:
+                ahead = _PREFETCH_TILE_BYTES if self.tile.staging.slots else _PREFETCH_BYTES
+                self._prefetch(buffer, code.offset(address, word(ahead)))
+            paired = lanes > 1 and self.in_pairs
             value = (
                 code.load_pairs(lanes, address) if paired else code.load(element, lanes, address)
             )
         return code.binary("icmp ne", value, 0) if buffer.dtype is bool_ else value
 
-    def _prefetch(self, address: Value, count: int) -> None:
-        ahead = _PREFETCH_TILE_BYTES if self.tile.staging.slots else _PREFETCH_BYTES
-        for at in range(ahead, ahead + count, 64):
+    def _prefetch(self, buffer: Buffer, address: Value) -> None:
+        for at in range(0, LANES * buffer.dtype.itemsize, 64):
             self.code.call("llvm.prefetch.p0", self.code.offset(address, word(at)), *_READ_INTO_L2)
+
+    def _prefetch_next_tile(self, index: Value) -> None:
+        for buffer, distance in self.ahead.items():
+            self._prefetch(buffer, self.code.offset(self._address(buffer, index, LANES), distance))
 
     def _store(self, buffer: Buffer, value: Value, index: Value) -> None:
         stored = self.code.cast("zext", value, "i8") if buffer.dtype is bool_ else value
+        if self.in_pairs and value.lanes > 1:
+            stored = self.code.pairs(value)
         address = self._address(buffer, index, value.lanes)
         if self._stream(buffer).access == "streaming" and value.lanes > 1:
             alignment = min(64, value.lanes * buffer.dtype.itemsize)
@@ -338,13 +398,22 @@ class _Nest:
         self.last[at] = code.binary("fadd", before, added)
         return code.binary("fadd", before, term)
 
-    def _identity(self, at: int, lanes: int) -> Value:
+    def _folded_dtype(self, at: int) -> DType:
+        """The extremes of floats are folded as integer keys."""
         op, dtype = self.steps[at][:2]
-        return constant(identity(op, dtype), element_of(dtype), lanes)
+        return dtypes.signed(dtype) if dtype.is_float and op in ("max", "min") else dtype
+
+    def _term(self, at: int, value: Value) -> Value:
+        op, dtype = self.steps[at][:2]
+        return value if self._folded_dtype(at) is dtype else to_key(self.code, op, dtype, value)
+
+    def _identity(self, at: int, lanes: int) -> Value:
+        dtype = self._folded_dtype(at)
+        return constant(identity(self.steps[at].op, dtype), element_of(dtype), lanes)
 
     def _fold(self, at: int, total: Value, term: Value) -> Value:
-        op, dtype = self.steps[at][:2]
-        return instruction(self.code, REDUCTIONS[op], dtype, dtype, [total, term])
+        dtype = self._folded_dtype(at)
+        return instruction(self.code, REDUCTIONS[self.steps[at].op], dtype, dtype, [total, term])
 
     def _across_lanes(self, at: int, total: Value) -> Value:
         while total.lanes > 1:
@@ -356,6 +425,10 @@ class _Nest:
         return total
 
     def _accumulate(self, at: int, buffer: Buffer, term: Value, index: Value) -> None:
-        before = self._load(buffer, index, term.lanes)
+        op, dtype = self.steps[at][:2]
+        before = self._term(at, self._load(buffer, index, term.lanes))
         before = self.code.select(self.first, self._identity(at, term.lanes), before)
-        self._store(buffer, self._fold(at, before, term), index)
+        total = self._fold(at, before, term)
+        if self._folded_dtype(at) is not dtype:
+            total = from_key(self.code, op, dtype, total)
+        self._store(buffer, total, index)

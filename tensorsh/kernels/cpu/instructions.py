@@ -83,6 +83,25 @@ def bounded(code: Assembly, op: Primitive, x: Value, bound: float) -> Value:
     return code.select(code.binary(f"fcmp {comparison}", x, limit), limit, x)
 
 
+def to_key(code: Assembly, op: Primitive, dtype: DType, x: Value) -> Value:
+    """An integer in the order of the float, with every NaN at the end that wins the `max` or `min`.
+
+    Folding these takes one cycle each, where IEEE's `maximum` takes a chain of five instructions.
+    """
+    key = _reflect_negatives(code, dtype, code.cast("bitcast", x, f"i{dtype.bits}"))
+    return code.binary("sub" if op == "max" else "add", key, (1 << dtype.fraction_bits) - 1)
+
+
+def from_key(code: Assembly, op: Primitive, dtype: DType, key: Value) -> Value:
+    key = code.binary("add" if op == "max" else "sub", key, (1 << dtype.fraction_bits) - 1)
+    return code.cast("bitcast", _reflect_negatives(code, dtype, key), element_of(dtype))
+
+
+def _reflect_negatives(code: Assembly, dtype: DType, bits: Value) -> Value:
+    signs = code.binary("ashr", bits, dtype.bits - 1)
+    return code.binary("xor", bits, code.binary("and", signs, dtype.sign_mask - 1))
+
+
 def slow_path(
     code: Assembly, program: Program, needed: Value, usual: Value, *operands: Value
 ) -> Value:

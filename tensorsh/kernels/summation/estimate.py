@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorsh.core.dtypes import DType, f64
-from tensorsh.kernels.node import Node, maximum, rewrite, select
+from tensorsh.core.dtypes import DType, f32, f64
+from tensorsh.kernels.node import Node, literal, maximum, minimum, select, topological
 from tensorsh.kernels.program import Program
 from tensorsh.kernels.summation import bits
 from tensorsh.kernels.summation.bits import F64_PRECISION
@@ -29,13 +29,16 @@ class _Numbers(NamedTuple):
     length: Node
     relative_error: Node  # Of a sum, against the sum of the magnitudes.
     headroom: Node  # A power of two, of four times the length or more.
+    f32_growth: Node  # A sum of magnitudes in f32, times this, is at least the true one.
 
 
 def numbers(length: int, depth: int) -> list[np.float64]:
     """The `_Numbers`, if no term goes through more than `depth` additions. The error has room for
     the roundings of the bound itself and of its use."""
     relative_error = (depth + 4) * _UNIT_ROUNDOFF * (1 + 2.0**-8)
-    return [np.float64(x) for x in (length, relative_error, 4 << (length - 1).bit_length())]
+    headroom = 4 << (length - 1).bit_length()
+    f32_growth = math.exp(min((depth + 1) * f32.eps, math.log(2 * length)))
+    return [np.float64(x) for x in (length, relative_error, headroom, f32_growth)]
 
 
 def applies(program: Program, length: int) -> bool:
@@ -52,21 +55,30 @@ def with_estimates(program: Program, count: int) -> Program:
     more output, which is true for the rows whose results cannot be trusted."""
     given = _Numbers(*(operand(count + at, f64) for at in range(len(_Numbers._fields))))
     doubts: list[Node] = []
-
-    def estimated(node: Node) -> Node:
+    outputs = program.graph()
+    rebuilt: dict[Node, Node] = {}
+    order = topological(outputs)
+    for node in order:
+        rebuilt[node] = node.with_args(tuple(rebuilt[arg] for arg in node.args))
         if node.op != "exact_sum":
-            return node
-        term, precision, *more = node.args
+            continue
+        term, precision, *more = rebuilt[node].args
         divisor = more[0] if more else None
         if precision.value == F64_PRECISION:
-            value, doubt = _split_sum(term, divisor, given)
+            rebuilt[node], doubt = _split_sum(term, divisor, given)
         else:
-            value, doubt = _plain_sum(term, divisor, int(precision.value), given)
+            dtype = None if node in outputs else _rounded_to([x for x in order if node in x.args])
+            rebuilt[node], doubt = _plain_sum(term, divisor, int(precision.value), dtype, given)
         doubts.append(doubt)
-        return value
+    return Program.of([*(rebuilt[node] for node in outputs), reduce(or_, doubts)])
 
-    outputs = rewrite(program.graph(), estimated)
-    return Program.of([*outputs, reduce(or_, doubts)])
+
+def _rounded_to(readers: list[Node]) -> DType | None:
+    """The float that a sum is rounded to, if nothing else reads it. With infinities, that
+    rounding is monotonic."""
+    first, *others = readers
+    rounds = first.op == "convert" and first.dtype.is_float and first.dtype.specials == "ieee"
+    return first.dtype if rounds and not others else None
 
 
 def running_sums_apply(dtype: DType, length: int) -> bool:
@@ -82,34 +94,53 @@ def running_sums(dtype: DType) -> Program:
     totals = scan(x.convert(f64))
     # Each partial sum is the difference of two running sums. One more bit allows for their error.
     largest = bits.largest(abs(totals))
-    exact = (largest <= _coarse_grain(x, dtype) * 2.0 ** (F64_PRECISION - 2)) & (largest < math.inf)
+    exact = (largest <= _coarse_grain(abs(x), dtype) * 2.0 ** (F64_PRECISION - 2)) & (
+        largest < math.inf
+    )
     return Program.of([totals.convert(dtype), ~exact])
 
 
-def _coarse_grain(x: Node, dtype: DType) -> Node:
+def _coarse_grain(magnitude: Node, dtype: DType) -> Node:
     """For each row, a lower bound on the ULP of its terms. It costs less than `bits.grain`."""
-    return bits.smallest_nonzero(abs(x)) * 2.0 ** -(dtype.fraction_bits + 1)
+    return bits.smallest_nonzero(magnitude) * 2.0 ** -(dtype.fraction_bits + 1)
 
 
 def _plain_sum(
-    term: Node, divisor: Node | None, precision: int, given: _Numbers
+    term: Node, divisor: Node | None, precision: int, dtype: DType | None, given: _Numbers
 ) -> tuple[Node, Node]:
-    """A sum rounded to odd at fewer bits than f64 has, and whether it is in doubt."""
+    """A sum rounded to odd at fewer bits than f64 has, and whether it is in doubt.
+
+    If it goes on to `dtype`, only that rounding has to be settled. A row that one term dominates
+    lies next to a boundary of the first rounding, but far from any of the second.
+    """
     x = bits.widened(term)
     magnitude = x if _has_no_sign(x) else abs(x)
-    total, mass = fold("sum", x.convert(f64)), fold("sum", magnitude.convert(f64))
-    grain = bits.grain(abs(x)) if x.dtype is f64 else _coarse_grain(x, term.dtype)
+    total = fold("sum", x.convert(f64))
+    mass = total if _has_no_sign(x) else _mass(magnitude, given)
+    grain = bits.grain(magnitude) if x.dtype is f64 else _coarse_grain(magnitude, term.dtype)
     inexact = mass > grain * 2.0**f64.fraction_bits
     if divisor:
         # An inexact quotient can round onto a boundary only if f64 cannot hold boundary * divisor.
         inexact |= divisor > 2.0 ** (F64_PRECISION - precision)
     # A sum of narrower terms cannot overflow, so one that is not finite is right as it is.
     error = select(inexact & (mass < math.inf), mass * given.relative_error, 0)
-    ends = (total - error, total + error)
-    low, high = (bits.to_odd(end / divisor if divisor else end, precision) for end in ends)
+    low, high = (end / divisor if divisor else end for end in (total - error, total + error))
+    if dtype and bits.precision_for(dtype) <= precision:
+        doubt = (low < high) & low.convert(dtype).bits.ne(high.convert(dtype).bits)
+    else:
+        low, high = bits.to_odd(low, precision), bits.to_odd(high, precision)
+        doubt = low < high
     if x.dtype is f64:
-        return low, (low < high) | ~(mass < _HUGE) | _is_tiny(mass) | _is_tiny(total)
-    return low, low < high
+        doubt |= ~(mass < _HUGE) | _is_tiny(mass) | _is_tiny(total)
+    return low, doubt
+
+
+def _mass(magnitude: Node, given: _Numbers) -> Node:
+    """The sum of the magnitudes, or a little more. In f32 it costs a fifth as much."""
+    mass = fold("sum", magnitude)
+    if mass.dtype is f64:
+        return mass
+    return minimum(mass.convert(f64) * given.f32_growth, given.length * f32.max)
 
 
 def _split_sum(term: Node, divisor: Node | None, given: _Numbers) -> tuple[Node, Node]:
@@ -120,12 +151,17 @@ def _split_sum(term: Node, divisor: Node | None, given: _Numbers) -> tuple[Node,
     """
     magnitude = abs(bits.widened(term))
     x, largest = bits.widened(term).convert(f64), bits.largest(magnitude)
+    grain, scale = bits.grain(magnitude), literal(1, f64)
+    if term.dtype is f64:
+        # Scaling keeps the anchor finite. What it loses to underflow is far below the error bound.
+        scale = select(largest < _HUGE, scale, 2.0**-200)
+        x, largest, grain = x * scale, largest * scale, grain * scale
     binade = (largest.bits & (0x7FF << f64.fraction_bits)).bitcast(f64)
     anchor = maximum(binade, _TINY) * given.headroom
     head = (x + anchor) - anchor
     total, rest = _two_sum(fold("sum", head), fold("sum", x - head))
     tail_mass = anchor * _UNIT_ROUNDOFF * given.length
-    inexact = (tail_mass > bits.grain(magnitude) * 2.0**f64.fraction_bits) & largest.ne(0)
+    inexact = (tail_mass > grain * 2.0**f64.fraction_bits) & largest.ne(0)
     error = select(inexact, tail_mass * given.relative_error, 0)
     doubt = ~(largest < _HUGE) | _is_tiny(total)
     if divisor:
@@ -137,7 +173,7 @@ def _split_sum(term: Node, divisor: Node | None, given: _Numbers) -> tuple[Node,
     margin = select(error > 0, 2 * error + abs(rest) * (4 * _UNIT_ROUNDOFF), 0)
     ends = (rest - margin, rest + margin)
     low, high = (total + (end / divisor if divisor else end) for end in ends)
-    return low, doubt | low.ne(high)
+    return low / scale, doubt | low.ne(high)
 
 
 def _two_sum(a: Node, b: Node) -> tuple[Node, Node]:

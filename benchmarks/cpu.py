@@ -205,7 +205,7 @@ def main():
     known = [*SECTIONS, *WORKLOADS, *OTHERS, *NAMED, *OPS, *PRODUCTS]
     parser.add_argument("names", nargs="*", default=list(SECTIONS), help=", ".join(known))
     parser.add_argument("--dtypes", nargs="+", default=list(TOLERANCE), choices=TOLERANCE)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, help="how many cores to use; by default all")
     parser.add_argument("--default-allocator", action="store_true", help="leave malloc as it is")
     parser.add_argument("--busy", action="store_true", help="take the least CPU time on one core")

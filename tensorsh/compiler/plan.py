@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from tensorsh.compiler.fusion import Group, fuse
 from tensorsh.kernels import summation
 from tensorsh.kernels.device import Array, Device, Options
 from tensorsh.kernels.node import Node, rewrite, topological
-from tensorsh.kernels.primitives import FUSIBLE, LEAVES, VIEWS
+from tensorsh.kernels.primitives import FUSIBLE, LEAVES, VIEWS, Primitive
 from tensorsh.kernels.program import Kernel, Program, Ramp
 from tensorsh.kernels.verifier import verified
 
@@ -32,7 +33,8 @@ class Plan:
     """Tasks over numbered slots. A slot is emptied after its last use."""
 
     def __init__(self, outputs: Sequence[Node], device: Device) -> None:
-        for run_pass in _PASSES:
+        ops = {node.op for node in topological(outputs)}
+        for run_pass in _passes_for(ops):
             outputs = run_pass(verified(outputs))
         verified(outputs)
         self.device = device
@@ -40,6 +42,7 @@ class Plan:
         self.inputs: list[tuple[int, int]] = []  # Slots, and the inputs that fill them.
         self.uploads: list[tuple[int, Any]] = []
         self.initial: list[Any] = []
+        self.numbers: list[tuple[int, Any]] = []  # Slots, and the data of their scalar constants.
         self._slots: dict[Node, int] = {}
         self._schedule(outputs, fuse(outputs, device.fuses_rows))
         self.outputs = [self._slot(node) for node in outputs]
@@ -133,7 +136,43 @@ class Plan:
                 self.uploads.append((slot, node.data))
             elif node.op == "constant":
                 self.initial[slot] = np.asarray(node.data)[()]
+                self.numbers.append((slot, node.data))
         return self._slots[node]
+
+
+_SHARED_PLANS = 1024
+_shared: dict[Hashable, tuple[Plan, dict[int, int]]] = {}
+
+
+def shared_plan(outputs: Sequence[Node], device: Device) -> Plan:
+    """Graphs that differ only in their scalar constants share their tasks, and so their kernels."""
+    places = {node: at for at, node in enumerate(topological(outputs))}
+    numbers: dict[int, int] = {}  # By the identity of their data, which every pass keeps.
+    values, structure = [], []
+    for node in places:
+        attr = node.attr
+        if node.op == "routine" or (node.op == "constant" and node.shape):
+            return Plan(outputs, device)
+        if node.op == "constant":
+            if id(attr) not in numbers:
+                values.append(np.asarray(attr)[()])
+            attr = numbers.setdefault(id(attr), len(numbers))
+        args = [places[arg] for arg in node.args]
+        structure.append((node.op, node.dtype, node.shape, attr, node.origin, *args))
+    if not values:
+        return Plan(outputs, device)
+    key = device, *structure, *[places[node] for node in outputs]
+    found = _shared.get(key)
+    if found is None:
+        if len(_shared) >= _SHARED_PLANS:
+            _shared.clear()
+        plan = Plan(outputs, device)
+        found = _shared[key] = plan, {slot: numbers[id(data)] for slot, data in plan.numbers}
+    plan = copy(found[0])
+    plan.initial = plan.initial.copy()
+    for slot, number in found[1].items():
+        plan.initial[slot] = values[number]
+    return plan
 
 
 def _operands(group: Group) -> list[Node]:
@@ -162,9 +201,9 @@ def _store_leaves(outputs: Sequence[Node]) -> list[Node]:
     return [in_memory(node) for node in rewrite(outputs, store_operands)]
 
 
-_PASSES = (
-    passes.eliminate_common_subexpressions,
-    passes.sink_views,
-    passes.eliminate_common_subexpressions,
-    _store_leaves,
-)
+def _passes_for(ops: set[Primitive]) -> list[Callable[[Sequence[Node]], list[Node]]]:
+    """Those that can change a graph of these ops. A loop may need a new plan at every step."""
+    chosen = [passes.eliminate_common_subexpressions]
+    if ops & VIEWS and ops & FUSIBLE:
+        chosen += [passes.sink_views, passes.eliminate_common_subexpressions]
+    return [*chosen, _store_leaves] if ops & LEAVES - {"input"} else chosen

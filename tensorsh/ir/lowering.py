@@ -13,7 +13,7 @@ from typing import Any
 from tensorsh.compiler.complex_arithmetic import expanded
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.compiler.guards import separate_guards
-from tensorsh.compiler.plan import Plan
+from tensorsh.compiler.plan import Plan, shared_plan
 from tensorsh.core import dim, limits
 from tensorsh.core.arithmetic import EXACT, Arithmetic
 from tensorsh.core.dim import Dim, DynamicSizeError
@@ -73,7 +73,7 @@ class Lowered:
 
     def _plan(self, key: int | None, outputs: Sequence[Node]) -> Plan:
         if key not in self._plans:
-            self._plans[key] = Plan(outputs, self.device)
+            self._plans[key] = shared_plan(outputs, self.device)
         return self._plans[key]
 
     def pack(self, tensors: list[Tensor]) -> Any:

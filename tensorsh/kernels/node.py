@@ -209,16 +209,15 @@ def _broadcast_pair(a: Shape, b: Shape) -> Shape:
 def topological(outputs: Iterable[Node], stop: Collection[Node] = ()) -> list[Node]:
     """The nodes that the outputs need, operands first, not looking behind those in `stop`."""
     order: dict[Node, None] = {}
-    stack = [(node, False) for node in reversed(list(outputs))]
+    stack = list(outputs)[::-1]
+    entered = set()
     while stack:
-        node, ready = stack.pop()
-        if node in order:
-            continue
-        if ready or node in stop:
-            order[node] = None
+        node = stack[-1]
+        if not node.args or node in entered or node in stop:
+            order[stack.pop()] = None
         else:
-            stack.append((node, True))
-            stack += [(arg, False) for arg in reversed(node.args)]
+            entered.add(node)
+            stack += node.args[::-1]
     return list(order)
 
 
@@ -232,5 +231,5 @@ def rewrite(
     rebuilt = {node: node for node in stop}
     for node in topological(outputs, stop):
         if node not in rebuilt:
-            rebuilt[node] = rule(node.with_args(tuple(rebuilt[arg] for arg in node.args)))
+            rebuilt[node] = rule(node.with_args(tuple([rebuilt[arg] for arg in node.args])))
     return [rebuilt[node] for node in outputs]

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 from weakref import ref
 
-from tensorsh.compiler.plan import Plan
+from tensorsh.compiler.plan import Plan, shared_plan
 from tensorsh.core.arithmetic import EXACT, Arithmetic
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
@@ -117,7 +117,7 @@ def plan_of(graph: Graph, device: Device) -> Plan:
     repeats, structure = _structure(graph)
     key = device, structure
     if key not in _plans:
-        plan = Plan(_primitives(graph, repeats), device)
+        plan = shared_plan(_primitives(graph, repeats), device)
         if not all(apply.lowered.cacheable for apply in graph.applies):
             return plan
         if len(_plans) >= _CACHED_PLANS:

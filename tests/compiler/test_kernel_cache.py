@@ -123,3 +123,13 @@ def test_a_sum_in_the_native_order_keeps_its_bits_when_hot(native_launches):
     session["x"] = np.random.default_rng(0).standard_normal((50, 999))
     source = "sum(x * x * x + x / 3 - 2 * x, axis=-1)"
     assert len({np.asarray(session.eval(source)).tobytes() for _ in range(30)}) == 1
+
+
+def test_ops_that_differ_in_their_numbers_share_a_kernel(native_launches, mode):
+    session = tensorsh.Session(mode=mode)
+    session["x"] = x = np.arange(1, 8, dtype=np.float32)
+    for k in range(60):
+        got = session.eval(f"clip(x, {k % 5}, {k + 5}) + hypot(0 * x, {k})")
+        assert got.tolist() == (x.clip(k % 5, k + 5) + k).tolist()
+        session.eval(f"logaddexp(x, {k})")
+    assert native_launches

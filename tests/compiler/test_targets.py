@@ -6,6 +6,7 @@ import re
 import weakref
 
 import llvmlite.binding as llvm
+import numpy as np
 import pytest
 from oracle import FLOATS, assert_same, sample
 
@@ -59,6 +60,26 @@ def test_arm_code_is_vectorised_and_never_contracts(monkeypatch, dtype):
     assembly = "".join(machine.emit_assembly(llvm.parse_assembly(text)) for text in texts)
     assert re.search(r"fmul\s+v\d+\.4s", assembly)
     assert not re.search(r"\b(fn?madd|fn?msub|fml[as])\b", assembly)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_extremes_order_zeros_infinities_and_nans_of_either_sign(dtype, axis):
+    words = np.dtype(f"u{np.dtype(dtype).itemsize}")
+    nans = np.array([np.inf, -np.inf], dtype).view(words)[:, None] | np.array([1, 1 << 22], words)
+    nans = [*nans.ravel(), np.iinfo(words).max, np.iinfo(words).max >> 1]
+    ordered = np.array([-np.inf, -1, -0.0, 0.0, 1e-40, np.inf], dtype)
+    values = np.concatenate([ordered, np.array(nans, words).view(dtype)])
+    first, second = np.indices((len(values),) * 2).reshape(2, -1)
+    rows = values[first, None].repeat(45, 1)
+    rows[range(len(rows)), np.arange(len(rows)) % 45] = values[second]
+    session = tensorsh.Session(mode="graph")
+    session["x"] = rows if axis else rows.T.copy()
+    for name, pick in (("max", np.maximum), ("min", np.minimum)):
+        want = np.where(
+            np.maximum(first, second) < len(ordered), values[pick(first, second)], np.nan
+        )
+        assert_same(session.eval(f"{name}(x, axis={axis})"), want)
 
 
 def test_native_code_can_be_collected_in_a_cycle():

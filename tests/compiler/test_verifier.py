@@ -52,6 +52,6 @@ def test_a_malformed_kernel():
 
 def test_a_fault_is_caught_before_the_next_pass_can_hide_it(monkeypatch):
     passes = (lambda outputs: [x.with_args(x.args, (7,)) for x in outputs], lambda _: [-X])
-    monkeypatch.setattr(plan, "_PASSES", passes)
+    monkeypatch.setattr(plan, "_passes_for", lambda ops: passes)
     with pytest.raises(AssertionError, match="shapes"):
         plan.Plan([-X], open_device("cpu"))

@@ -10,6 +10,7 @@ import pytest
 from oracle import FLOATS, assert_same, hard_terms, nearest, rounded, ulps, wide
 
 import tensorsh
+from tensorsh.kernels.summation import accumulator
 
 SUMS = ["sum", "mean", "cumsum"]
 
@@ -62,6 +63,25 @@ def test_a_few_hard_rows_in_a_large_tensor(graph, function, dtype):
     rows = rounded(np.random.default_rng(0).standard_normal((50, 64)), dtype)
     rows[[7, 31]] = hard_terms(dtype, (2, 64), seed=3)
     exact_sums.check(graph, function, rows, copies=100)
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f32", "f64"])
+@pytest.mark.parametrize("function", ["sum", "mean"])
+def test_terms_from_the_whole_range_seldom_need_the_accumulator(
+    graph, monkeypatch, function, dtype
+):
+    redone, row_sums = [0], accumulator.row_sums
+    monkeypatch.setattr(
+        accumulator, "row_sums", lambda x, *rest: redone.append(x.shape[0]) or row_sums(x, *rest)
+    )
+    rng, top = np.random.default_rng(0), 1023 if dtype == "f64" else 127
+    terms = np.ldexp(rng.uniform(-2, 2, (400, 4)), rng.integers(-top, top + 1, (400, 4)))
+    exact_sums.check(graph, function, rounded(terms, dtype))
+    assert max(redone) < 20
+
+
+def test_magnitudes_that_overflow_still_bound_the_error(graph):
+    exact_sums.check(graph, "sum", np.float32([[3e38, 1, 3e38, -3e38, -3e38], [3e38] * 5]))
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "f32", "f64"])

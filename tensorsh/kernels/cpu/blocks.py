@@ -24,7 +24,7 @@ _ROWS_PER_PARTIAL = 128
 
 def rows_fit_in_cache(shape: Shape, axes: Shape) -> bool:
     columns = min(_COLUMNS, math.prod(shape[max(axes) + 1 :]))
-    return math.prod(shape[axis] for axis in axes) * columns <= CACHED_ELEMENTS
+    return math.prod([shape[axis] for axis in axes]) * columns <= CACHED_ELEMENTS
 
 
 def extents(

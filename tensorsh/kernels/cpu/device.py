@@ -79,6 +79,9 @@ class CpuDevice(Device):
     def most_scans(self, shape: Shape, axes: Shape) -> float:
         return math.inf  # A scan keeps only its last value, however long the row.
 
+    def flatnonzero(self, mask: Array) -> Array:
+        return mask.ravel().nonzero()[0]
+
     def pick(self, x: Array, indices: Sequence[Array], threads: int | None = 1) -> Array:
         return gathering.gather(x, indices, threads)
 

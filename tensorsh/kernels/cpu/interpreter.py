@@ -32,7 +32,7 @@ class Interpreter:
         last_use = {arg: at for at, step in enumerate(program.steps) for arg in step.args}
         for at, step in enumerate(program.steps):
             if step.op == "literal":
-                self.initial[at] = np.dtype(step.dtype.storage).type(step.value)
+                self.initial[at] = np.array(step.value, step.dtype.storage)  # Faster than a scalar.
             elif not step.args:
                 self.operands.append((at, step.position))
             else:
@@ -56,6 +56,8 @@ class Interpreter:
             if along_rows:
                 x = values[args[0]]
                 values[at] = function(x if x.shape == shape else np.broadcast_to(x, shape), axes)
+            elif len(args) == 2:
+                values[at] = function(values[args[0]], values[args[1]])
             else:
                 values[at] = function(*[values[arg] for arg in args])
             for arg in spent:
@@ -64,13 +66,16 @@ class Interpreter:
 
 
 def _fresh_outputs(program: Program) -> list[bool]:
-    """Whether each output has memory of its own, and is no view of an operand or of another."""
+    """Whether each output has memory of its own, and is no view of a leaf or of another."""
     bases = []
     for at in program.outputs:
         while program.steps[at].op == "bitcast":
             (at,) = program.steps[at].args
         bases.append(at)
-    return [program.steps[at].op != "input" and at not in bases[:k] for k, at in enumerate(bases)]
+    return [
+        program.steps[at].op not in ("input", "literal") and at not in bases[:k]
+        for k, at in enumerate(bases)
+    ]
 
 
 interpreter_for = lru_cache(maxsize=1024)(Interpreter)
@@ -118,7 +123,9 @@ def step_count(kernel: Kernel) -> int:
 
 def sum_depth(kernel: Kernel, operands: Sequence[Any]) -> int:
     """NumPy promises no order within a block."""
-    block = _block(kernel) if kernel.size > _interpreter_of(kernel).block_elements else kernel.shape
+    if kernel.size <= _interpreter_of(kernel).block_elements:
+        return math.prod([kernel.shape[axis] for axis in kernel.axes])
+    block = _block(kernel)
     sides = (block, blocks.grid(kernel.shape, block))
     return sum(math.prod(counts[axis] for axis in kernel.axes) for counts in sides)
 

@@ -33,7 +33,7 @@ def launch(
     if not kernel.has_exact_sums:
         return device.launch(kernel, operands, options)
     space = Space(device, _compiling(options), kernel.shape, kernel.axes, tuple(operands))
-    whole = tuple(shape == kernel.shape for _, shape in kernel.outputs)
+    whole = tuple([shape == kernel.shape for _, shape in kernel.outputs])
     exactly = partial(_run_exactly, kernel.program, whole)
     if not estimate.applies(kernel.program, space.length):
         return exactly(space)
@@ -78,9 +78,7 @@ def _settled(space: Space, roughly: _Method, exactly: _Method) -> list[Array]:
 
 def _run_estimates(program: Program, whole: tuple[bool, ...], space: Space) -> list[Array]:
     program, whole = estimate.with_estimates(program, len(space.operands)), (*whole, False)
-    # The depth depends on where the arrays lie, and not on what the numbers are.
-    depth = space.given(*estimate.numbers(space.length, 0)).sum_depth(program, whole)
-    return space.given(*estimate.numbers(space.length, depth)).run(program, whole)
+    return space.run_with_depth(program, whole, partial(estimate.numbers, space.length))
 
 
 def _run_exactly(program: Program, whole: tuple[bool, ...], space: Space) -> list[Array]:

@@ -21,7 +21,7 @@ from tensorsh.kernels.summation.bits import F64_PRECISION
 from tensorsh.kernels.summation.space import fold, operand, scan
 
 _UNIT_ROUNDOFF = 2.0**-F64_PRECISION
-_LONGEST_SPLIT_ROW = 1 << 18  # The bound of a split sum grows with the cube of the length.
+_LONGEST_SPLIT_ROW = 1 << 24  # The bound of a split sum grows with the square of the length.
 _TINY, _HUGE = 2.0**-900, 2.0**900  # Between these, nothing here underflows or overflows.
 
 
@@ -32,13 +32,14 @@ class _Numbers(NamedTuple):
     f32_growth: Node  # A sum of magnitudes in f32, times this, is at least the true one.
 
 
-def numbers(length: int, depth: int) -> list[np.float64]:
+@lru_cache(maxsize=256)
+def numbers(length: int, depth: int) -> tuple[np.float64, ...]:
     """The `_Numbers`, if no term goes through more than `depth` additions. The error has room for
     the roundings of the bound itself and of its use."""
     relative_error = (depth + 4) * _UNIT_ROUNDOFF * (1 + 2.0**-8)
     headroom = 4 << (length - 1).bit_length()
     f32_growth = math.exp(min((depth + 1) * f32.eps, math.log(2 * length)))
-    return [np.float64(x) for x in (length, relative_error, headroom, f32_growth)]
+    return tuple(map(np.float64, (length, relative_error, headroom, f32_growth)))
 
 
 def applies(program: Program, length: int) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from tensorsh.kernels.program import Kernel, Program, Ramp, Step, row_shape
 Block = tuple[slice, ...]
 _Schedule = tuple[list[tuple[Kernel, list[int]]], list[int]]
 
+_SHALLOW = 64  # Additions. A lower bound on them would gain too little to ask the device for.
 _RAMP = Program((Step("index", i64, (), 0),), (0,))
 
 
@@ -47,7 +48,7 @@ class Space(NamedTuple):
 
     @property
     def length(self) -> int:
-        return math.prod(self.shape[axis] for axis in self.axes)
+        return math.prod([self.shape[axis] for axis in self.axes])
 
     @property
     def row_shape(self) -> Shape:
@@ -59,7 +60,7 @@ class Space(NamedTuple):
 
     def given(self, *more: Any) -> Space:
         """The same space with further operands."""
-        return self._replace(operands=(*self.operands, *more))
+        return Space(*self[:-1], (*self.operands, *more))
 
     def run(self, program: Program, whole: tuple[bool, ...]) -> list[Array]:
         """The outputs, each with the space's shape if `whole` says so, and else with a row's."""
@@ -69,13 +70,23 @@ class Space(NamedTuple):
             values += self.device.launch(kernel, [values[at] for at in reads], self.options)
         return [values[at] for at in outputs]
 
-    def sum_depth(self, program: Program, whole: tuple[bool, ...]) -> int:
-        """A bound on the additions that any term of a `sum` goes through in `run`."""
-        (kernel, reads), *later = self._schedule(program, whole)[0]
-        if any(after.axes for after, _ in later):
-            return self.length
-        operands = [self.operands[at] for at in reads]
-        return min(self.length, self.device.sum_depth(kernel, operands, self.options))
+    def run_with_depth(
+        self, program: Program, whole: tuple[bool, ...], last: Callable[[int], Sequence[Any]]
+    ) -> list[Array]:
+        """`run` with the further scalars `last(depth)`, where no term of a `sum` so far has gone
+        through more than `depth` additions. That depends on where the arrays lie."""
+        device, length = self.device, self.length
+        depth = min(length, _SHALLOW)
+        space = self.given(*last(depth))
+        passes, outputs = space._schedule(program, whole)
+        values = list(space.operands)
+        for kernel, reads in passes:
+            if kernel.axes and depth < length:
+                own = device.sum_depth(kernel, [values[at] for at in reads], self.options)
+                depth = min(length, max(depth, own))
+                values[len(self.operands) : len(space.operands)] = last(depth)
+            values += device.launch(kernel, [values[at] for at in reads], self.options)
+        return [values[at] for at in outputs]
 
     def map(self, program: Program, operands: Sequence[Any]) -> list[Array]:
         """Run an elementwise program on other operands, the first of which has the full shape."""
@@ -127,7 +138,7 @@ class Space(NamedTuple):
         self.device.assign(self._rows_first(output), tuple(places), values)
 
     def _schedule(self, program: Program, whole: tuple[bool, ...]) -> _Schedule:
-        ramps = tuple(type(x) is Ramp for x in self.operands)
+        ramps = tuple([type(x) is Ramp for x in self.operands])
         fuses = bool(self.axes) and self.device.fuses_rows(self.shape, self.axes)
         return _schedule(program, whole, ramps, self.shape, self.axes, fuses)
 

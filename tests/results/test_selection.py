@@ -38,3 +38,11 @@ def test_gathering_in_several_tasks(session, source):
     }
     session["w"], session["i"] = values.values()
     assert_same(session.eval(source), eval(source, values))
+
+
+@pytest.mark.parametrize("columns", [16, 1024, 1025])
+def test_a_large_gather_of_rows(session, columns):
+    rng = np.random.default_rng(0)
+    session["x"] = x = rng.standard_normal((301, columns), np.float32)
+    session["i"] = i = rng.integers(-300, 300, (3, 1_500_000 // columns))
+    assert np.array_equal(session.eval("x[1:][i]"), x[1:][i])

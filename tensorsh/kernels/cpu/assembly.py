@@ -125,6 +125,14 @@ class Assembly:
         arguments = pointer, constant(1, "i32"), constant(1, "i1", lanes), fallback
         return self.emit(element, lanes, self._declared(fallback.type, name, arguments))
 
+    def field(self, table: Value, at: Value, element: str = "i64") -> Value:
+        """An entry of a table of 64-bit words."""
+        return self.load(element, 1, self.offset(table, at, "i64"))
+
+    def prefetch(self, pointer: Value) -> None:
+        """For reading, into the second level of the cache."""
+        self.call("llvm.prefetch.p0", pointer, *(constant(x, "i32") for x in (0, 2, 1)))
+
     def load_pairs(self, lanes: int, pointer: Value) -> Value:
         """16-bit words, those at even places first. They widen with half the instructions."""
         pairs = self.load("i32", lanes // 2, pointer)
@@ -143,6 +151,10 @@ class Assembly:
         else:
             name = f"llvm.masked.scatter.{_suffix(x)}.v{x.lanes}p0"
             self.call(name, x, pointer, constant(1, "i32"), constant(1, "i1", x.lanes))
+
+    def stream(self, x: Value, pointer: Value, alignment: int) -> None:
+        """A store that bypasses the cache."""
+        self.store(x, pointer, f"align {alignment}, !nontemporal !0")
 
     @contextmanager
     def loop(

@@ -30,8 +30,8 @@ _TASK, _PLAN, _BASES, _SCRATCH = (
 _LOOKUPS_PER_ROUND = 8
 _TERMS_IN_REGISTERS = 8
 # Hardware stops prefetching at a page's end, and while later stages work on a tile.
-_PREFETCH_BYTES, _PREFETCH_TILE_BYTES = 1024, 4096
-_READ_INTO_L2 = tuple(constant(x, "i32") for x in (0, 2, 1))
+_PREFETCH_BYTES = 4096
+_PREFETCH_COLUMN_BYTES = 1024  # For each of the rows that are read side by side.
 _CALL_ARGUMENTS = Value("ptr", 1, "%call")
 
 # Without the two widths, LLVM keeps to 256-bit registers on many CPUs that have 512.
@@ -61,7 +61,9 @@ def generate(staging: Staging) -> str:
     kernel = staging.kernel
     rank, streams = kernel.rank, kernel.operands + kernel.outputs
 
-    field = partial(_field, code)
+    def field(table: Value, at: int, element: str = "i64") -> Value:
+        return code.field(table, word(at), element)
+
     sizes = [field(_TASK, axis) for axis in range(rank)]
     slot_bytes, *tile = (field(_PLAN, at) for at in range(1 + rank))
     cursors = [
@@ -88,10 +90,6 @@ def generate(staging: Staging) -> str:
 
 def module(code: Assembly) -> str:
     return _MODULE.format(body="\n".join(code.lines), declarations="\n".join(code.declarations))
-
-
-def _field(code: Assembly, table: Value, at: int, element: str = "i64") -> Value:
-    return code.load(element, 1, code.offset(table, word(at), "i64"))
 
 
 def _moved(code: Assembly, cursor: Cursor, by: dict[int, Value]) -> Cursor:
@@ -152,7 +150,7 @@ class _Tile(NamedTuple):
         kernel = self.staging.kernel
         first = 1 + kernel.rank * (1 + len(self.streams))
         first += 2 * self.staging.library_steps.index(call.step)
-        function, data = (_field(code, _PLAN, first + at, "ptr") for at in range(2))
+        function, data = (code.field(_PLAN, word(first + at), "ptr") for at in range(2))
         pointers, sizes, strides = places[0], places[len(buffers)], places[len(buffers) + 1]
         code.lines.append(f"call void {function.name}({pointers}, {sizes}, {strides}, {data})")
 
@@ -171,6 +169,7 @@ class _Nest:
         self.cursors: dict[Buffer, Cursor] = {}
         self.first = constant(1, "i1")  # Whether nothing has been folded into this row yet.
         self.last: dict[int, Value] = {}  # Of each scan along the innermost loop, in every lane.
+        self.in_columns = stage.folds and not stage.scans and self.inner not in self.kernel.reduced
         self.in_pairs = self._only_moves_words()
         passes = [x for x in tile.staging.stages if self._work(x)]
         self.by_rows = self.kernel.whole_rows and self.inner in self.kernel.reduced and passes[1:]
@@ -217,8 +216,7 @@ class _Nest:
             set(range(self.kernel.rank)) if along_rows else {k for b in buffers for k in b.axes}
         )
         starts = {buffer: tile.cursor(buffer) for buffer in buffers}
-        in_columns = stage.folds and not stage.scans and self.inner not in self.kernel.reduced
-        unrolled = max(self.kernel.reduced) if in_columns else None
+        unrolled = max(self.kernel.reduced) if self.in_columns else None
         with ExitStack() as loops:
             place = {}
             for axis in sorted(domain - {self.inner}):
@@ -346,26 +344,31 @@ class _Nest:
         if spacing and lanes > 1:
             places = [lane * spacing for lane in range(lanes)]
             start = code.offset(self._address(buffer, index, 1), word(min(places)), element)
+            if spacing > 0:
+                self._prefetch(
+                    code.offset(start, word(_PREFETCH_BYTES)), spacing * buffer.dtype.itemsize
+                )
             spanned = code.load(element, max(places) - min(places) + 1, start)
             value = code.shuffle(spanned, [place - min(places) for place in places])
         else:
             address = self._address(buffer, index, lanes)
             if lanes > 1 and address.lanes == 1 and not buffer.in_scratch and not self.by_rows:
-                ahead = _PREFETCH_TILE_BYTES if self.tile.staging.slots else _PREFETCH_BYTES
-                self._prefetch(buffer, code.offset(address, word(ahead)))
+                ahead = _PREFETCH_COLUMN_BYTES if self.in_columns else _PREFETCH_BYTES
+                self._prefetch(code.offset(address, word(ahead)), buffer.dtype.itemsize)
             paired = lanes > 1 and self.in_pairs
             value = (
                 code.load_pairs(lanes, address) if paired else code.load(element, lanes, address)
             )
         return code.binary("icmp ne", value, 0) if buffer.dtype is bool_ else value
 
-    def _prefetch(self, buffer: Buffer, address: Value) -> None:
-        for at in range(0, LANES * buffer.dtype.itemsize, 64):
-            self.code.call("llvm.prefetch.p0", self.code.offset(address, word(at)), *_READ_INTO_L2)
+    def _prefetch(self, address: Value, lane_bytes: int) -> None:
+        for at in range(0, LANES * lane_bytes, 64):
+            self.code.prefetch(self.code.offset(address, word(at)))
 
     def _prefetch_next_tile(self, index: Value) -> None:
         for buffer, distance in self.ahead.items():
-            self._prefetch(buffer, self.code.offset(self._address(buffer, index, LANES), distance))
+            address = self.code.offset(self._address(buffer, index, LANES), distance)
+            self._prefetch(address, buffer.dtype.itemsize)
 
     def _store(self, buffer: Buffer, value: Value, index: Value) -> None:
         stored = self.code.cast("zext", value, "i8") if buffer.dtype is bool_ else value
@@ -373,8 +376,7 @@ class _Nest:
             stored = self.code.pairs(value)
         address = self._address(buffer, index, value.lanes)
         if self._stream(buffer).access == "streaming" and value.lanes > 1:
-            alignment = min(64, value.lanes * buffer.dtype.itemsize)
-            self.code.store(stored, address, f"align {alignment}, !nontemporal !0")
+            self.code.stream(stored, address, min(64, value.lanes * buffer.dtype.itemsize))
         else:
             self.code.store(stored, address)
 

@@ -12,6 +12,7 @@ from tensorsh.kernels.cpu import memory, threads
 from tensorsh.kernels.narrow import HostArray
 
 TASK_BYTES = 1 << 20
+STREAMING_BYTES = 1 << 24  # A larger result would only push its source out of the cache.
 
 
 def gather(x: HostArray, indices: Sequence[HostArray], thread_count: int | None) -> HostArray:
@@ -24,12 +25,21 @@ def gather(x: HostArray, indices: Sequence[HostArray], thread_count: int | None)
         places = places * size + index
     result = memory.allocate((*places.shape, *trailing), dtypes.named(x.dtype.name))
     rows, targets = (array.reshape(-1, math.prod(trailing)) for array in (x, result))
-    places, count = places.reshape(-1), max(1, TASK_BYTES // rows[0].nbytes)
+    places, count = places.ravel(), max(1, TASK_BYTES // rows[0].nbytes)
+    take = _take
+    if result.nbytes >= STREAMING_BYTES and rows[0].nbytes % memory.ALIGNMENT == 0:
+        from tensorsh.kernels.cpu import row_copy
+
+        take, places = row_copy.take, places.clip(0, len(rows) - 1).astype(np.int64)
 
     def work(tasks: Iterator[int]) -> None:
         for task in tasks:
             some = slice(task * count, (task + 1) * count)
-            rows.take(places[some], 0, targets[some], "clip")  # Other modes buffer the result.
+            take(rows, places[some], targets[some])
 
     threads.share(work, -(-len(places) // count), thread_count)
     return result
+
+
+def _take(rows: HostArray, places: HostArray, target: HostArray) -> None:
+    rows.take(places, 0, target, "clip")  # Other modes buffer the result.

@@ -11,6 +11,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from functools import partial
@@ -23,6 +24,13 @@ from workloads import WORKLOADS, array_ops, peer_functions
 import tensorsh
 
 IN_NUMPY = peer_functions(array_ops(np))
+LOOP = """
+def f(x):
+    a = x
+    for _ in range({steps}):
+        a = tanh(a * 0.5 + x)
+    return a
+"""
 
 
 def session_with(rows, dtype):
@@ -58,8 +66,12 @@ def fresh(name, contender, dtype):
 
 
 def in_a_process(*arguments):
-    done = subprocess.run([sys.executable, __file__, *arguments], capture_output=True, check=True)
-    return json.loads(done.stdout)
+    """Its figures with an empty kernel cache, and its first call in a second process."""
+    with tempfile.TemporaryDirectory() as cache:
+        command, environment = [sys.executable, __file__, *arguments], {"TENSORSH_CACHE": cache}
+        run = partial(subprocess.check_output, command, env=os.environ | environment)
+        figures = json.loads(run())
+        return figures | {"cached": json.loads(run())["first"] if "NumPy" not in arguments else 0}
 
 
 def first_calls_and_memory():
@@ -68,7 +80,8 @@ def first_calls_and_memory():
         for contender, dtype in (("tensorsh", "f32"), ("tensorsh", "bf16"), ("NumPy", "f32"))
     }
     rows = [
-        [f"first call adds, ms: {who}", *(f"{run['first'] * 1e3:.0f}" for run in found)]
+        [f"{label} adds, ms: {who}", *(f"{run[key] * 1e3:.0f}" for run in found)]
+        for key, label in (("first", "first call"), ("cached", "first call of a second start"))
         for who, found in runs.items()
         if who.startswith("tensorsh")
     ]
@@ -106,6 +119,16 @@ def small_tensors():
     print(f"`a*b + c` on 100 elements: {times}.")
 
 
+def long_loop():
+    times = {}
+    for steps in (1_000, 10_000, 100_000):
+        session = tensorsh.Session(mode="graph")
+        session.eval(LOOP.format(steps=steps))
+        times[steps] = seconds(partial(session.eval, f"f(ones({len(times) + 8}))"))
+    listed = ", ".join(f"{steps:,} steps {time:.2f} s" for steps, time in times.items())
+    print(f"A loop of `a = tanh(a * 0.5 + x)` in one graph: {listed}.")
+
+
 def interruption():
     session, sent = session_with(4096, "f32"), []
 
@@ -127,4 +150,5 @@ if __name__ == "__main__":
         print(machine())
         first_calls_and_memory()
         small_tensors()
+        long_loop()
         interruption()

@@ -271,7 +271,7 @@ def _complex_power(base: Node, b: Operand) -> Node:
     known = b.values[0] if isinstance(b, WeakScalars) and not b.shape else None
     if known == 0.5:
         return apply("sqrt", base)
-    if known in range(-100, 101):
+    if known is not None and known in range(-100, 101):
         count, result = abs(int(known.real)), fill(literal(1, c128), base.shape)
         base = 1 / base if known.real < 0 else base
         for bit in range(count.bit_length()):

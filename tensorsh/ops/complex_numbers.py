@@ -25,7 +25,7 @@ def complex_(real: Operand, imag: Operand) -> Node:
     return join(as_node(real, part), as_node(imag, part))
 
 
-complex_.defvjp(lambda dy, y, *parts: (real(dy), imag(dy)))
+complex_.defvjp(lambda dy, y, *parts: (dy.real, dy.imag))
 
 
 @known_as("polar", numpy="")

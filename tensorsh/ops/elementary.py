@@ -29,8 +29,8 @@ def _library(
         return apply(cast(Library, alias or name), x)
 
     function.__name__, function.__doc__ = name, help
-    aliases = [alias] if alias else []
-    record = op("elementwise", f"{name}(f16({values}))", *aliases, rule=PRECISE, **traits)(function)
+    aliases, traits["rule"] = [alias] if alias else [], PRECISE
+    record = op("elementwise", f"{name}(f16({values}))", *aliases, **traits)(function)
     onnx = "" if name in ("exp2", "expm1", "log2", "log10", "log1p") else name.title()
     return known_as(name, onnx=onnx, numpy=alias or name)(record)
 

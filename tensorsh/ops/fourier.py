@@ -68,7 +68,9 @@ def fft(x: Node, n: int | None = None, axis: int = -1, norm: Norm | None = None)
     return _transform("fft", x, n, axis, norm)
 
 
-fft.defvjp(lambda dy, y, x, n, axis, norm: _resized(ifft(dy, n, axis, _OF_ADJOINT[norm]), x, axis))
+fft.defvjp(
+    lambda dy, y, x, n, axis, norm: _resized(ops.ifft(dy, n, axis, _OF_ADJOINT[norm]), x, axis)
+)
 
 
 @known_as("fft.ifft(x, n, axis, norm)", mindspore="")

@@ -186,7 +186,9 @@ def det(a: Node) -> Node:
     return matrices.result(*matrices.call("det", ()))
 
 
-det.defvjp(lambda dy, y, a: dy[..., None, None] * _adjoint(adjugate(_widened(a))))
+@det.defvjp
+def _(dy: Tensor, y: Tensor, a: Tensor) -> Tensor:
+    return dy[..., None, None] * _adjoint(adjugate(_widened(a)))
 
 
 @composite("opaque", "", listed=False, takes_complex=True, by_library=True)

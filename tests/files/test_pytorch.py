@@ -245,7 +245,11 @@ def test_negated_views_have_their_values(run):
 
     z = torch.complex(torch.tensor([1.0, 2]), torch.tensor([0.0, 3]))
     saved = {"imag": z.conj().imag, "ints": torch.arange(3)._neg_view()}
-    saved |= {"conj": z.conj(), "both": z.to(torch.complex128).conj()._neg_view()[1:], "z": z[1]}
+    saved |= {
+        "conj": z.clone().conj(),
+        "both": z.to(torch.complex128).conj()._neg_view()[1:],
+        "z": z.clone()[1],
+    }
     torch.save(saved, "m.pt")
     for name, want in saved.items():
         assert repr(run(f'load("m.pt")["{name}"]').tolist()) == repr(want.resolve_neg().tolist())

@@ -18,6 +18,7 @@ from tensorsh.runtime.functions import builtin_of
 
 BUILTINS = {record.name: record for record in table.everything().values()}
 CORE = table.MODULES[: table.MODULES.index("language.builtins.files")]
+CORE += ("ops.linear_algebra", "ops.fourier")
 
 _VALUES = """
 0; 1; -1; 2; 3; 300; 10**30; -10**400; 0.5; -0.0; 1e308; nan; inf; True; None; ...; "a"; "ij,j"; ()

@@ -21,6 +21,7 @@ from tensorsh.diagnosis.verification.verdict import Verdict, excess_of, judged
 from tensorsh.ir.graph import Graph
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.narrow import HostArray
+from tensorsh.kernels.node import topological
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.lazy import changed
 from tensorsh.runtime.runtime import Runtime
@@ -126,7 +127,7 @@ def _causes(
 def _check_modelled(graph: Graph) -> None:
     """Any verdict would be a guess where it is not known how a sound kernel rounds."""
     for apply in graph.applies:
-        is_complex = any(x.dtype.is_complex for x in (*apply.operands, *apply.lowered.outputs))
+        is_complex = any(x.dtype.is_complex for x in topological(apply.lowered.outputs))
         if is_complex or apply.op.by_library:
             what = f"`{apply.op.name}`" if apply.op.by_library else "complex arithmetic"
             raise TensorshError(

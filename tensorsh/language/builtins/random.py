@@ -69,7 +69,7 @@ def randn(context: Context, *sizes: Shape, dtype: DType = f64) -> Tensor:
 
 
 def _complex_normal(generator: np.random.Generator, count: int) -> HostArray:
-    return (generator.standard_normal(2 * count) * 0.5**0.5).view(np.complex128)
+    return generator.normal(0, np.sqrt(0.5), 2 * count).view(np.complex128)
 
 
 @host("rand(3, dtype=f16)")

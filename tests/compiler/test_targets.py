@@ -90,3 +90,15 @@ def test_native_code_can_be_collected_in_a_cycle():
         del code
         gc.collect()
         assert alive() is None
+
+
+def test_a_function_keeps_its_code_alive(monkeypatch):
+    freed, free = [], jit._free
+    gc.collect()
+    monkeypatch.setattr(jit, "_free", lambda *parts: freed.append(free(*parts)))
+    assembly = "define void @kernel(ptr %a, ptr %b, ptr %c, ptr %d) { ret void }"
+    function = jit.Compiled(assembly, jit.host()).function
+    assert not freed
+    del function
+    gc.collect()
+    assert freed

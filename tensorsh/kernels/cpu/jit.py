@@ -45,7 +45,7 @@ def host() -> Target:
 
 
 class Compiled:
-    """Native code, which lives as long as this object does."""
+    """Native code, which lives as long as its `function` does."""
 
     def __init__(self, assembly: str, target: Target) -> None:
         inputs = llvmlite.__version__, llvm.llvm_version_info, target, _OPTIMISATION, assembly
@@ -53,10 +53,10 @@ class Compiled:
             binary = disk_cache.cached(inputs, lambda: object_code(assembly, target))
             context, machine = llvm.create_context(), target.machine()
             engine = llvm.create_mcjit_compiler(_module("", target, machine, context), machine)
-            weakref.finalize(self, _free, engine, context).atexit = False
             engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
             engine.finalize_object()
             self.function = _KERNEL(engine.get_function_address("kernel"))
+            weakref.finalize(self.function, _free, engine, context).atexit = False
 
 
 def object_code(assembly: str, target: Target) -> bytes:

@@ -17,7 +17,7 @@ from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from tensorsh.core.dtypes import DType, bf16, f32, f64
-from tensorsh.kernels.cpu import jit
+from tensorsh.kernels.cpu import jit, memory
 from tensorsh.kernels.cpu.assembly import Value, constant, element_of, word
 from tensorsh.kernels.cpu.codegen import module
 from tensorsh.kernels.cpu.gemm.vectors import Line, Registers, Vectors
@@ -259,6 +259,9 @@ class _Block:
         cells = [(i, code.add(left, v * self.lanes)) for i in rows for v in range(self.vectors)]
         starts = [x for cell in cells for x in [self._start(*cell)] * places]
         packed = [self._scratch(code.mul(row, self.spec.pitch)) for row in rows]
+        for row in rows:  # Their sums so far are needed as soon as the run ends.
+            for at in range(0, self.width, memory.ALIGNMENT // self.method.total.itemsize):
+                code.prefetch(self._scratch(self._sums(row, 0), left, word(at)), 1)
         with self._summing(self.depth, 1, starts) as (k, sums):
             columns, done = self._packed_columns(k), 0
             for row in packed:

@@ -40,12 +40,16 @@ class ExactProduct(exact.ExactProduct):
         result, doubtful = memory.allocate(shape, self.dtype), memory.allocate(shape, bool_)
         operands, rounded = self._typed(a, b), Typed(result, self.dtype)
         addends = [] if addend is None else [Typed(addend, f32)]
+        # Short products in a long result often tie, and their quanta show that they have no error.
+        ties = self.left.fraction_bits + self.right.fraction_bits < self.dtype.fraction_bits
+        quanta = self._quanta(a, b) if ties and not is_thin(a, b) else []
+        inputs = [*operands, *(Typed(x, f64) for x in quanta), *addends]
         method = Method(f64, (_rounded_within, self.dtype), norms=True)
-        launch(method, [*operands, *addends], [rounded, Typed(doubtful, bool_)], threads)
+        launch(method, inputs, [rounded, Typed(doubtful, bool_)], threads)
         count = np.count_nonzero(doubtful)
         if count > doubtful.size * exact.WORTH_REDOING_ALL:
             norms = map(np.sqrt, self._by_line(formulas.row_squares, a, b))
-            self._redo_all(a, b, addend, doubtful, result, [*norms, *self._quanta(a, b)])
+            self._redo_all(a, b, addend, doubtful, result, [*norms, *(quanta or self._quanta(a, b))])
         elif count:
             places = np.flatnonzero(doubtful)
             places = compensated.redo([*operands, rounded, *addends], places, threads)
@@ -68,10 +72,10 @@ def _rounded(dtype: DType, total: Node) -> list[Node]:
     return formulas.converted(total, dtype)
 
 
-def _rounded_within(
-    dtype: DType, total: Node, left: Node, right: Node, slack: Node, addend: Node | None = None
-) -> list[Node]:
-    return formulas.rounded_within(dtype, addend, total, left, right, slack)
+def _rounded_within(dtype: DType, *nodes: Node) -> list[Node]:
+    """Any addend comes last, and is the only f32."""
+    *bounded, addend = nodes if nodes[-1].dtype is f32 else (*nodes, None)
+    return formulas.rounded_within(dtype, addend, *bounded)
 
 
 def _rounded_digits(places: int, radix: float, *nodes: Node) -> list[Node]:

@@ -27,16 +27,27 @@ def sum_of_products(terms, name):
     return nearest(sum((math.prod(map(Fraction, term)) for term in terms), Fraction(0)), name)
 
 
+def _in_units(x):
+    """The finite values as Python's integers, and the power of two that they count."""
+    fractions, exponents = np.frexp(np.where(np.isfinite(x), x, 0))
+    least = int(exponents.min(initial=0))
+    whole = np.int64(np.ldexp(fractions, 53)).astype(object) << (exponents - least).astype(object)
+    return whole, Fraction(2) ** (least - 53)
+
+
+@np.errstate(all="ignore")
 def exact_matmul(a, b, name, addend=0.0):
-    rows, columns = np.broadcast_arrays(wide(a)[..., None, :], wide(b).mT[..., None, :, :])
-    starts = np.broadcast_to(np.float64(addend), rows.shape[:-1])
+    a, b = wide(a), wide(b)
+    (x, left), (y, right) = _in_units(a), _in_units(b)
+    totals, unit = x @ y, left * right
+    starts = np.broadcast_to(np.float64(addend), totals.shape)
+    rows, columns = a[..., None, :], b.mT[..., None, :, :]
+    special = np.where(np.isfinite(rows) & np.isfinite(columns), 0, rows * columns).sum(-1) + starts
     sums = [
-        sum_of_products(
-            [[float(starts[at])], *zip(rows[at].tolist(), columns[at].tolist(), strict=True)], name
-        )
-        for at in np.ndindex(rows.shape[:-1])
+        nearest(total * unit + Fraction(start), name) if math.isfinite(other) else other
+        for total, start, other in zip(totals.flat, starts.flat, special.flat, strict=True)
     ]
-    return rounded(sums, name).reshape(rows.shape[:-1])
+    return rounded(sums, name).reshape(totals.shape)
 
 
 def exact_einsum(subscripts, operands, name):

@@ -20,6 +20,12 @@ def run(session, source, **values):
     return np.asarray(session.eval(source))
 
 
+@pytest.fixture(autouse=True)
+def never_hot(monkeypatch):
+    """Small products stay on the path that both devices share."""
+    monkeypatch.setattr("tensorsh.kernels.cpu.gemm.HOT_CALLS", np.inf)
+
+
 @pytest.fixture
 def one(device):
     """A session in one mode, as the primitive is the same in both."""
@@ -180,7 +186,7 @@ def test_ordinary_operands_stay_off_the_slow_path(one, monkeypatch, source, name
         return redo_all(self, a, b, *rest)
 
     monkeypatch.setattr(exact.ExactProduct, "_redo_all", counted)
-    monkeypatch.setattr("tensorsh.kernels.cpu.device.COMPILED_PRODUCTS", np.inf)
+    monkeypatch.setattr("tensorsh.kernels.cpu.gemm.COMPILED_TERMS", np.inf)
     x, y = operands("normal", name, (200, 200), (200, 200))
     size = run(one, source, x=x, y=y).size
     assert sum(redone) < size / 200

@@ -28,6 +28,9 @@ from tensorsh.kernels.matmul.runner import Runner
 from tensorsh.kernels.matmul.tiling import Place, in_tiles, panels, result_shape
 from tensorsh.kernels.node import Node
 
+# From the dtypes of both operands and the result, a function of the operands and any addend.
+Product = Callable[[Runner, DType, DType, DType], Callable[..., Array]]
+
 
 @np.errstate(all="ignore")
 def multiply(
@@ -35,9 +38,9 @@ def multiply(
     node: Node,
     operands: Sequence[Array],
     options: Options,
-    own: Callable[[Runner, DType, DType, DType], Callable[..., Array]] | None = None,
+    own: Product | None = None,
 ) -> Array:
-    """No operand is empty. A device may have a kind of product of its `own` for this node."""
+    """No operand is empty. A device may have a product of its `own` for this node."""
     a, b, *start = operands
     left, right = (arg.dtype for arg in node.args[:2])
     runner = Runner(

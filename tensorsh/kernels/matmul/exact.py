@@ -33,7 +33,7 @@ from tensorsh.kernels.node import Shape
 from tensorsh.kernels.program import c_strides
 
 SHORT_RUN = 32  # For the results that are redone: slower, but with a tighter bound.
-_WORTH_SHARPENING, WORTH_REDOING_ALL = 1 / 1024, 1 / 32  # Shares of a tile that are in doubt.
+_WORTH_SHARPENING, _WORTH_REDOING_ALL = 1 / 1024, 1 / 32  # Shares of a tile that are in doubt.
 
 
 class _Estimate(NamedTuple):
@@ -96,7 +96,7 @@ class ExactProduct:
                 ones = xp.full((), 1.0)
                 estimate = estimate._replace(left=self._magnitudes(a, b), right=ones)
                 result, doubtful = self._rounded(addend, *estimate, *quanta)
-            if _are_many(xp, doubtful, WORTH_REDOING_ALL):
+            if _are_many(xp, doubtful, _WORTH_REDOING_ALL):
                 bounds = estimate.left, estimate.right, *quanta
                 self._redo_all(a, b, addend, doubtful, result, bounds)
                 return result, xp.zeros(0, "int64")

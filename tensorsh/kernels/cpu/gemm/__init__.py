@@ -1,1 +1,36 @@
 """The CPU's own `native` and `exact` products, which convert their operands as they pack them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import cache
+
+from tensorsh.core.dtypes import DType, f64
+from tensorsh.kernels.matmul import Product
+from tensorsh.kernels.node import Node
+
+COMPILED_TERMS = 1 << 16  # Of a whole product. Fewer do not repay compiling.
+HOT_CALLS = 500  # Unless they come so often. Only an exact product may change its way like that.
+_LONGEST_SUM = 1 << 20  # The kernel leaves each sum to one thread and one call.
+
+_small_calls: Counter[tuple[DType, ...]] = Counter()
+
+
+def product_for(node: Node) -> Product | None:
+    terms, dtype, name = node.args[0].shape[-1], node.dtype, node.arithmetic.name
+    if dtype.is_integer or dtype is f64 or node.arithmetic.is_emulated or terms > _LONGEST_SUM:
+        return None
+    if node.size * terms < COMPILED_TERMS:
+        dtypes = dtype, *(x.dtype for x in node.args)
+        _small_calls[dtypes] += name == "exact"
+        if name != "exact" or _small_calls[dtypes] <= HOT_CALLS:
+            return None
+    return _products()[name]
+
+
+@cache
+def _products() -> dict[str, Product]:
+    """It loads LLVM, which is slow."""
+    from tensorsh.kernels.cpu.gemm.products import ExactProduct, NativeProduct
+
+    return {"exact": ExactProduct, "native": NativeProduct}

@@ -36,7 +36,7 @@ def redo(arrays: Sequence[Typed], places: HostArray, thread_count: int | None) -
     strides[0, -1] = strides[1, -2] = 0
     table = np.array(np.unravel_index(places, result.shape)).T @ strides.T
     table += [memory.address(x.array) for x in arrays]
-    code, step = _compiled(dtypes, jit.host()), max(1, _TASK_TERMS // terms)
+    code, step = compiled(dtypes, jit.host()), max(1, _TASK_TERMS // terms)
 
     def work(tasks: Iterator[int]) -> None:
         held = arrays  # The code must never outlive its memory, even after Ctrl-C.
@@ -51,7 +51,7 @@ def redo(arrays: Sequence[Typed], places: HostArray, thread_count: int | None) -
 
 
 @lru_cache(maxsize=64)
-def _compiled(dtypes: tuple[DType, ...], target: jit.Target) -> jit.Compiled:
+def compiled(dtypes: tuple[DType, ...], target: jit.Target) -> jit.Compiled:
     code, (left, right, dtype, *addend) = Vectors(target), dtypes
     count, terms, *strides = (code.field("%plan", at) for at in range(4))
     lanes, one = code.lanes // 2, constant(1, "double")

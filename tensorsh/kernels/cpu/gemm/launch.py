@@ -32,7 +32,7 @@ def launch(
     arrays = [x.array for x in (*inputs, *outputs)]
     dtypes = [tuple(x.dtype for x in each) for each in (inputs, outputs)]
     layouts = tuple((x.shape, x.strides) for x in arrays)
-    return _Launcher(method, *dtypes, layouts, thread_count or threads.available())(arrays)
+    return Launcher(method, *dtypes, layouts, thread_count or threads.available())(arrays)
 
 
 @lru_cache(maxsize=256)
@@ -41,7 +41,7 @@ def compiled(specialisation: Specialisation, target: jit.Target) -> jit.Compiled
 
 
 @lru_cache(maxsize=512)
-class _Launcher:
+class Launcher:
     """All that can be worked out once for arrays of given shapes and strides."""
 
     def __init__(

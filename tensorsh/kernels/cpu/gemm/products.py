@@ -17,6 +17,8 @@ from tensorsh.kernels.matmul.runner import Runner, Typed
 from tensorsh.kernels.matmul.tiling import is_thin, result_shape
 from tensorsh.kernels.node import Node
 
+WORTH_REDOING_ALL = 1 / 32  # The share of the results that is in doubt.
+
 
 class NativeProduct(NamedTuple):
     run: Runner
@@ -47,7 +49,7 @@ class ExactProduct(exact.ExactProduct):
         method = Method(f64, (_rounded_within, self.dtype), norms=True)
         launch(method, inputs, [rounded, Typed(doubtful, bool_)], threads)
         count = np.count_nonzero(doubtful)
-        if count > doubtful.size * exact.WORTH_REDOING_ALL:
+        if count > doubtful.size * WORTH_REDOING_ALL:
             norms = map(np.sqrt, self._by_line(formulas.row_squares, a, b))
             self._redo_all(a, b, addend, doubtful, result, [*norms, *(quanta or self._quanta(a, b))])
         elif count:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorsh.core.dtypes import DType, f32, f64
 from tensorsh.kernels import maths, matmul
-from tensorsh.kernels.cpu import blocks, gathering, interpreter, memory, sorting
+from tensorsh.kernels.cpu import blocks, gathering, gemm, interpreter, memory, sorting
 from tensorsh.kernels.device import Array, Device, Options
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Node, Shape, broadcast_shapes
@@ -28,8 +28,6 @@ HOT_WORK = 1 << 27
 _WORK_OF_A_CALL = 1 << 12
 _CALLS_OF_A_LAUNCH = 6  # What launching native code costs, in calls to NumPy.
 
-COMPILED_PRODUCTS = 1 << 16
-_MOST_BLOCKED_TERMS = 1 << 20  # The blocked kernel leaves each sum to one thread and one call.
 _PRODUCTS_PER_CALL = 1 << 34  # So that Ctrl-C is heard between calls to BLAS.
 
 
@@ -92,13 +90,7 @@ class CpuDevice(Device):
         return sorting.argsort(keys)
 
     def matmul(self, node: Node, operands: Sequence[Array], options: Options) -> Array:
-        terms, own = operands[0].shape[-1], None
-        blocked = node.dtype.is_float and node.dtype is not f64 and not node.arithmetic.is_emulated
-        if blocked and node.size * terms >= COMPILED_PRODUCTS and terms <= _MOST_BLOCKED_TERMS:
-            from tensorsh.kernels.cpu.gemm.products import ExactProduct, NativeProduct
-
-            own = ExactProduct if node.arithmetic.name == "exact" else NativeProduct
-        return matmul.multiply(self, node, operands, options, own)
+        return matmul.multiply(self, node, operands, options, gemm.product_for(node))
 
     def recur(
         self, program: Program, states: Array, operands: Sequence[Array], options: Options

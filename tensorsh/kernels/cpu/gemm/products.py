@@ -51,7 +51,9 @@ class ExactProduct(exact.ExactProduct):
         count = np.count_nonzero(doubtful)
         if count > doubtful.size * WORTH_REDOING_ALL:
             norms = map(np.sqrt, self._by_line(formulas.row_squares, a, b))
-            self._redo_all(a, b, addend, doubtful, result, [*norms, *(quanta or self._quanta(a, b))])
+            self._redo_all(
+                a, b, addend, doubtful, result, [*norms, *(quanta or self._quanta(a, b))]
+            )
         elif count:
             places = np.flatnonzero(doubtful)
             places = compensated.redo([*operands, rounded, *addends], places, threads)

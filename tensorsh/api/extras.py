@@ -7,11 +7,13 @@ from contextlib import AbstractContextManager
 from typing import Any, Literal
 
 from tensorsh.core.arithmetic import Arithmetic
+from tensorsh.core.errors import TensorshError
 from tensorsh.core.tracebacks import entry_point
 from tensorsh.ir import ambient
 from tensorsh.runtime.foreign import Foreign, Library
 
 
+@entry_point
 def using(
     device: str | None = None,
     mode: Literal["pynative", "eager", "graph"] | None = None,
@@ -23,7 +25,13 @@ def using(
 
     In graph mode ops are recorded, and run fused when a value is needed or the block ends.
     """
-    return ambient.caller().switched(
+    context = ambient.caller()
+    if context.interpreter is not context.runtime and (device or arithmetic):
+        raise TensorshError(
+            "the device and the arithmetic cannot change inside a function that is being traced",
+            "put the `with` around the call, or give a sum or a product its own `arithmetic=`",
+        )
+    return context.switched(
         device=device and str(device), mode=mode, threads=threads, arithmetic=arithmetic
     )
 

@@ -71,3 +71,6 @@ class Interpreter(ABC):
     ) -> Any:
         """Run a built-in that is not an op, at once. It may read values and have side effects."""
         return run()
+
+    def escapes(self, value: Value) -> None:  # noqa: B027
+        """A user's function is handing this value to another library, where no op follows it."""

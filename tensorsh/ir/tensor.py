@@ -102,6 +102,11 @@ class Tensor(Operators, Methods, Shown):
     def to(self, device: Device) -> Tensor:
         if device is self.device:
             return self
+        if not isinstance(device, Device):
+            raise TensorshError(
+                "`to` is not PyTorch's method here",
+                "cast with `x.astype(dtype)`, and choose a device with `tensorsh.using`",
+            )
         return Tensor.of(device.upload(self.stored()), self.dtype, device)
 
     @entry_point
@@ -163,6 +168,7 @@ class Tensor(Operators, Methods, Shown):
         return _unpickle, (self.stored(), self.dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        self._escape()
         if copy is False and self.device.name != "cpu":
             raise ValueError(f"a tensor on the {self.device.name} reaches NumPy only as a copy")
         if self.dtype not in dtypes.STANDARD:
@@ -187,6 +193,7 @@ class Tensor(Operators, Methods, Shown):
         return function(*_as_arrays(arguments), **named)
 
     def __dlpack__(self, **options: Any) -> Any:
+        self._escape()
         return self.device.export(self.array, self.dtype, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -200,9 +207,15 @@ class Tensor(Operators, Methods, Shown):
         return self._copy_for_cupy
 
     def _copy_for_cupy(self) -> Array:
+        self._escape()
         array = self.device.copy(self.array).view(numpy_dtype(self.dtype))
         self.device.synchronize()  # The caller may be on any stream.
         return array
+
+    def _escape(self) -> None:
+        context = ambient.CURRENT.get()
+        if context and context.python_root and self.dtype.is_inexact:
+            ambient.enter(lambda context, x: context.interpreter.escapes(x.value), self)
 
 
 def _as_arrays(nest: Any) -> Any:

@@ -81,6 +81,13 @@ class _Tape(Tracer):
                     self._untraced[x.value] = function.name
         return result
 
+    def escapes(self, value: Value) -> None:
+        if value in self._active:
+            raise TensorshError(
+                "the gradient cannot follow this tensor into another library",
+                "use tensorsh's ops; to treat it as a constant, hand over `detach(x)`",
+            )
+
     def _depends(self, arguments: Sequence[Any]) -> bool:
         return any(x.value in self._active for x in leaves(list(arguments), Tensor))
 

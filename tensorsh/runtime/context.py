@@ -41,12 +41,14 @@ class Context:
     @contextmanager
     def using(self, interpreter: Interpreter) -> Iterator[None]:
         """Send ops to another interpreter for a while, those of Python code too."""
-        before, self.interpreter = self.interpreter, interpreter
+        # The runtime may be switched meanwhile, and the old one must not come back.
+        before = None if self.interpreter is self.runtime else self.interpreter
+        self.interpreter = interpreter
         token = ambient.CURRENT.set(self)
         try:
             yield
         finally:
-            self.interpreter = before
+            self.interpreter = before or self.runtime
             ambient.CURRENT.reset(token)
 
     def switch(self, runtime: Runtime) -> None:

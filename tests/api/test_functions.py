@@ -197,3 +197,30 @@ def test_a_gradient_exports_with_the_inputs_of_its_function(tmp_path):
     ts.export(ts.grad(f), tmp_path / "m.onnx")
     model = ReferenceEvaluator(str(tmp_path / "m.onnx"))
     assert model.run(None, {"x": np.float32([1, 3])})[0].tolist() == [2, 6]
+
+
+@pytest.mark.parametrize("leave", [np.sin, np.asarray, np.from_dlpack])
+def test_a_tensor_that_leaves_for_numpy_is_no_silent_constant(leave):
+    x = ts.f32([0.5])
+    with pytest.raises(ts.TensorshError, match="cannot follow"):
+        ts.grad(lambda x: x * leave(x))(x)
+    assert ts.grad(lambda x: x * leave(ts.detach(x)))(x) == leave(x)
+    assert "another library" in ts.explain(lambda x: x * leave(x), x).unmeasured
+
+
+def test_using_inside_a_traced_function():
+    narrow, x = ts.arithmetic(accumulate=ts.bf16), ts.ones(1000, ts.bf16)
+
+    def total(x, **settings):
+        with ts.using(**settings):
+            return ts.sum(x)
+
+    with pytest.raises(ts.TensorshError, match="cannot change inside"):
+        ts.explain(total, x, arithmetic=narrow)
+    assert ts.grad(total)(x, mode="graph")[0] == 1
+    assert total(x, arithmetic=narrow) == 256
+
+
+def test_to_is_not_pytorchs():
+    with pytest.raises(ts.TensorshError, match="astype"):
+        ts.f32(1).to(ts.f16)

@@ -34,6 +34,7 @@ from tensorsh.runtime.shadowing import Widening
 _NO_WIDER = "nothing is wider than {0}, so the error that steps in {0} make is not measured"
 _NO_COUNTERPART = "`{}` cannot run in f64, so any error up to and in it is not measured"
 _UNUSED = "no op reads one of the inputs; what other libraries compute from it is not measured"
+_ESCAPED = "a tensor goes to another library, and the error made there is not measured"
 _UNREAD = (
     "`{:.40}` has an error that no op takes on; "
     "any effect through a condition, an integer or Python code is not measured"
@@ -69,6 +70,7 @@ class Explainer(NumberShadowing):
         self._huge = WeakKeyDictionary[Value, Tensor]()  # In f64, integers too large for a shadow.
         self._unread: dict[Step, None] = {}  # The steps whose error no op has taken on.
         self._unused = {x.value for x in inputs}
+        self._escaped = False
 
     def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
         result = self.runtime.apply(op, arguments, site)
@@ -105,6 +107,9 @@ class Explainer(NumberShadowing):
 
         return super().call_host(function, arguments, run_alone)
 
+    def escapes(self, value: Value) -> None:
+        self._escaped = True
+
     def report(self, value: Any, depth: int | None) -> Explanation:
         ends = [(self._final_step(x), self._histories[x.value]) for x in self._results(value)]
         for _, end in ends:
@@ -120,7 +125,7 @@ class Explainer(NumberShadowing):
         if history and math.isnan(history.step.rel_l2) and not damaged:
             reasons, rel_l2 = [*reasons, _NO_WIDER.format(f64)], math.nan
         reasons += [_UNREAD.format(step.source) for step in self._unread]
-        reasons += [_UNUSED] * bool(self._unused)
+        reasons += [_UNUSED] * bool(self._unused) + [_ESCAPED] * self._escaped
         if reasons and not rel_l2:
             rel_l2 = math.nan
         return Explanation(

@@ -138,7 +138,7 @@ def _code(entry: Entry) -> str:
     if isinstance(entry, Unsupported):
         raise entry.refusal()
     if entry.dtype not in _CODES:
-        hint = "save its bits with `bitcast(x, u8)`, or cast it to f16, which is exact"
+        hint = "save its bits with `bitcast`, or cast it to f32, which is exact"
         hint = "cast it to c64, or save it as .npy or .npz" if entry.dtype.is_complex else hint
         raise TensorshError(f"{cannot}, of dtype {entry.dtype}", hint)
     if entry.size * entry.dtype.bits % 8:

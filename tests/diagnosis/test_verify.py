@@ -169,3 +169,55 @@ def test_it_is_deterministic_and_leaves_the_random_numbers_alone(session):
 def test_errors(call, cause):
     with pytest.raises(ts.TensorshError, match=cause):
         call(np.ones(3))
+
+
+def test_layers_that_go_through_f64_here_may_stay_in_f32():
+    x = normal("f32", 2, 4, 50)
+    groups = x.reshape(2, 2, -1)
+    for eps, verdict in ((1e-5, "rounding"), (1e-4, "bug")):
+        unit = (groups - groups.mean(-1, keepdims=True)) / np.sqrt(
+            groups.var(-1, keepdims=True) + np.float32(eps)
+        )
+        assert ts.verify(unit.reshape(x.shape), ts.groupnorm, x, 2).verdict == verdict
+    at = np.clip((np.arange(77, dtype=np.float32) + 0.5) * np.float32(50 / 77) - 0.5, 0, 49)
+    rows = np.float32([[np.interp(at, range(50), row) for row in sample] for sample in x])
+    assert ts.verify(rows, ts.interpolate, x, 77, mode="linear")
+    assert not ts.verify(rows, ts.interpolate, x, 77, mode="linear", align_corners=True)
+
+
+def test_a_backward_kernel_may_start_from_the_rounded_output():
+    x, dy = 3 * normal("bf16", 500), normal("bf16", 501)[1:]
+    x = x.astype(bfloat16)
+    y = np.tanh(x.astype(float)).astype(bfloat16).astype(float)
+    sound, broken = ((dy * slope).astype(bfloat16) for slope in (1 - y * y, 1 - abs(y)))
+    report = ts.verify([sound, broken], lambda x, dy: [*ts.vjp(ts.tanh, dy, x)] * 2, x, dy)
+    assert [item.verdict for item in report.items] == ["rounding", "bug"]
+
+
+def test_the_formula_as_written_is_no_bug_where_it_jumps():
+    x = normal("bf16", 2000)
+    assert ts.verify(np.round(x * bfloat16(10)), lambda x: ts.round(x * 10), x)
+
+
+def test_a_kernel_draws_its_own_stochastic_roundings():
+    x = normal("f32", 2000)
+    noise = np.random.default_rng(1).integers(1 << 16, size=x.shape, dtype=np.uint32)
+    for added, ok in ((noise, True), (0, False)):
+        got = ((x.view(np.uint32) + added) & 0xFFFF0000).view(np.float32)
+        assert ts.verify(got, ts.cast, x, ts.bf16, rounding="stochastic").ok == ok
+
+
+def test_quantised_factors_are_not_rounded_to_fp8_again():
+    q = ts.quantize(normal("f32", 16, 64), ts.f8e4m3)
+    values = np.asarray(ts.dequantize(q))
+    assert ts.verify(values @ values.T, lambda q: q @ q.T, q)
+    assert not ts.verify(values @ values.T * 1.01, lambda q: q @ q.T, q)
+
+
+def test_a_formula_must_stay_in_the_graph():
+    x = normal("bf16", 100)
+    with pytest.raises(ts.TensorshError, match="another library"):
+        ts.verify(np.exp(x), np.exp, x)
+    with pytest.raises(ts.TensorshError, match="`item` takes a rounded value"):
+        ts.verify(x, lambda x: x - x.mean().item(), x)
+    assert ts.verify(x / x.max(), lambda x: x / x.max().item(), x)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorsh.compiler.constants import WeakScalars
-from tensorsh.core.dtypes import DType, f32
+from tensorsh.core.dtypes import DType, bf16, f32, f64
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
 from tensorsh.ir.arguments import leaves, replaced
@@ -21,7 +21,7 @@ from tensorsh.ir.interpreter import NOWHERE, Site
 from tensorsh.ir.lowering import lower
 from tensorsh.ir.op import AnyOp
 from tensorsh.ir.tensor import Tensor
-from tensorsh.ops import arithmetic, conversions, networks, normalization, reductions
+from tensorsh.ops import arithmetic, conversions, elementary, networks, normalization, reductions
 from tensorsh.ops.axes import check_axes
 from tensorsh.ops.products import matmul
 from tensorsh.runtime.context import Context
@@ -31,7 +31,9 @@ from tensorsh.runtime.tracing import Tracer
 
 def in_textbook_steps(context: Context, graph: Graph) -> Graph:
     floats = [x.dtype for x in graph.inputs if x.dtype.is_float and x.dtype.bits > 8]
-    tracer = _Expander(context.runtime, max(floats, key=lambda x: x.eps, default=f32))
+    written = [x for at in graph.applies if not at.site.derivative for x in at.lowered.outputs]
+    states_f64 = any(x.dtype.part is f64 for x in (*graph.inputs, *written))
+    tracer = _Expander(context.runtime, max(floats, key=lambda x: x.eps, default=f32), states_f64)
     with context.using(tracer):
         return tracer.graph(graph.run(tracer))
 
@@ -39,16 +41,26 @@ def in_textbook_steps(context: Context, graph: Graph) -> Graph:
 class _Expander(Tracer):
     _narrow: DType | None = None  # The narrow operand dtype of the enclosing composite.
 
-    def __init__(self, runtime: Runtime, storage: DType) -> None:
+    def __init__(self, runtime: Runtime, storage: DType, states_f64: bool) -> None:
         super().__init__(runtime)
         self._storage = storage  # The dtype in which a kernel would store its results.
+        self._states_f64 = states_f64
 
     def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
+        """Where our `groupnorm` or `interpolate` goes through f64, a kernel stays in f32."""
+        result = self._expanded(op, arguments, site)
+        if self._states_f64 or not (type(result) is Tensor and result.dtype is f64):
+            return result
+        return super().apply(conversions.array, (result, f32))
+
+    def _expanded(self, op: AnyOp, arguments: Sequence[Any], site: Site) -> Any:
         if op.kind == "foreign":
             raise TensorshError(
                 f"`{op.name}` is a black box, so it cannot be part of the formula",
                 "write the formula with tensorsh's ops, and give the kernel as `got`",
             )
+        if site.derivative and op in _BACKWARD_FORMULAS:
+            return _BACKWARD_FORMULAS[op](self._storage, *arguments)
         if op in _FORMULAS:
             lowered, _ = lower(op, arguments, self.runtime.device, self.runtime.arithmetic)
             dtype = lowered.outputs[0].dtype
@@ -65,8 +77,7 @@ class _Expander(Tracer):
         return super().apply(op, arguments, site)
 
     def _decomposed(self, op: AnyOp, arguments: Sequence[Any]) -> Any:
-        dtypes = (x.dtype for x in leaves(list(arguments), Tensor) if x.dtype.is_narrow)
-        outer, self._narrow = self._narrow, self._narrow or next(dtypes, None)
+        outer, self._narrow = self._narrow, self._narrow or _operand_dtype(op, arguments)
         result = decompose(op, arguments, self)
         self._narrow = outer
         return result
@@ -76,6 +87,16 @@ class _Expander(Tracer):
         factors = [x if x.dtype.is_narrow else ops.cast(x, narrow) for x in arguments[:2]]
         product = super().apply(matmul, [*factors, *arguments[2:]], site)
         return ops.cast(ops.cast(product, narrow), product.dtype) if narrow.bits > 8 else product
+
+
+def _operand_dtype(op: AnyOp, arguments: Sequence[Any]) -> DType | None:
+    """The narrow dtype in which a kernel would feed this composite's products."""
+    dtypes = [x.dtype for x in leaves(list(arguments), Tensor)]
+    if op.name == "exact_matmul":  # A quantised factor is restored to the other's dtype, or bf16.
+        dtypes = [x.dtype for x in arguments[:2] if type(x) is Tensor and x.dtype.bits > 8] or [
+            bf16
+        ]
+    return next((x for x in dtypes if x.is_narrow), None)
 
 
 def _plain(numbers: WeakScalars) -> Any:
@@ -168,11 +189,14 @@ def _divide(dtype: DType, a: Any, b: Any) -> Any:
     return a * ops.reciprocal(ops.cast(b, dtype) if isinstance(b, Tensor) else b)
 
 
-def _cast(dtype: DType, x: Any, _: DType, saturate: bool, *rest: Any, **options: Any) -> Any:
-    """Saturation is part of the formula, and no rounding."""
-    if not (saturate and dtype.is_float and isinstance(x, Tensor)):
+def _cast(dtype: DType, x: Any, _: DType, saturate: bool, rounding: Any, key: Any) -> Any:
+    """Saturation is part of the formula, and no rounding. A kernel has its own random numbers, so
+    a stochastic rounding is noise like any other."""
+    is_random = rounding == "stochastic"
+    if not ((saturate or is_random) and dtype.is_float and isinstance(x, Tensor)):
         return None
-    return ops.cast(ops.clip(x, dtype.min, dtype.max), dtype, False, *rest, **options)
+    x = ops.clip(x, dtype.min, dtype.max) if saturate else x
+    return ops.cast(x, dtype, rounding=None if is_random else rounding)
 
 
 def _from_the_output(storage: DType, mean: Tensor, weights: Tensor, x: Tensor, axis: Any) -> Any:
@@ -182,6 +206,19 @@ def _from_the_output(storage: DType, mean: Tensor, weights: Tensor, x: Tensor, a
     size = 2 * ops.sqrt(mean * mean + typical)
     return ops.cast(ops.cast(mean + size, storage), mean.dtype) - size
 
+
+def _saved(storage: DType, y: Tensor) -> Any:
+    return ops.cast(ops.cast(y, storage), y.dtype)
+
+
+# A backward kernel starts from the saved output, and takes the slope of `sigmoid` as `y * (1 - y)`.
+_BACKWARD_FORMULAS: dict[AnyOp, Callable[..., Any]] = {
+    elementary.erfc: lambda storage, x: 1 - ops.erf(x),
+    networks.sigmoid: lambda storage, x: 1 - _saved(storage, ops.sigmoid(-x)),
+    normalization.softmax: lambda storage, *given: ops.exp(
+        _saved(storage, ops.log_softmax(*given))
+    ),
+}
 
 # Each takes the result's dtype and the op's arguments. None leaves the op whole.
 _FORMULAS: dict[AnyOp, Callable[..., Any]] = {

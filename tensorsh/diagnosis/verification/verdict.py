@@ -17,6 +17,7 @@ Outcome = Literal["rounding", "inconclusive", "bug"]
 
 _BY_SEVERITY: list[Outcome] = ["rounding", "inconclusive", "bug"]
 _PLACES_KEPT = 1000
+_OUTLIER = 4  # In standard deviations.
 
 
 class Place(NamedTuple):
@@ -76,6 +77,8 @@ def judged(spread: Spread, got: HostArray, dtype: DType, as_written: HostArray) 
     stray = (np.isfinite(got) != np.isfinite(truth)) | (np.isnan(got) != np.isnan(truth))
     overflows = bool(stray.any()) and not (np.isfinite(as_written) | np.isfinite(got))[stray].any()
     scores = spread.scores(np.where(stray, truth, got) if overflows else got)
+    # The random runs can all miss a jump, as of `round`, that the formula as written does make.
+    scores = np.where((got == as_written) & (np.abs(scores) > _OUTLIER), 0, scores)
     tests, excess = list(spread.tests(scores)), excess_of(spread, scores)
     undecided = int(spread.undecided().sum())
     inconclusive = overflows or 2 * undecided >= truth.size

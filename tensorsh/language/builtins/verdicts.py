@@ -9,7 +9,6 @@ from tensorsh.core.shown import Report
 from tensorsh.ir.tensor import Tensor
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.functions import host
-from tensorsh.runtime.tracing import Tracer
 from tensorsh.runtime.values import Function, describe
 
 
@@ -20,21 +19,21 @@ def verify(context: Context, got: Any, f: Function, /, *inputs: Any, **named: An
     `got` is a result, a tuple of them, or a function to call on the inputs. It needs no tolerance,
     and the report is true or false, so `assert verify(...)` is a whole test.
     """
-    from tensorsh.diagnosis.verification import verdict, verification
+    from tensorsh.diagnosis.verification import formula, verdict, verification
 
     if isinstance(got, Function):
         got = context.call(got, *inputs, **named)
-    tracer = Tracer(context.runtime)
+    tracer = formula.FormulaTracer(context.runtime)
     with context.using(tracer):
         want = context.call(f, *inputs, **named)
     pairs = _paired(context, got, want, f.name)
-    graph = tracer.graph([formula for _, formula in pairs])
+    graph = tracer.graph([stated for _, stated in pairs])
     verdicts = verification.verify(context, graph, [result for result, _ in pairs])
-    return verdict.combined(verdicts) if isinstance(want, tuple) else verdicts[0]
+    return verdict.combined(verdicts) if isinstance(want, tuple | list) else verdicts[0]
 
 
 def _paired(context: Context, got: Any, want: Any, name: str) -> list[tuple[Tensor, Tensor]]:
-    if isinstance(want, tuple):
+    if isinstance(want, tuple | list):
         results = got if isinstance(got, tuple | list) else (got,)
         if len(results) != len(want) or not want:
             raise TensorshError(f"`{name}` gives {len(want)} results, but `got` has {len(results)}")

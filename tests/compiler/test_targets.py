@@ -82,6 +82,15 @@ def test_extremes_order_zeros_infinities_and_nans_of_either_sign(dtype, axis):
         assert_same(session.eval(f"{name}(x, axis={axis})"), want)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
+def test_operands_that_lie_across_each_other(dtype):
+    session, rng = tensorsh.Session(mode="graph"), np.random.default_rng(0)
+    session["x"] = x = rng.integers(0, 100, (2, 150, 83)).astype(dtype)
+    session["y"] = y = rng.integers(0, 100, (2, 83, 150)).astype(dtype)
+    for source in ("x.mT + y", "x[0, ::-1].T - y", "(x.mT + y).max(axis=1)"):
+        assert_same(session.eval(source), eval(source, {"x": x, "y": y}))
+
+
 def test_native_code_can_be_collected_in_a_cycle():
     assembly = "define void @kernel(ptr %a, ptr %b, ptr %c, ptr %d) { ret void }"
     for _ in range(20):

@@ -106,6 +106,20 @@ class Assembly:
         second = more or x._replace(name="poison")
         return self.emit(x.element, len(picks), f"shufflevector {x}, {second}, {mask}")
 
+    def interleaved(self, x: Value, y: Value, lanes: range) -> Value:
+        return self.shuffle(x, [lane + x.lanes * side for lane in lanes for side in (0, 1)], y)
+
+    def transposed(self, rows: list[Value]) -> list[Value]:
+        """Each perfect shuffle moves one bit from an element's row number to its lane number."""
+        half = len(rows) // 2
+        for _ in range(half.bit_length()):
+            rows = [
+                self.interleaved(x, y, range(at, at + half))
+                for x, y in zip(rows[:half], rows[half:], strict=True)
+                for at in (0, half)
+            ]
+        return rows
+
     def ramp(self, step: Value, lanes: int) -> Value:
         """0, step, 2 * step and so on."""
         counts = Value("i64", lanes, f"<{', '.join(f'i64 {lane}' for lane in range(lanes))}>")

@@ -10,29 +10,23 @@ The function goes through the task tile by tile, and through each tile once for 
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
 from contextlib import ExitStack
-from functools import partial, reduce
-from typing import NamedTuple
+from functools import reduce
 
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType, bool_, i64, u16
 from tensorsh.kernels.cpu.assembly import Assembly, Value, constant, element_of, word
 from tensorsh.kernels.cpu.instructions import bounded, from_key, instruction, slow_path, to_key
 from tensorsh.kernels.cpu.loop_order import LANES
-from tensorsh.kernels.cpu.stages import Buffer, Call, Stage, Staging, Stream
+from tensorsh.kernels.cpu.stages import Buffer, Stage, Staging, Stream
+from tensorsh.kernels.cpu.tiles import BASES, PLAN, TASK, Cursor, Tile, moved
 from tensorsh.kernels.primitives import REDUCTIONS
 from tensorsh.kernels.program import identity
 
-_TASK, _PLAN, _BASES, _SCRATCH = (
-    Value("ptr", 1, f"%{x}") for x in ("task", "plan", "bases", "scratch")
-)
-_LOOKUPS_PER_ROUND = 8
 _TERMS_IN_REGISTERS = 8
 # Hardware stops prefetching at a page's end, and while later stages work on a tile.
 _PREFETCH_BYTES = 4096
 _PREFETCH_COLUMN_BYTES = 1024  # For each of the rows that are read side by side.
-_CALL_ARGUMENTS = Value("ptr", 1, "%call")
 
 # Without the two widths, LLVM keeps to 256-bit registers on many CPUs that have 512.
 _MODULE = """
@@ -49,13 +43,6 @@ ret void
 """
 
 
-class Cursor(NamedTuple):
-    """A place in a buffer, and the bytes to step along each axis that it varies along."""
-
-    pointer: Value
-    strides: dict[int, Value]
-
-
 def generate(staging: Staging) -> str:
     code = Assembly()
     kernel = staging.kernel
@@ -64,12 +51,12 @@ def generate(staging: Staging) -> str:
     def field(table: Value, at: int, element: str = "i64") -> Value:
         return code.field(table, word(at), element)
 
-    sizes = [field(_TASK, axis) for axis in range(rank)]
-    slot_bytes, *tile = (field(_PLAN, at) for at in range(1 + rank))
+    sizes = [field(TASK, axis) for axis in range(rank)]
+    slot_bytes, *tile = (field(PLAN, at) for at in range(1 + rank))
     cursors = [
         Cursor(
-            code.offset(field(_BASES, number, "ptr"), field(_TASK, rank + number)),
-            {axis: field(_PLAN, 1 + rank * (1 + number) + axis) for axis in sorted(stream.axes)},
+            code.offset(field(BASES, number, "ptr"), field(TASK, rank + number)),
+            {axis: field(PLAN, 1 + rank * (1 + number) + axis) for axis in sorted(stream.axes)},
         )
         for number, stream in enumerate(streams)
     ]
@@ -79,8 +66,10 @@ def generate(staging: Staging) -> str:
             code.intrinsic("smin", tile[k], code.binary("sub", sizes[k], corner[k]))
             for k in range(rank)
         ]
-        moved = [_moved(code, cursor, dict(enumerate(corner))) for cursor in cursors]
-        this = _Tile(code, staging, corner, extents, moved, slot_bytes)
+        at_corner = [moved(code, cursor, dict(enumerate(corner))) for cursor in cursors]
+        this = Tile(code, staging, corner, extents, at_corner, slot_bytes)
+        for source, target in staging.transposes:
+            this.transpose(source, target)
         for stage in staging.stages:
             _Nest(this, stage).emit()
             for call in stage.calls:
@@ -92,73 +81,10 @@ def module(code: Assembly) -> str:
     return _MODULE.format(body="\n".join(code.lines), declarations="\n".join(code.declarations))
 
 
-def _moved(code: Assembly, cursor: Cursor, by: dict[int, Value]) -> Cursor:
-    pointer = cursor.pointer
-    for axis in sorted(cursor.strides.keys() & by.keys()):
-        pointer = code.offset(pointer, code.binary("mul", by[axis], cursor.strides[axis]))
-    return Cursor(pointer, cursor.strides)
-
-
-class _Tile(NamedTuple):
-    code: Assembly
-    staging: Staging
-    corner: Sequence[Value]
-    extents: Sequence[Value]
-    streams: Sequence[Cursor]
-    slot_bytes: Value
-
-    def cursor(self, buffer: Buffer) -> Cursor:
-        if not buffer.in_scratch:
-            return self.streams[buffer.number]
-        code, strides, stride = self.code, {}, word(buffer.dtype.itemsize)
-        for axis in sorted(buffer.axes, reverse=True):
-            strides[axis], stride = stride, code.binary("mul", stride, self.extents[axis])
-        start = code.binary("mul", self.slot_bytes, self.staging.slots[buffer.number])
-        return Cursor(code.offset(_SCRATCH, start), strides)
-
-    def elements(self, axes: Collection[int], unit: int = 1) -> Value:
-        """The tile's size over these axes, times `unit`."""
-        extents = (self.extents[axis] for axis in sorted(axes))
-        return reduce(partial(self.code.binary, "mul"), extents, word(unit))
-
-    def call(self, call: Call) -> None:
-        count = self.elements(call.result.axes)
-        (self._look_up if call.step.op == "lookup" else self._call_numpy)(call, count)
-
-    def _look_up(self, call: Call, count: Value) -> None:
-        code, table = self.code, self.streams[call.step.position].pointer
-        (keys, key), (results, entry) = (
-            (self.cursor(buffer).pointer, f"i{8 * buffer.dtype.itemsize}")
-            for buffer in (*call.arguments, call.result)
-        )
-        # The last round may run into the padding of the slots, where any bits are a valid key.
-        with code.loop(word(0), count, word(_LOOKUPS_PER_ROUND)) as start:
-            places = [code.binary("add nsw", start, at) for at in range(_LOOKUPS_PER_ROUND)]
-            for at in places:
-                index = code.cast("zext", code.load(key, 1, code.offset(keys, at, key)), "i64")
-                found = code.load(entry, 1, code.offset(table, index, entry))
-                code.store(found, code.offset(results, at, entry))
-
-    def _call_numpy(self, call: Call, count: Value) -> None:
-        """Run NumPy's own inner loop on the tile: `loop(pointers, &count, strides, data)`."""
-        code, buffers = self.code, [*call.arguments, call.result]
-        fields = [self.cursor(buffer).pointer for buffer in buffers]
-        fields += [count, *(word(buffer.dtype.itemsize) for buffer in buffers)]
-        places = [code.offset(_CALL_ARGUMENTS, word(at), "i64") for at in range(len(fields))]
-        for value, place in zip(fields, places, strict=True):
-            code.store(value, place)
-        kernel = self.staging.kernel
-        first = 1 + kernel.rank * (1 + len(self.streams))
-        first += 2 * self.staging.library_steps.index(call.step)
-        function, data = (code.field(_PLAN, word(first + at), "ptr") for at in range(2))
-        pointers, sizes, strides = places[0], places[len(buffers)], places[len(buffers) + 1]
-        code.lines.append(f"call void {function.name}({pointers}, {sizes}, {strides}, {data})")
-
-
 class _Nest:
     """The loops of one stage. What does not vary along the innermost is computed before it."""
 
-    def __init__(self, tile: _Tile, stage: Stage) -> None:
+    def __init__(self, tile: Tile, stage: Stage) -> None:
         self.tile, self.stage, self.code = tile, stage, tile.code
         self.kernel, self.steps, self.axes = (
             tile.staging.kernel,
@@ -222,7 +148,7 @@ class _Nest:
             for axis in sorted(domain - {self.inner}):
                 step = word(_TERMS_IN_REGISTERS if axis == unrolled else 1)
                 place[axis] = loops.enter_context(code.loop(word(0), tile.extents[axis], step))
-            self.cursors = {buffer: _moved(code, start, place) for buffer, start in starts.items()}
+            self.cursors = {buffer: moved(code, start, place) for buffer, start in starts.items()}
             if along_rows:
                 reached = [
                     x for k in self.kernel.reduced for x in (tile.corner[k], place.get(k, word(0)))
@@ -252,7 +178,7 @@ class _Nest:
             with code.loop(start, stop, word(lanes)) as index:
                 totals = [self._identity(at, lanes) for at, _ in folds]
                 with code.loop(word(0), count, word(1), totals) as down:
-                    self.cursors = {b: _moved(code, x, {axis: down}) for b, x in top.items()}
+                    self.cursors = {b: moved(code, x, {axis: down}) for b, x in top.items()}
                     invariant = self._body({}, word(0), 1, varying=False)
                     known = {at: code.splat(value, lanes) for at, value in invariant.items()}
                     values = self._body(known, index, lanes, varying=True)

@@ -9,6 +9,7 @@ from tensorsh.kernels.node import Shape
 
 LANES = 32  # The same on every CPU, so that the order of a sum does not follow its registers.
 _TRANSPOSED_SIDE = 64
+_TRANSPOSED_LENGTH = 128
 
 
 class Loops(NamedTuple):
@@ -54,4 +55,5 @@ def _least_block(shape: Shape, strides: Sequence[Shape]) -> Shape:
         if finer:
             finest = min(finer, key=lambda axis: abs(steps[axis]))
             block[finest] = min(shape[finest], _TRANSPOSED_SIDE)
+            block[-1] = min(shape[-1], _TRANSPOSED_LENGTH)
     return tuple(block)

@@ -17,6 +17,7 @@ from tensorsh.kernels.cpu.loop_order import LANES, Loops, arrange
 from tensorsh.kernels.cpu.memory import address
 from tensorsh.kernels.cpu.stages import Specialisation, Staging, Stream
 from tensorsh.kernels.cpu.tables import tabulate
+from tensorsh.kernels.cpu.tiles import SQUARE_SIDE
 from tensorsh.kernels.legalize import legalize
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Shape
@@ -97,6 +98,8 @@ class _Launcher:
             _stream(steps, size, at >= first_output and _streams_out(loops, steps, size))
             for at, (steps, size) in enumerate(zip(loops.strides, sizes, strict=True))
         ]
+        for at in range(first_output):
+            streams[at] = _transposed(streams[at], loops.strides[at], sizes[at], tile)
         specialisation = Specialisation(
             legalize(maths.expand(program), target.native_dtypes, numbers),
             len(loops.shape),
@@ -169,6 +172,15 @@ def _stream(steps: Shape, itemsize: int, streaming: bool) -> Stream:
         spacings = (n for n in _SHUFFLED_SPACINGS if steps[-1] == n * itemsize)
         return Stream(axes, "strided", next(spacings, 0))
     return Stream(axes, "streaming" if streaming else "contiguous")
+
+
+def _transposed(stream: Stream, steps: Shape, itemsize: int, tile: Shape) -> Stream:
+    """Turning squares of a tile is faster than a gather for each vector."""
+    for axis, step in enumerate(steps[:-1]):
+        is_square = min(tile[axis], tile[-1]) >= SQUARE_SIDE
+        if stream.access == "strided" and step == itemsize > 0 and is_square:
+            return Stream(stream.axes, "transposed", across=axis)
+    return stream
 
 
 def _streams_out(loops: Loops, steps: Shape, itemsize: int) -> bool:

@@ -23,8 +23,9 @@ class Stream(NamedTuple):
     """An operand or an output, as far as the code depends on it."""
 
     axes: Axes  # Those that it varies along.
-    access: Literal["contiguous", "strided", "streaming"]  # Along the innermost loop.
+    access: Literal["contiguous", "strided", "streaming", "transposed"]  # Along the innermost loop.
     spacing: int = 0  # The elements that a strided one steps by, if that is only a few.
+    across: int = 0  # The axis along which a transposed one is contiguous.
 
 
 class Specialisation(NamedTuple):
@@ -75,6 +76,7 @@ class Staging:
         self.library_steps = [step for step in self.steps if step.op in LIBRARY]
         self.axes: list[Axes] = []  # For each step, those that its value varies along.
         self.stages: list[Stage] = []
+        self.transposes: list[tuple[Buffer, Buffer]] = []  # Operands, and their copies in scratch.
         self._ready: list[int] = []  # For each step, the first stage that can have its value.
         self._cost: list[int] = []
         self._saved: dict[int, Buffer] = {}
@@ -86,7 +88,7 @@ class Staging:
         computed_by: dict[int, Stage] = {}
         for stage in self.stages:
             self._fill(stage, computed_by)
-        self.slots = _share_slots(self.stages)
+        self.slots = _share_slots(self.stages, [copy for _, copy in self.transposes])
 
     def slot_elements(self, tile: Sequence[int]) -> int:
         """The most elements that any scratch buffer holds."""
@@ -125,6 +127,9 @@ class Staging:
         for at, step in enumerate(self.steps):
             if step.op == "input":
                 self._saved[at] = Buffer(step.position, False, step.dtype, self.axes[at])
+                if kernel.operands[step.position].access == "transposed":
+                    self.transposes.append((self._saved[at], self._scratch(at)))
+                    self._saved[at] = self.transposes[-1][1]
             elif step.op in _CALLS:
                 stage = self._stage(self._ready[at] - 1)
                 arguments = [self._scratch(arg, self.axes[at]) for arg in step.args]
@@ -168,7 +173,7 @@ class Staging:
         computed_by.update(dict.fromkeys(computes, stage))
 
 
-def _share_slots(stages: Sequence[Stage]) -> dict[int, int]:
+def _share_slots(stages: Sequence[Stage], filled_first: list[Buffer]) -> dict[int, int]:
     """A slot of scratch memory for each scratch buffer. Those that are not live together share."""
     uses = [
         [
@@ -178,6 +183,7 @@ def _share_slots(stages: Sequence[Stage]) -> dict[int, int]:
         ]
         for stage in stages
     ]
+    uses[0] += [buffer.number for buffer in filled_first]
     last_use = {number: at for at, numbers in enumerate(uses) for number in numbers}
     slots: dict[int, int] = {}
     free: list[int] = []

@@ -110,20 +110,6 @@ class Vectors(Assembly):
             x = self.binary("fadd", *(self.shuffle(x, range(at, at + half)) for at in (0, half)))
         return x
 
-    def interleaved(self, x: Value, y: Value, lanes: range) -> Value:
-        return self.shuffle(x, [lane + x.lanes * side for lane in lanes for side in (0, 1)], y)
-
-    def transposed(self, rows: list[Value]) -> list[Value]:
-        """Each perfect shuffle moves one bit from an element's row number to its lane number."""
-        half = len(rows) // 2
-        for _ in range(half.bit_length()):
-            rows = [
-                self.interleaved(x, y, range(at, at + half))
-                for x, y in zip(rows[:half], rows[half:], strict=True)
-                for at in (0, half)
-            ]
-        return rows
-
     def reinterpreted(self, x: Value, element: str, lanes: int) -> Value:
         return self.emit(element, lanes, f"bitcast {x} to {Value(element, lanes, '').type}")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorsh.cli import FAILED, MISUSED, looking
+from tensorsh.cli import FAILED, MISUSED, inputs, output
 from tensorsh.diagnosis.checkpoints.changes import Allowance
 from tensorsh.diagnosis.checkpoints.difference import difference
 from tensorsh.render.reports.differences import ROWS_SHOWN, difference_layout
@@ -12,11 +12,11 @@ within the tolerance, 1 if they differ, and 2 if there is no verdict, as when on
 
 
 def main(arguments: list[str]) -> int:
-    return looking.verdict_of(_run, arguments)
+    return output.verdict_of(_run, arguments)
 
 
 def _run(arguments: list[str]) -> int:
-    parser = looking.parser_for("diff", "A B", _DESCRIPTION)
+    parser = inputs.file_parser("diff", "A B", _DESCRIPTION)
     parser.add_argument("first", metavar="A", help="the original, which errors are relative to")
     parser.add_argument("second", metavar="B", help="what is checked against it")
     parser.add_argument("--all", action="store_true", help=f"list past {ROWS_SHOWN} of a kind")
@@ -34,13 +34,13 @@ def _run(arguments: list[str]) -> int:
     add("--casts", action="store_true", help="pass exact casts in which nothing overflowed")
     options = parser.parse_args(arguments)
     allowance = Allowance(*(getattr(options, name) for name in Allowance._fields))
-    with looking.as_misuse():
-        first, second = looking.opened(options, options.first, options.second)
-        workers, only = looking.workers(options), options.only or ()
+    with output.as_misuse():
+        first, second = inputs.opened(options, options.first, options.second)
+        workers, only = inputs.workers(options), options.only or ()
         found = difference(first, second, allowance, workers, options.order, only=only)
     if options.json:
-        looking.show_json(found)
+        output.show_json(found)
     else:
         rows = None if options.all else ROWS_SHOWN
-        looking.show(options, lambda display: difference_layout(found, display, rows))
+        output.show(options, lambda display: difference_layout(found, display, rows))
     return 0 if found.ok else MISUSED if found.undecided else FAILED

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import argparse
 import sys
-from typing import Any
 
-from tensorsh.cli import FAILED, MISUSED, looking
+from tensorsh.cli import FAILED, MISUSED, inputs, output
 from tensorsh.core.errors import printable
 
 _DESCRIPTION = """Find the first node whose own error rounding does not explain. The status is 0 if
@@ -14,7 +13,7 @@ there is none, 1 if there is one, and 2 if there is no verdict, as when nothing 
 
 
 def main(arguments: list[str]) -> int:
-    return looking.verdict_of(_run, arguments)
+    return output.verdict_of(_run, arguments)
 
 
 def _run(arguments: list[str]) -> int:
@@ -22,36 +21,29 @@ def _run(arguments: list[str]) -> int:
     from tensorsh.language.session import Session
     from tensorsh.render.reports.locations import location_layout
 
-    with looking.as_misuse():
+    with output.as_misuse():
         session = Session(options.device)
         context = session.context
-        context.emit = lambda note: print(note, file=sys.stderr)  # A reader's notes are no JSON.
+        context.emit = lambda note: print(note, file=sys.stderr)  # Keep notes out of the JSON.
         want = context.apply("model", options.want)
-        inputs = looking.model_inputs(want, options.inputs, context.runtime)
-        ordered = [inputs[port.name] for port in want.inputs]
+        tensors = inputs.model_inputs(want, options.inputs, context.runtime)
+        ordered = [tensors[port.name] for port in want.inputs]
         with context.switched(threads=options.threads):
             found = context.apply("locate", options.got, want, *ordered)
     if options.json:
-        looking.show_json(found.to_dict())
+        output.show_json(found.to_dict())
     else:
-        looking.show(options, lambda display: location_layout(found, display, options.all))
+        output.show(options, lambda display: location_layout(found, display, options.all))
     if options.save and found.first:
         print(printable(f"# wrote {', '.join(found.save(options.save))}"), file=sys.stderr)
     return 0 if found.ok else FAILED if found.verdict == "bug" else MISUSED
 
 
 def _parser() -> argparse.ArgumentParser:
-    usage = "%(prog)s [options] GOT WANT --inputs FILE"
-    parser = argparse.ArgumentParser("tensorsh locate", usage, _DESCRIPTION, allow_abbrev=False)
+    parser = inputs.model_parser("locate", "GOT WANT", _DESCRIPTION)
     add = parser.add_argument
-    many: dict[str, Any] = {"action": "append", "default": []}
     add("got", metavar="GOT", help="a model, a dump of activations, or a framework's name")
     add("want", metavar="WANT", help="the original model, an .onnx or .pt2 file")
-    add("--inputs", **many, metavar="FILE", help="its inputs by name, or one as NAME=FILE")
     add("--save", metavar="FILE.onnx", help="write the first wrong node, with its inputs beside it")
     add("--all", action="store_true", help="list every row")
-    add("--device", default="cpu", help="where WANT runs: cpu, gpu or gpu:N")
-    add("--threads", type=int, metavar="N", help="CPU threads")
-    add("--json", action="store_true", help="write JSON")
-    add("--color", default="auto", choices=["auto", "always", "never"])
     return parser

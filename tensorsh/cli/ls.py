@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorsh.cli import UsageError, looking
+from tensorsh.cli import UsageError, inputs, output
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Unsupported
 from tensorsh.files.metadata import summary
@@ -13,26 +13,26 @@ from tensorsh.render.reports.listings import collection_statistics_layout, listi
 
 
 def main(arguments: list[str]) -> int:
-    parser = looking.parser_for("ls", "FILE", "List tensors, with their dtypes, shapes and sizes.")
+    parser = inputs.file_parser("ls", "FILE", "List tensors, with their dtypes, shapes and sizes.")
     parser.add_argument("path", metavar="FILE", help="a file, a sharded index or a folder")
     parser.add_argument("--stats", action="store_true", help="read the values too")
     options = parser.parse_args(arguments)
     if options.cluster and not options.stats:
         raise UsageError("--cluster is for --stats", "a plain listing reads only the headers")
-    with looking.as_misuse():
-        (collection,) = looking.opened(options, options.path)
+    with output.as_misuse():
+        (collection,) = inputs.opened(options, options.path)
         collection = collection.matching(options.only) if options.only else collection
         found = None
         if options.stats:
             from tensorsh.diagnosis.checkpoints.statistics import of_collection
 
-            found = of_collection(collection, looking.workers(options))
+            found = of_collection(collection, inputs.workers(options))
     if options.json:
-        looking.show_json(_described(collection, found))
+        output.show_json(_described(collection, found))
     elif found:
-        looking.show(options, lambda display: collection_statistics_layout(found, display))
+        output.show(options, lambda display: collection_statistics_layout(found, display))
     else:
-        looking.show(options, lambda display: listing_layout(listing(collection), display))
+        output.show(options, lambda display: listing_layout(listing(collection), display))
     return 0
 
 

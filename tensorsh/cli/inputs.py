@@ -1,45 +1,32 @@
-"""What the subcommands that look at files share."""
+"""The options that the subcommands share, and the files and model inputs that those name."""
 
 from __future__ import annotations
 
 import argparse
-import json
-import math
 import os
-import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tensorsh.cli import MISUSED, UsageError, report, say
+from tensorsh.cli import UsageError
 from tensorsh.core import dtypes
 from tensorsh.core.errors import TensorshError, printable
-from tensorsh.core.shown import Report
 from tensorsh.files.collection import Collection
 from tensorsh.files.opening import open_pair, open_path
 from tensorsh.files.reading import FORMATS
 from tensorsh.files.request import Request
-from tensorsh.render.layout import Display, Layout
-from tensorsh.render.terminal import display_for, fitted, paint
 
 if TYPE_CHECKING:
     from tensorsh.bridges.models.model import Model
     from tensorsh.diagnosis.checkpoints.workers import Workers
     from tensorsh.runtime.runtime import Runtime
 
-_PIPE_WIDTH = 1000  # So that each tensor keeps to one line, for grep.
 
-
-def parser_for(command: str, operands: str, description: str) -> argparse.ArgumentParser:
-    usage = f"%(prog)s [options] {operands}"
-    parser = argparse.ArgumentParser(f"tensorsh {command}", usage, description, allow_abbrev=False)
+def file_parser(command: str, operands: str, description: str) -> argparse.ArgumentParser:
+    parser = _parser(command, operands, description)
     add = parser.add_argument
     add("--only", action="append", metavar="GLOB", help="just these tensors; may be repeated")
-    add("--json", action="store_true", help="write JSON")
     add("--cluster", metavar="ADDRESS", help="do the work on this Dask scheduler's workers")
-    add("--threads", type=int, metavar="N", help="CPU threads")
-    add("--color", default="auto", choices=["auto", "always", "never"])
     add = parser.add_argument_group("for files that do not describe themselves").add_argument
     add("--format", choices=FORMATS, metavar="NAME", help=" ".join(FORMATS))
     add("--dtype", action="append", help="of raw bytes or text; twice, of A and of B")
@@ -53,46 +40,29 @@ def parser_for(command: str, operands: str, description: str) -> argparse.Argume
     return parser
 
 
+def model_parser(command: str, operands: str, description: str) -> argparse.ArgumentParser:
+    parser = _parser(command, f"{operands} --inputs FILE", description)
+    inputs = "the model's inputs by name, or one as NAME=FILE"
+    parser.add_argument("--inputs", action="append", default=[], metavar="FILE", help=inputs)
+    parser.add_argument("--device", default="cpu", help="where tensorsh runs it: cpu, gpu or gpu:N")
+    return parser
+
+
+def _parser(command: str, operands: str, description: str) -> argparse.ArgumentParser:
+    usage = f"%(prog)s [options] {operands}"
+    parser = argparse.ArgumentParser(f"tensorsh {command}", usage, description, allow_abbrev=False)
+    parser.add_argument("--json", action="store_true", help="write JSON")
+    parser.add_argument("--threads", type=int, metavar="N", help="CPU threads")
+    parser.add_argument("--color", default="auto", choices=["auto", "always", "never"])
+    return parser
+
+
 def shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.strip("()[]").replace("x", " ").replace(",", " ").split()))
 
 
 def _columns(text: str) -> tuple[int | str, ...]:
     return tuple(int(x) if x.removeprefix("-").isdecimal() else x for x in text.split(","))
-
-
-def verdict_of(run: Callable[[list[str]], int], arguments: list[str]) -> int:
-    """The status of a comparison. 1 says that there is a difference, so no failure ends with it."""
-    try:
-        return run(arguments)
-    except Exception as error:
-        if sys.flags.dev_mode and not isinstance(error, TensorshError):
-            raise
-        with suppress(OSError):
-            report(error)
-        return MISUSED
-
-
-@contextmanager
-def as_misuse() -> Iterator[None]:
-    """Status 1 means that the files differ, so it cannot also mean that one is unreadable."""
-    try:
-        yield
-    except TensorshError as error:
-        raise UsageError(error.cause, error.hint and _with_flags(error.hint)) from None
-    except MemoryError:
-        raise UsageError("out of memory", "try `--threads 1`") from None
-
-
-def _with_flags(hint: str) -> str:
-    """A hint that names options of `load`, as the command line spells them."""
-
-    def flag(found: re.Match[str]) -> str:
-        value = re.sub(r'[()" ]', "", found[2])
-        return f"--{found[1]} {value}".strip()
-
-    options = "|".join(Request._fields)
-    return re.sub(rf'\b({options})=(\([^)]*\)|"[^"]*"|\w*),?', flag, hint)
 
 
 def opened(options: argparse.Namespace, *paths: str) -> list[Collection]:
@@ -113,7 +83,7 @@ def opened(options: argparse.Namespace, *paths: str) -> list[Collection]:
 
 
 def model_inputs(model: Model, paths: Sequence[str], runtime: Runtime) -> dict[str, Any]:
-    """A file of one nameless tensor serves the input that it is named after, or the only one."""
+    """A file with one tensor can be given as NAME=FILE, or bare if the model has only one input."""
     names, found = [port.name for port in model.inputs], {}
     for path in paths:
         name, _, rest = path.partition("=")
@@ -144,23 +114,3 @@ def workers(options: argparse.Namespace) -> Workers:
     if options.threads is not None and not 1 <= options.threads <= MOST:
         raise UsageError(f"the number of threads must be from 1 to {MOST}")
     return Workers(options.threads, options.cluster)
-
-
-def show(options: argparse.Namespace, layout: Callable[[Display], Layout]) -> None:
-    display = display_for(sys.stdout, Display(width=_PIPE_WIDTH), options.color)
-    say("\n".join(paint(fitted(layout(display), display.width), display)))
-
-
-def show_json(value: Any) -> None:
-    say(json.dumps(_plain(value), indent=2, allow_nan=False))
-
-
-def _plain(value: Any) -> Any:
-    """JSON has no NaN, inf or complex number, so those are strings, which Python reads."""
-    if isinstance(value, Report | dict):
-        fields = value.fields() if isinstance(value, Report) else value
-        return {name: _plain(field) for name, field in fields.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    unwritable = isinstance(value, float) and not math.isfinite(value)
-    return str(value) if unwritable or isinstance(value, dtypes.DType | complex) else value

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from glob import glob
 
 from tensorsh.core.errors import TensorshError
+from tensorsh.core.phrases import abridged
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry, opaque_file
 from tensorsh.files.formats.safetensors import natural
@@ -47,8 +48,7 @@ def read_folder(path: str, request: Request) -> Collection:
         )
     tree.omitted += [*folder.files, *folder.folders]
     if others := [x for x in folder.files if x.lower().endswith(_DUMPS)]:
-        more = f" and {len(others) - 3:,} more" * (len(others) > 3)
-        tree.notes.append(f"{path}: read {folder.chosen[0]}, not {', '.join(others[:3])}{more}")
+        tree.notes.append(f"{path}: read {folder.chosen[0]}, not {abridged(others)}")
     return tree.collection()
 
 

@@ -27,10 +27,6 @@ def distinct(values: Sequence[float]) -> list[str]:
     return texts
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def share(part: int, whole: int) -> str:
     """A percentage that is 0 or 100 only if it is so exactly."""
     percent = 100 * part / whole

@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType
+from tensorsh.core.phrases import counted
 from tensorsh.ir.tensor import Tensor
 from tensorsh.render import digits, shades
 from tensorsh.render.html import inline, paragraph, preformatted, side_by_side
@@ -77,7 +78,7 @@ def _large(tensor: Tensor, facts: list[Line], display: Display) -> str:
     grids = [grid.matrix(cells) for cells in slices]
     if math.prod(leading) > 2:
         skipped = math.prod(leading) - 2
-        between = Piece(f"… {skipped:,} more slice{'s' * (skipped > 1)}", "comment")
+        between = Piece(f"… {counted(skipped, 'more slice')}", "comment")
         grids.insert(1, paragraph(Line(between)))
     # The first fact is the heading, and the comment sign of the others is for source text.
     statistics = "".join(paragraph(Line(*line.pieces[1:])) for line in facts[1:])

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorsh.core.phrases import counted
 from tensorsh.ir.tensor import Tensor
 from tensorsh.render import digits
 from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, Table, comment
@@ -151,7 +152,7 @@ def _slices(tensor: Tensor, display: Display) -> list[Layout]:
     for corner in corners:
         if corner != corners[0] and math.prod(leading) > 2:
             skipped = math.prod(leading) - 2
-            items.append(Line(Piece(f"… {skipped:,} more slice{'s' * (skipped > 1)}", "comment")))
+            items.append(Line(Piece(f"… {counted(skipped, 'more slice')}", "comment")))
         if leading:
             items.append(Line(Piece(f"[{', '.join(map(str, corner))}, :, :]", "name")))
         items.append(_matrix(tensor, corner, edge, display))

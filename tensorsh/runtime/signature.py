@@ -23,6 +23,7 @@ from tensorsh.core import dtypes, limits
 from tensorsh.core.arithmetic import Arithmetic
 from tensorsh.core.dim import Dim, Size, converted
 from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.core.phrases import counted
 from tensorsh.ir.op import Definition, Op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, Shape
@@ -294,7 +295,7 @@ class Signature:
         name, count = self.name, len(self.positional)
         if len(arguments) > count and self.rest is None:
             raise TensorshError(
-                f"`{name}` takes at most {count} argument{'s' * (count != 1)}, "
+                f"`{name}` takes at most {counted(count, 'argument')}, "
                 f"but was given {len(arguments)}",
                 f"it is {self}"
                 + "; a shape goes in brackets, as in (2, 3)" * ("shape" in self.named),

@@ -16,6 +16,7 @@ from tensorsh.bridges.models.replay import Replays
 from tensorsh.core import dim
 from tensorsh.core.dtypes import DType, bool_, f32, f64
 from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.core.phrases import counted
 from tensorsh.core.shown import Container, Report
 from tensorsh.core.tracebacks import entry_point
 from tensorsh.files.entry import Entry
@@ -118,7 +119,7 @@ class Model(Function, Report):
             found = {name: held.item(context.runtime, name) for name in names if name in held}
             arguments, keywords = (), {**found, **keywords}
         if len(arguments) > len(names):
-            count = f"{len(names)} input{'s' * (len(names) != 1)}"
+            count = counted(len(names), "input")
             raise TensorshError(f"`{self.name}` takes {count}, not {len(arguments)}", usage)
         given = dict(zip(names, arguments, strict=False))
         spellings = {_identifier(name): name for name in names} | {name: name for name in names}

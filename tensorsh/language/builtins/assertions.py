@@ -11,13 +11,14 @@ import numpy as np
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import AssertionFailure, TensorshError
+from tensorsh.core.phrases import counted
 from tensorsh.diagnosis.comparison.comparison import compare, errors, identical
 from tensorsh.diagnosis.comparison.tolerance import Tolerance, default_tolerance, excess
 from tensorsh.diagnosis.measures import scanning
 from tensorsh.ir.tensor import Tensor
 from tensorsh.language.builtins import pairs, structures
 from tensorsh.render import digits
-from tensorsh.render.figures import counted, figure, share, subscript
+from tensorsh.render.figures import figure, share, subscript
 from tensorsh.render.layout import Display
 from tensorsh.runtime.context import Context
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from tensorsh.core import limits
 from tensorsh.core.errors import AssertionFailure, TensorshError
+from tensorsh.core.phrases import abridged
 from tensorsh.core.shown import Container
 from tensorsh.language.builtins.subscripts import get_item
 from tensorsh.runtime.context import Context
@@ -82,9 +83,7 @@ def _shared_keys(got: Any, want: Any, prefix: str) -> list[Any]:
 
 
 def _some(keys: list[Any]) -> str:
-    more = len(keys) - _NAMES_LISTED
-    listed = ", ".join(f"{key!r:.100}" for key in keys[:_NAMES_LISTED])
-    return listed + f" and {more:,} more" * (more > 0)
+    return abridged([f"{key!r:.100}" for key in keys], _NAMES_LISTED)
 
 
 def _prefix(name: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tensorsh.core.errors import Span, TensorshError
+from tensorsh.core.phrases import counted
 from tensorsh.kernels import open_device
 from tensorsh.kernels.cpu.threads import available
 from tensorsh.language.commands import command
@@ -21,8 +22,7 @@ def devices(session: Session, argument: Span) -> Page:
     """List the devices, with a star at the current one. If there is no GPU, say why."""
     from tensorsh.kernels.gpu import discovery
 
-    cores = available()
-    found = [("cpu", f"{cores} core{'s' * (cores > 1)}", open_device("cpu").capacity)]
+    found = [("cpu", counted(available(), "core"), open_device("cpu").capacity)]
     notes: list[Layout] = []
     try:
         found += [

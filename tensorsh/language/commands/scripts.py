@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from tensorsh.core.errors import Span, TensorshError
+from tensorsh.core.phrases import counted
 from tensorsh.files.source import os_errors
 from tensorsh.language.commands import command
 from tensorsh.language.evaluator.scopes import UNSET, built_in
@@ -69,7 +70,7 @@ def save(session: Session, argument: Span) -> Page:
             raise TensorshError(f"{path} exists, and holds something else", hint, argument)
         with replacing(path) as file:
             file.write(script)
-    notes = [f"saved {len(statements):,} statement{'s' * (len(statements) != 1)} to {path}"]
+    notes = [f"saved {counted(len(statements), 'statement')} to {path}"]
     if outside := _undefined(statements):
         notes.append(f"it reads, and does not define, {', '.join(outside)}")
     return Page(*map(comment, notes))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from tensorsh.core.errors import Span
+from tensorsh.core.phrases import counted
 from tensorsh.core.shown import Container, Shown
 from tensorsh.ir.tensor import Tensor
 from tensorsh.language.commands import command
@@ -42,7 +43,7 @@ def in_short(value: Any) -> Line:
     if _is_brief(value) and len(text := to_text(value)) < _BRIEF and "\n" not in text:
         return Line(text)
     sized = isinstance(value, list | tuple | Container)
-    count = f" of {len(value):,} item{'s' * (len(value) != 1)}" if sized else ""
+    count = f" of {counted(len(value), 'item')}" if sized else ""
     return Line(describe(value) + count)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from tensorsh.core import dim, limits
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.core.phrases import counted
 from tensorsh.ir.interpreter import Frame
 from tensorsh.ir.tensor import Tensor
 from tensorsh.language.evaluator.scopes import Scope
@@ -74,7 +75,7 @@ class UserFunction(Function):
     def _bind(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         names = self.positional
         if len(arguments) > len(names):
-            count = f"{len(names)} argument{'s' * (len(names) != 1)}"
+            count = counted(len(names), "argument")
             raise self._misuse(f"takes {count}, but was given {len(arguments)}")
         bound = dict(zip(names, arguments, strict=False))
         for keyword in keywords:

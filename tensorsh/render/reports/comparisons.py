@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from tensorsh.core.phrases import counted
 from tensorsh.diagnosis.comparison.comparison import (
     ELEMENTS_LISTED,
     PERCENTILES,
@@ -21,7 +22,6 @@ from tensorsh.render.figures import (
     Cell,
     aside,
     bar,
-    counted,
     facts,
     figure,
     ruler,

@@ -9,12 +9,13 @@ from functools import partial
 from itertools import islice
 
 from tensorsh.core.errors import text_width
+from tensorsh.core.phrases import abridged, counted
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry, Unsupported
 from tensorsh.files.metadata import summary
 from tensorsh.files.reports import CollectionStatistics, Fit, Fits, Listing, Statistics
 from tensorsh.render.digits import brief, size_in_bytes
-from tensorsh.render.figures import counted, share
+from tensorsh.render.figures import Cell, share
 from tensorsh.render.layout import (
     Display,
     Layout,
@@ -27,8 +28,6 @@ from tensorsh.render.layout import (
     comment,
     lines_of,
 )
-
-Cell = str | Piece | Line
 
 _ROWS_AT_A_GLANCE = 12
 _WORST_SHOWN = 5
@@ -144,8 +143,7 @@ def portion(count: int, whole: int) -> str:
 
 
 def some(names: Sequence[str], most: int = 3) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(_name, names[:most])) + more
+    return abridged(list(map(_name, names)), most)
 
 
 def clipped(text: str, width: int) -> str:

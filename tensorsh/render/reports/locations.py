@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tensorsh.core.phrases import abridged, counted
 from tensorsh.diagnosis.location.report import Location, Row
 from tensorsh.diagnosis.measures.scanning import pooled
-from tensorsh.render.figures import Cell, aside, counted, facts, figure, label, sparkline, wrapped
+from tensorsh.render.figures import Cell, aside, facts, figure, label, sparkline, wrapped
 from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, Table, comment, lines_of
 from tensorsh.render.reports.verdicts import STYLES, sentence
 from tensorsh.render.values import layout
 
 _MOST_ROWS, _AROUND, _MOST_RANKED = 16, 2, 8
-_NAMES_LISTED = 3
 _STRIP_WIDTH, _FEWEST_DRAWN = 64, 4
 _NARROWEST_NAME = 32
 
@@ -81,15 +81,10 @@ def _facts(report: Location, display: Display) -> Iterator[tuple[str, list[Line]
     matched = f"{len(report.rows):,} of got's {counted(report.tensors, 'tensor')}"
     yield "matched", text(matched + f", {by_value:,} of them by value" * bool(by_value))
     if report.unmatched:
-        yield "unmatched", text(_listed(report.unmatched))
+        yield "unmatched", text(abridged(report.unmatched))
     if report.unchecked:
         count = f"{len(report.unchecked):,} of want's {counted(report.nodes, 'node')}"
-        yield "unchecked", text(f"{count}: {_listed(report.unchecked)}")
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_LISTED
-    return ", ".join(names[:_NAMES_LISTED]) + f" and {more:,} more" * (more > 0)
+        yield "unchecked", text(f"{count}: {abridged(report.unchecked)}")
 
 
 def _chart(report: Location, display: Display) -> list[Layout]:

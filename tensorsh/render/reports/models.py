@@ -6,7 +6,7 @@ import textwrap
 from collections import Counter
 
 from tensorsh.bridges.models.model import Model, Port
-from tensorsh.render.figures import counted
+from tensorsh.core.phrases import counted
 from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, Table, comment
 from tensorsh.render.values import layout
 

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorsh.core.dtypes import f16
+from tensorsh.core.phrases import counted
 from tensorsh.diagnosis.explanation.folds import Fold, layers
 from tensorsh.diagnosis.explanation.steps import Step
 from tensorsh.diagnosis.measures.scanning import pooled
 from tensorsh.render import digits
-from tensorsh.render.figures import Cell, aside, counted, figure, label, ruler, sparkline, subscript
+from tensorsh.render.figures import Cell, aside, figure, label, ruler, sparkline, subscript
 from tensorsh.render.layout import (
     Display,
     Layout,

@@ -6,17 +6,10 @@ import math
 
 import numpy as np
 
+from tensorsh.core.phrases import counted
 from tensorsh.diagnosis.measures.scanning import pooled
 from tensorsh.diagnosis.verification.verdict import Place, Verdict, Verdicts
-from tensorsh.render.figures import (
-    aside,
-    counted,
-    facts,
-    figure,
-    label,
-    ruler,
-    sparkline,
-)
+from tensorsh.render.figures import aside, facts, figure, label, ruler, sparkline
 from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, Style, comment
 from tensorsh.render.values import layout
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from tensorsh.core.phrases import abridged
 from tensorsh.files.formats.pytorch.pickles import Built, Unpickler
 
 _BUILTINS = r"(builtins|__builtin__)\."
@@ -46,8 +47,7 @@ def notes(unpickler: Unpickler) -> list[str]:
         name for name in calls if not is_understood(name) and not _DANGEROUS.fullmatch(name)
     ]
     if unknown:
-        more = f" and {len(unknown) - _NAMES:,} more" * (len(unknown) > _NAMES)
-        names = ", ".join(unknown[:_NAMES]) + more
+        names = abridged(unknown, _NAMES)
         lines.append(f"{path}: calls that are not understood, and were not made: {names}")
     return lines
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.core.phrases import counted
 from tensorsh.files.formats.text.cells import BLANK, is_blank, is_comment, is_value
 from tensorsh.files.request import Request
 from tensorsh.files.source import Source
@@ -198,7 +199,7 @@ class Table:
             found = max((at + 1 for at, cell in enumerate(cells) if cell), default=0)
             raise self.fault(
                 line,
-                f"it has {found} cell{'s' * (found != 1)}, but line {self.first_line} has "
+                f"it has {counted(found, 'cell')}, but line {self.first_line} has "
                 f"{filled.stop}: {_excerpt(cells)}",
                 "every row must be as long as the first; `skip=` passes over lines at the top",
             )

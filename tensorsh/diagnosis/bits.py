@@ -36,7 +36,7 @@ class Bits(Report):
     _shape: Shape
 
 
-def dissect(casts: Sequence[Tensor], sources: list[bool | int | float]) -> Bits:
+def bit_fields(casts: Sequence[Tensor], sources: list[bool | int | float]) -> Bits:
     """Each element in each of its casts, element by element."""
     rows = [row for element in zip(*map(_fields, casts), strict=True) for row in element]
     columns = {name: tuple(row[k] for row in rows) for k, name in enumerate(BitFields._fields)}

@@ -48,7 +48,7 @@ def _input_node(x: Tensor) -> Node:
 
 
 def primitives_of(op: AnyOp, device: Device, arithmetic: Arithmetic, *arguments: Any) -> Any:
-    """Any op on nodes. Where its `arithmetic` is left out, the one in force stands in."""
+    """Lower any op on nodes. An `arithmetic` argument that is left out defaults to this one."""
     if not op.takes_complex and any(map(is_complex, leaves(arguments, Node | WeakScalars | DType))):
         raise not_for_complex(op.name)
     bound = [
@@ -62,7 +62,7 @@ def primitives_of(op: AnyOp, device: Device, arithmetic: Arithmetic, *arguments:
         result = op.lower(*positional, **keywords)
         if not flushes:
             return result
-        return _flushed(result) if type(result) is Node else _like(result, _flushed)
+        return _mapped(result, _flushed)
     return (op.lowering or inlined)(op, device, arithmetic, *bound)
 
 
@@ -76,7 +76,7 @@ def inlined(op: AnyOp, device: Device, arithmetic: Arithmetic, *arguments: Any) 
 
 
 def _computes(op: AnyOp, arguments: list[Any]) -> bool:
-    """Whether it is more than a way to make, index or widen a tensor, or to work on its bits."""
+    """Whether it computes, as opposed to creating, indexing, widening or working on bits."""
     operands = [x.dtype for x in leaves(arguments, Node)]
     if not operands or op.bound_to_dtype:
         return False
@@ -114,7 +114,7 @@ class _Inliner(Interpreter):
     def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
         nodes = replaced(list(arguments), Tensor, self.nodes)
         result = primitives_of(op, self.device, self.arithmetic, *nodes)
-        return self.tensor(result) if isinstance(result, Node) else _like(result, self.tensor)
+        return _mapped(result, self.tensor)
 
     def tensor(self, node: Node) -> Tensor:
         value = Value(node.dtype, node.shape, self.device)
@@ -122,11 +122,11 @@ class _Inliner(Interpreter):
         return Tensor(value)
 
     def nodes(self, result: Any) -> Any:
-        return (
-            self._nodes[result.value] if isinstance(result, Tensor) else _like(result, self.nodes)
-        )
+        return _mapped(result, lambda x: self._nodes[x.value])
 
 
-def _like(results: Sequence[Any], change: Any) -> Any:
-    """Several results, changed, in a tuple that keeps their names."""
-    return getattr(type(results), "_make", tuple)(map(change, results))
+def _mapped(result: Any, change: Any) -> Any:
+    """Change an op's result, or each of several. A named tuple keeps its names."""
+    if isinstance(result, Node | Tensor):
+        return change(result)
+    return getattr(result, "_make", tuple)(map(change, result))

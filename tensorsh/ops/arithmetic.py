@@ -22,7 +22,7 @@ from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, apply, copysign, literal, minimum, select
 from tensorsh.ops import numbers
 from tensorsh.ops.gradients import flat
-from tensorsh.ops.numbers import dividing, on_integers, pythons
+from tensorsh.ops.numbers import as_in_python, dividing, on_integers
 
 
 @known_as("a + b", onnx="Add")
@@ -30,7 +30,7 @@ from tensorsh.ops.numbers import dividing, on_integers, pythons
     "elementwise",
     "bf16([256, 1]) + 1",
     rule=PROMOTED,
-    on_numbers=pythons(operator.add),
+    on_numbers=as_in_python(operator.add),
     signs=(1, 1),
     takes_complex=True,
 )
@@ -48,7 +48,7 @@ add.defvjp(lambda dy, y, a, b: (dy, dy))
     "u8([1, 2]) - 2",
     "sub",
     rule=PROMOTED,
-    on_numbers=pythons(operator.sub),
+    on_numbers=as_in_python(operator.sub),
     signs=(1, -1),
     takes_complex=True,
 )
@@ -68,7 +68,7 @@ subtract.defvjp(lambda dy, y, a, b: (dy, -dy))
     "f16([300]) * 300",
     "mul",
     rule=PROMOTED,
-    on_numbers=pythons(operator.mul),
+    on_numbers=as_in_python(operator.mul),
     never_zero=True,
     holomorphic=True,
 )
@@ -110,7 +110,7 @@ positive.defvjp(lambda dy, y, x: dy)
     "i32([7]) / 2",
     "true_divide",
     rule=FLOATING,
-    on_numbers=pythons(operator.truediv),
+    on_numbers=as_in_python(operator.truediv),
     never_zero=True,
     holomorphic=True,
 )

@@ -31,11 +31,11 @@ def _compare(a: Operand, b: Operand, holds: Callable[[Any, Any], Any]) -> Node:
         return _primitive(holds, *enter(u8 if dtype is bool_ else dtype, a, b))
     if b.is_dynamic:
         return _primitive(holds, *_beside_size(a, b))
-    stand_ins, sides = _stand_ins(b.values, u8 if a.dtype is bool_ else a.dtype)
+    nearest, sides = _nearest_values(b.values, u8 if a.dtype is bool_ else a.dtype)
     left = a.convert(u8) if a.dtype is bool_ else widen(a)
     if not left.dtype.is_float and any(math.isnan(side) for side in sides):
         return _compare(left.convert(f64), b, holds)
-    right = WeakScalars(stand_ins, b.shape).node(left.dtype)
+    right = WeakScalars(nearest, b.shape).node(left.dtype)
     if not any(sides):
         return _primitive(holds, left, right)
     on_tie = WeakScalars([holds(0, side) for side in sides], b.shape).node(bool_)
@@ -56,7 +56,7 @@ def _primitive(holds: Callable[[Any, Any], Any], a: Node, b: Node) -> Node:
 
 
 def _beside_size(a: Node, b: WeakScalars) -> tuple[Node, Node]:
-    """The rule of `_stand_ins`, for numbers that only a running model knows."""
+    """The rule of `_nearest_values`, for numbers that only a running model knows."""
     if not a.dtype.is_float:
         wide = f64 if a.dtype is u64 or b.default_dtype is f64 else i64
         return a.convert(wide), b.node(wide)
@@ -65,7 +65,7 @@ def _beside_size(a: Node, b: WeakScalars) -> tuple[Node, Node]:
     return cast(a, f64), select((abs(near) < math.inf) & near.ne(0), near, true)
 
 
-def _stand_ins(numbers: list[Number], dtype: DType) -> tuple[list[Number], list[float]]:
+def _nearest_values(numbers: list[Number], dtype: DType) -> tuple[list[Number], list[float]]:
     """A value of the dtype beside each number, and on which side of it the number truly is.
 
     A float dtype takes the rounded number as the number itself, unless it overflows or vanishes.
@@ -76,7 +76,7 @@ def _stand_ins(numbers: list[Number], dtype: DType) -> tuple[list[Number], list[
         sides = [x if x != x else (x > y) - (x < y) for x, y in zip(numbers, near, strict=True)]
         return near, sides
     if dtype.specials == "scale":
-        return _stand_ins(numbers, widen(Node("input", (), dtype)).dtype)
+        return _nearest_values(numbers, widen(Node("input", (), dtype)).dtype)
     rounded = narrow.values_of(store([x if x == x else 0 for x in inside], dtype), dtype).tolist()
     overflow = dtype.spacing(dtype.max) / 2
     near, sides = [], []

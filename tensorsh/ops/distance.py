@@ -128,8 +128,12 @@ def _has_negative_zero(dtype: DType) -> bool:
 
 def scale_for_squares(largest: float) -> float:
     """A power of two after which the squares of an f64 tensor neither overflow nor vanish."""
-    exponent = math.frexp(largest)[1]
-    return 1.0 if abs(exponent) < _SAFE_TO_SQUARE else math.ldexp(1, min(1000, -exponent))
+    return 1.0 if abs(math.frexp(largest)[1]) < _SAFE_TO_SQUARE else scale_to_one(largest)
+
+
+def scale_to_one(largest: float) -> float:
+    """The power of two that brings this magnitude near 1."""
+    return math.ldexp(1, min(1000, -math.frexp(largest)[1]))
 
 
 def own_dtype(numbers: WeakScalars) -> DType:

@@ -17,7 +17,7 @@ from tensorsh.kernels.node import Node, apply, maximum, select
 from tensorsh.kernels.primitives import Library
 from tensorsh.ops import error_function
 from tensorsh.ops.gradients import flat
-from tensorsh.ops.numbers import on_integers, pythons
+from tensorsh.ops.numbers import as_in_python, on_integers
 
 
 def _library(
@@ -132,7 +132,7 @@ sign.defvjp(flat)
     "elementwise",
     "square(f16([3, 256]))",
     rule=COUNTING,
-    on_numbers=pythons(lambda x: x * x),
+    on_numbers=as_in_python(lambda x: x * x),
     never_zero=True,
     holomorphic=True,
 )

@@ -111,7 +111,7 @@ def _selection(key: Key, shape: Shape) -> _Selection:
 
 
 def parts_by_axis(key: Key, shape: Shape) -> Iterator[tuple[Any, int]]:
-    """Each part of a key with the axis that it applies to, `...` spelt out and integers checked."""
+    """Each part of a key with the axis that it applies to, `...` expanded and integers checked."""
     used = sum(part is not None and part is not ... for part in key)
     if sum(part is ... for part in key) > 1:
         raise TensorshError("an index can have only one `...`")

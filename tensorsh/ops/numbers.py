@@ -18,7 +18,7 @@ ZERO_DIVISOR = "integer division by zero"
 ZERO_DIVISOR_HINT = "cast to a float dtype to get inf or NaN instead"
 
 
-def pythons(function: Callable[..., Any]) -> Callable[..., Any]:
+def as_in_python(function: Callable[..., Any]) -> Callable[..., Any]:
     def exact(*numbers: Number) -> Any:
         try:
             result = function(*numbers)
@@ -32,7 +32,7 @@ def pythons(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def on_integers(function: Callable[..., Any]) -> Callable[..., Any]:
-    exact = pythons(function)
+    exact = as_in_python(function)
     return lambda *xs: NotImplemented if any(type(x) is float for x in xs) else exact(*xs)
 
 
@@ -51,13 +51,13 @@ def truncated_remainder(a: int, b: int) -> int:
 
 def div(a: Number, b: Number, rounding: str | None) -> Any:
     if rounding is None:
-        return pythons(operator.truediv)(a, b)
+        return as_in_python(operator.truediv)(a, b)
     if rounding == "floor":
         return dividing(operator.floordiv)(a, b)
     return dividing(lambda a, b: (a - truncated_remainder(a, b)) // b)(a, b)
 
 
-@pythons
+@as_in_python
 def power(a: Any, b: Any) -> Any:
     exact = isinstance(a, int) and isinstance(b, int)
     if isinstance(b, int) and (b < 0 or not exact):  # As a float, `b` could lose its last bit.

@@ -164,12 +164,12 @@ def _of_einsum(dy: Tensor, y: Tensor, subscripts: str, *operands: Any, **options
     factors = [x if isinstance(x, Tensor) else ops.cast(x, y.dtype) for x in operands]
     inputs, output = einsum_notation.parse(subscripts, [x.shape for x in factors])
     letters = dict(zip(dict.fromkeys("".join(inputs)), ascii_letters, strict=False))
-    spelt = str.maketrans(letters)
+    to_ascii = str.maketrans(letters)
     gradients = []
     for at, (x, labels) in enumerate(zip(factors, inputs, strict=True)):
         others = [*inputs[:at], *inputs[at + 1 :], output]
         found = "".join(k for k in dict.fromkeys(labels) if k in "".join(others))
-        formula = f"{','.join(others)}->{found}".translate(spelt)
+        formula = f"{','.join(others)}->{found}".translate(to_ascii)
         dx = einsum(formula, *factors[:at], *factors[at + 1 :], dy, **options)
         sizes = dict(zip(found, dx.shape, strict=True))
         dx = ops.reshape(

@@ -25,6 +25,7 @@ _REPORTS = {
     "diagnosis.comparison": "comparisons",
     "diagnosis.explanation": "explanations",
     "diagnosis.location": "locations",
+    "diagnosis.mixed": "mixed",
     "diagnosis.quantized": "quantized",
     "diagnosis.sweeps": "sweeps",
     "diagnosis.verification": "verdicts",

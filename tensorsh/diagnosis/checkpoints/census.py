@@ -10,6 +10,7 @@ import numpy as np
 from tensorsh.core.dtypes import bool_, u8
 from tensorsh.core.progress import Advance
 from tensorsh.diagnosis.checkpoints.jobs import watched
+from tensorsh.diagnosis.measures.counting import value_counts
 from tensorsh.files.entry import PIECE, Entry
 from tensorsh.kernels.narrow import HostArray, values_of
 
@@ -37,7 +38,7 @@ class Sample(NamedTuple):
 
 
 class Census:
-    """It can be gone through `passes` times.
+    """An entry's values as samples, which can be iterated `passes` times.
 
     A dtype of up to 16 bits has so few values that counting how often each occurs says everything
     about the tensor, in one pass and with no arithmetic.
@@ -48,7 +49,7 @@ class Census:
         self.dtype = u8 if entry.dtype is bool_ else entry.dtype
         self.kept: list[Sample] | None = None
         if self.dtype.bits <= 16 and entry.size >> self.dtype.bits:
-            self.kept = [self._tallied()]
+            self.kept = [Sample(*value_counts(self._chunks(1), self.dtype))]
         elif entry.size <= PIECE:
             self.kept = list(self)
 
@@ -56,20 +57,11 @@ class Census:
         if self.kept is not None:
             yield from self.kept
             return
-        for piece in watched(self.entry.pieces(), self.advance, self.passes):
-            for start in range(0, piece.size, _IN_CACHE):
-                yield self._sample(piece[start : start + _IN_CACHE])
+        for chunk in self._chunks(self.passes):
+            values = values_of(chunk.view(self.dtype.storage), self.dtype)
+            yield Sample(np.abs(values) if self.dtype.is_complex else values)
 
-    def _tallied(self) -> Sample:
-        words = f"u{self.dtype.itemsize}"
-        repeats = np.zeros(1 << self.dtype.bits, np.int64)
-        for piece in watched(self.entry.pieces(), self.advance):
+    def _chunks(self, passes: int) -> Iterator[HostArray]:
+        for piece in watched(self.entry.pieces(), self.advance, passes):
             for start in range(0, piece.size, _IN_CACHE):
-                part = piece[start : start + _IN_CACHE].view(words)
-                repeats += np.bincount(part, minlength=repeats.size)
-        codes = np.flatnonzero(repeats != 0)
-        return self._sample(codes.astype(words), repeats[codes])
-
-    def _sample(self, stored: HostArray, repeats: HostArray | None = None) -> Sample:
-        values = values_of(stored.view(self.dtype.storage), self.dtype)
-        return Sample(np.abs(values) if self.dtype.is_complex else values, repeats)
+                yield piece[start : start + _IN_CACHE]

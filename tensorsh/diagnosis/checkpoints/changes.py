@@ -19,8 +19,8 @@ from tensorsh.files.quantized.weight import Weight
 from tensorsh.files.reports import Change, Kind, Labels
 from tensorsh.kernels.narrow import values_of
 
-_RUINOUS = 0.25  # A relative L2 error that rounding alone cannot make, even to four bits.
-_CONVINCING = 16  # Distinct values, all of which a rounding explains.
+_PAST_ROUNDING = 0.25  # A relative L2 error that rounding alone cannot make, even to four bits.
+_ENOUGH_VALUES = 16  # Distinct values, all of which a rounding explains.
 _SAMPLE = 1 << 12
 
 
@@ -50,8 +50,8 @@ class Allowance(NamedTuple):
 
 class Verdict(NamedTuple):
     change: Change
-    # Small weights reset to 0, or ones near 1 reset to 1, look just like a trip through fp8. So on
-    # few values, such a reading holds only if another tensor proves the same trip.
+    # Small weights reset to 0, or ones near 1 reset to 1, look like a round trip through fp8.
+    # So with few values, the guess is accepted only if another tensor proves the same round trip.
     guess: Change | None = None
 
 
@@ -182,7 +182,11 @@ def _kind(found: Deviation, rounding: Rounding | None, allowance: Allowance) -> 
     if rounding and not counts.unexplained:
         if not within and (counts.broken or rounding.saturating):
             return "overflow"
-        return "underflow" if not within and counts.flushes and found.rel_l2 > _RUINOUS else "cast"
+        return (
+            "underflow"
+            if not within and counts.flushes and found.rel_l2 > _PAST_ROUNDING
+            else "cast"
+        )
     if counts.new_nans or counts.new_infs:
         return "nonfinite"
     # What a cast explains may be outside the bounds, as long as nothing else is.
@@ -206,4 +210,4 @@ def _other_casts(batch: Batch, worsts: dict[int, Worst]) -> dict[int, Rounding]:
 
 def _is_varied(result: Entry) -> bool:
     piece = next(result.pieces())
-    return np.unique(piece[:: 1 + piece.size // _SAMPLE]).size >= _CONVINCING
+    return np.unique(piece[:: 1 + piece.size // _SAMPLE]).size >= _ENOUGH_VALUES

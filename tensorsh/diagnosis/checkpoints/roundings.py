@@ -13,7 +13,7 @@ from tensorsh.kernels.node import Node, select
 from tensorsh.kernels.rounding import round_to
 from tensorsh.ops.distance import paired
 
-_DETOURS = (f32, f16, bf16, f8e4m3, f8e5m2)
+_INTERMEDIATES = (f32, f16, bf16, f8e4m3, f8e5m2)
 
 
 class Rounding(NamedTuple):
@@ -64,6 +64,6 @@ def others(first: DType, second: DType) -> Iterator[Rounding]:
                 yield Rounding(target, backward, truncating=True)
             if source is f64 and target.is_narrow:
                 yield Rounding(target, backward, through_f32=True)
-        for detour in _DETOURS if target.bits >= 16 else ():
-            if detour is not target and not dtypes.holds(detour, source):
-                yield Rounding(detour, backward)
+        for intermediate in _INTERMEDIATES if target.bits >= 16 else ():
+            if intermediate is not target and not dtypes.holds(intermediate, source):
+                yield Rounding(intermediate, backward)

@@ -17,6 +17,7 @@ from tensorsh.diagnosis.checkpoints.workers import Workers
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry
 from tensorsh.files.reports import CollectionStatistics, Statistics
+from tensorsh.ops.distance import scale_to_one
 
 BINS = 12
 
@@ -107,13 +108,8 @@ def _edges(low: Any, high: Any, dtype: np.dtype[Any]) -> list[Any]:
     return edges
 
 
-def _scale_for(largest: float) -> float:
-    """A power of two that brings values near 1, where no sum of squares overflows or vanishes."""
-    return math.ldexp(1, min(1000, -math.frexp(largest)[1]))
-
-
 def _moments(sample: Sample, largest: float) -> _Moments:
-    scale, size = _scale_for(largest), sample.size
+    scale, size = scale_to_one(largest), sample.size
     values = np.multiply(sample.values, scale, dtype=np.float64)
     mean = sample.total(values) / size
     values -= mean
@@ -125,7 +121,7 @@ def _pooled(parts: Sequence[_Moments]) -> _Moments:
     if len(parts) < 2:
         return parts[0] if parts else _Moments(0, math.nan, math.nan)
     size = sum(part.size for part in parts)
-    scale = _scale_for(max(max(abs(part.mean), part.std) for part in parts))
+    scale = scale_to_one(max(max(abs(part.mean), part.std) for part in parts))
     mean = math.fsum(part.mean * scale * part.size for part in parts) / size
     squares = (x.size * ((x.std * scale) ** 2 + (x.mean * scale - mean) ** 2) for x in parts)
     return _Moments(size, mean / scale, math.sqrt(math.fsum(squares) / size) / scale)

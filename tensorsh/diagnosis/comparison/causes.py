@@ -39,14 +39,14 @@ def find_cause(
     positions = np.union1d(scanning.scattered(got.size, _SAMPLE), worst)
     picked = scanning.pick(got, positions), scanning.pick(want, positions)
     sample = Sample(*picked, positions)
-    trip, back = (
+    forward, backward = (
         RoundTrip(runtime, a, b, pairs) if a.dtype.is_float and a.dtype is not f8e8m0 else None
         for a, b, pairs in ((got, want, picked), (want, got, picked[::-1]))
     )
     if constant := _constant(got, sample):
-        return (trip and trip.rounding(("got", "want"), through=False)) or constant
-    rounding = (trip and (trip.rounding(("got", "want")) or trip.range_limit())) or (
-        back and back.rounding(("want", "got"))
+        return (forward and forward.rounding(("got", "want"), through=False)) or constant
+    rounding = (forward and (forward.rounding(("got", "want")) or forward.range_limit())) or (
+        backward and backward.rounding(("want", "got"))
     )
     if rounding:
         return rounding
@@ -55,7 +55,7 @@ def find_cause(
         candidates.exact()
         or _reordered(runtime, got, want, sample, rel_l2)
         or candidates.noisy()
-        or (trip and trip.grid(rel_l2))
+        or (forward and forward.grid(rel_l2))
         or ""
     )
 

@@ -7,7 +7,7 @@ it can afford a pass for each question, and then only the answers cross to the h
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from tensorsh.compiler import views
 from tensorsh.compiler.casts import cast
 from tensorsh.compiler.constants import WeakScalars
-from tensorsh.core.dtypes import f64, unsigned
+from tensorsh.core.dtypes import DType, f64, unsigned
 from tensorsh.diagnosis.measures import scanning
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import narrow
@@ -39,7 +39,7 @@ class Extent(NamedTuple):
 
 
 def counter(x: Tensor, magnitudes: bool) -> HostCounter | CardCounter:
-    """Something to count the values, or else the magnitudes, among which zero is then no end."""
+    """A counter of the values, or of the magnitudes. The range of magnitudes leaves out zero."""
     return (HostCounter if x.device.name == "cpu" else CardCounter)(x, magnitudes)
 
 
@@ -59,12 +59,22 @@ def in_order(keys: Node) -> Node:
     return Node("sort", (views.flatten(keys),), keys.dtype, (keys.size,))
 
 
+def value_counts(chunks: Iterable[HostArray], dtype: DType) -> Weighted:
+    """Each distinct value of a dtype of up to 16 bits, and how often it occurs."""
+    word = unsigned(dtype)
+    counts = np.zeros(1 << word.bits, np.int64)
+    for chunk in chunks:
+        counts += np.bincount(chunk.view(word.storage), minlength=len(counts))
+    codes = np.flatnonzero(counts != 0)
+    return narrow.values_of(codes.astype(word.storage).view(dtype.storage), dtype), counts[codes]
+
+
 class HostCounter:
     """A dtype of 16 bits or fewer is read once, into a count for each of its values."""
 
     def __init__(self, x: Tensor, magnitudes: bool) -> None:
         self.flat, self.magnitudes = x.array.reshape(-1), magnitudes
-        self.census = self._census(x) if x.dtype.bits <= 16 else None
+        self.census = value_counts(self._chunks(), x.dtype) if x.dtype.bits <= 16 else None
 
     def extent(self) -> Extent:
         nans, infs, least, most = 0, 0, math.inf, -math.inf
@@ -97,15 +107,6 @@ class HostCounter:
 
     def _chunks(self) -> Iterator[HostArray]:
         return (self.flat[at : at + _CHUNK] for at in range(0, self.flat.size, _CHUNK))
-
-    def _census(self, x: Tensor) -> Weighted:
-        word = unsigned(x.dtype)
-        counts = np.zeros(1 << word.bits, np.int64)
-        for chunk in self._chunks():
-            counts += np.bincount(chunk.view(word.storage), minlength=len(counts))
-        codes = np.flatnonzero(counts)
-        stored = codes.astype(word.storage).view(x.dtype.storage)
-        return narrow.values_of(stored, x.dtype), counts[codes]
 
 
 class CardCounter:

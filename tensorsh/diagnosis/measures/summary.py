@@ -13,7 +13,7 @@ from tensorsh.core.dtypes import f64, i64, u8
 from tensorsh.diagnosis.measures.scanning import run, totals, without_repeats
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, select
-from tensorsh.ops.distance import magnitude
+from tensorsh.ops.distance import magnitude, scale_to_one
 from tensorsh.runtime.runtime import Runtime
 
 
@@ -40,7 +40,7 @@ def summarize(tensor: Tensor) -> Summary:
     if not finite:
         return Summary(math.nan, math.nan, math.nan, math.nan, nans * repeats, infs * repeats)
     # Scaled to about 1, no sum of squares overflows or vanishes.
-    scale = math.ldexp(1, min(1000, -math.frexp(max(abs(low), abs(high)))[1]))
+    scale = scale_to_one(max(abs(low), abs(high)))
     mean, variance = totals(runtime, _moments, x, WeakScalars([scale]), WeakScalars([finite]))
     return Summary(low, high, mean, math.sqrt(variance) / scale, nans * repeats, infs * repeats)
 

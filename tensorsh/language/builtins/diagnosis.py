@@ -25,7 +25,7 @@ def bits(context: Context, x: Any, *dtypes: DType) -> Report:
 
     With them come its hex, its exact decimal value, its class and the spacing there.
     """
-    from tensorsh.diagnosis.bits import dissect
+    from tensorsh.diagnosis.bits import bit_fields
     from tensorsh.language.builtins import pairs
 
     side = pairs.side(context, x)
@@ -38,7 +38,7 @@ def bits(context: Context, x: Any, *dtypes: DType) -> Report:
         sources, dtypes = side.values, dtypes or (own_dtype(side),)
     else:
         sources = side.values().ravel().tolist()
-    return dissect([context.apply("cast", x, t) for t in dtypes] or [side], sources)
+    return bit_fields([context.apply("cast", x, t) for t in dtypes] or [side], sources)
 
 
 @host(

@@ -61,13 +61,13 @@ def save(context: Context, path: str, /, *values: Any, **named: Any) -> None:
     """
     from tensorsh.files import saving
 
-    if len(values) == 1 and not named and _is_picture(values[0]):
+    only = values[0] if len(values) == 1 and not named else None
+    if _is_picture(only):
         from tensorsh.language.builtins.plots import save_picture
 
         save_picture(values[0], path)
         return
-    only = values[0] if len(values) == 1 and not named else None
-    if isinstance(only, Report) and hasattr(only, "save"):  # That of `locate` saves a node.
+    if isinstance(only, Report) and hasattr(only, "save"):  # `locate` saves the wrong node.
         only.save(path)
         return
     entries: list[Entry] = []

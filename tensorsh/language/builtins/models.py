@@ -24,7 +24,6 @@ def model(context: Context, source: str | Function, /, *examples: Any, **named: 
 
     `m.astype(dtype, keep=patterns)` is the model in another float, but for the nodes that match.
     """
-    import tensorsh.render.reports.models  # noqa: F401
     from tensorsh.bridges.opening import open_model
 
     if isinstance(source, str):
@@ -64,7 +63,6 @@ def mixed(
     The report has the `.model`, and in `.kept` the reason for each name. It is true if the target
     is met on these inputs.
     """
-    import tensorsh.render.reports.mixed  # noqa: F401
     from tensorsh.bridges.models.model import Model
     from tensorsh.diagnosis.mixed import mix
     from tensorsh.language.builtins.explaining import explained

@@ -10,6 +10,7 @@ from tensorsh.core.dtypes import DType, f64, i64
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Report
 from tensorsh.ir.tensor import Tensor
+from tensorsh.render.tensors import type_of
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.functions import host
 from tensorsh.runtime.values import Function, describe
@@ -55,7 +56,7 @@ def hist(
         edges=context.runtime.upload(found.edges, f64),
         nans=found.nans,
         infs=found.infs,
-        _title=_type_of(x),
+        _title=type_of(x),
         _notes=notes,
         _bins=found,
         _dtype=x.dtype,
@@ -80,7 +81,7 @@ def heat(context: Context, x: Tensor, log: bool = False, path: str | None = None
     if not x.size:
         raise TensorshError(f"there is nothing to draw in a tensor of shape {x.shape}")
     summary, grid = summarize(x), shrink(x, *_HEAT_BLOCKS)
-    title = _type_of(x) + f" as {list(grid.matrix)}" * (x.ndim > 1 and grid.matrix != x.shape)
+    title = type_of(x) + f" as {list(grid.matrix)}" * (x.ndim > 1 and grid.matrix != x.shape)
     extremes = [
         f"{name} {element(end, x.dtype, Display(digits=4)).text} at {list(place_of(x, end))}"
         for name, end in (("min", summary.min), ("max", summary.max))
@@ -129,7 +130,7 @@ def plot(
         points=x.size,
         nans=sum(curve.nans for curve in curves),
         infs=sum(curve.infs for curve in curves),
-        _title=f"{_type_of(series[0][1])} against {_type_of(x) if ys else 'position'}",
+        _title=f"{type_of(series[0][1])} against {type_of(x) if ys else 'position'}",
         _notes=logs + [f"{hidden:,} zero or negative, left out"] * bool(hidden),
         _curves=curves,
         _logs=(logx, logy),
@@ -150,10 +151,6 @@ def _series(context: Context, x: Tensor, y: Any, number: int) -> tuple[str, Tens
     return name, values
 
 
-def _type_of(x: Tensor) -> str:
-    return f"{x.dtype}{list(x.shape)}"
-
-
 def _finished(picture: Picture, path: str | None) -> Picture:
     if path is not None:
         save_picture(picture, path)
@@ -161,16 +158,14 @@ def _finished(picture: Picture, path: str | None) -> Picture:
 
 
 def save_picture(picture: Picture, path: str) -> None:
+    from tensorsh.files.request import extra
     from tensorsh.files.saving import replacing
     from tensorsh.files.source import os_errors
-    from tensorsh.render.reports.pictures import has_matplotlib
 
     kind = os.path.splitext(path)[1][1:].lower()
     if kind not in ("png", "svg"):
         raise TensorshError(f"cannot write {path}: a picture is saved as .png or .svg")
-    if not has_matplotlib():
-        hint = "run `pip install matplotlib`, or install tensorsh with its `plot` extra"
-        raise TensorshError("saving a picture needs Matplotlib", hint)
+    extra("matplotlib", "plot", "saving a picture")
     from tensorsh.render.reports.images import write
 
     path = os.path.expanduser(path)

@@ -36,11 +36,11 @@ def _explanation(report: Explanation, display: Display) -> Layout:
 
 def _finding(cause: Cause, lead: str, display: Display) -> list[Line]:
     step, span = cause.step, cause.step._site.span
-    deed, details = _account(cause)
+    action, details = _cause_text(cause)
     subject = step.name or ("this" if span else f"`{step.op}`")
     subject = f"the derivative of {subject}" if step.derivative else subject
     place = f"{span.place}: " if span else ""
-    lines = wrapped(f"{place}{lead}{subject} {deed}", display.width, "heading")
+    lines = wrapped(f"{place}{lead}{subject} {action}", display.width, "heading")
     if span:
         line, marks = span.excerpt()
         lines += [Line("  ", line), Line("  ", Piece(marks, "bad"))]
@@ -58,7 +58,7 @@ def _finding(cause: Cause, lead: str, display: Display) -> list[Line]:
     ]
 
 
-def _account(cause: Cause) -> tuple[str, str]:
+def _cause_text(cause: Cause) -> tuple[str, str]:
     """What the step did, and the numbers that show it."""
     step = cause.step
     if not (cause.by_hazard and step._hazard):
@@ -70,15 +70,15 @@ def _account(cause: Cause) -> tuple[str, str]:
         if step.inherited:
             return f"raises the relative error from {before} to {after}", ""
         return f"makes a relative error of {after}", ""
-    deed, details = _deed(step, step._hazard)
+    action, details = _hazard_text(step, step._hazard)
     size = math.prod(step.shape)
     if size > 1:
-        deed += f" in {step._hazard.elements:,} of {size:,} elements"
+        action += f" in {step._hazard.elements:,} of {size:,} elements"
         details = f"first at {subscript(step.at)}" + f": {details}" * bool(details)
-    return deed + ", here and in later runs" * cause.repeated, details
+    return action + ", here and in later runs" * cause.repeated, details
 
 
-def _deed(step: Step, hazard: Hazard) -> tuple[str, str]:
+def _hazard_text(step: Step, hazard: Hazard) -> tuple[str, str]:
     dtype, kind = step.dtype, hazard.kind
     exact, value = _number(hazard.exact, dtype), _number(step.value, dtype)
     operands = " and ".join(_number(*operand) for operand in hazard.operands)

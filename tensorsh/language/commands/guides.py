@@ -39,7 +39,7 @@ def dtype_table(chosen: dtypes.DType | None = None) -> Layout:
     rows = []
     for dtype in [chosen] if chosen else dict.fromkeys(dtypes.BY_NAME.values()):
         row: list[str | Piece | Line] = [Piece(dtype.name, "dtype"), dtype.long_name]
-        if dtype.is_float:
+        if dtype.is_inexact:
             row += (f"{x:.6g}" for x in (dtype.max, dtype.eps, dtype.smallest_subnormal))
             row.append(", ".join(["inf"] * dtype.has_inf + ["NaN"] * dtype.has_nan))
         else:

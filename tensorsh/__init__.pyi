@@ -1413,7 +1413,7 @@ def assert_equal(got: Any, want: Any) -> None:
 def assert_close(got: Any, want: Any, rtol: builtins.float | None = None, atol: builtins.float | None = None, ulp: builtins.float | None = None, rel_l2: builtins.float | None = None, outliers: builtins.float = 0.0, equal_nan: builtins.bool = True) -> None:
     """Fail, with the report of `compare`, unless `got` is close to `want`.
 
-    Each element must be within `atol + rtol * abs(want)` or within `ulp`, but for a share of
+    Each element must be within `atol + rtol * abs(want)` or within `ulp`, except for a share of
     `outliers`, and the whole within `rel_l2`. With no bound given, the coarser dtype's apply.
 
     In the language: x = linspace(-3, 3, 100); assert_close(tanh(bf16(x)), tanh(x))
@@ -1880,13 +1880,13 @@ def model(source: builtins.str | Callable[..., Any], /, *examples: Any, **named:
     From Python it also takes a PyTorch module or function with example inputs, or what
     `torch.export` gives.
 
-    `m.astype(dtype, keep=patterns)` is the model in another float, but for the nodes that match.
+    `m.astype(dtype, keep=patterns)` is the model in another float, except the nodes that match.
 
     In the language: f(x: f32[?]) = tanh(x); export(f, "f.onnx"); model("f.onnx")([0, 1])
     """
 
 def mixed(m: Callable[..., Any], dtype: DTypeLike, *inputs: Any, rel_l2: builtins.float = 0.01, **named: Any) -> AnyReport:
-    """A model in a narrower float, but for a few nodes that must stay wide to meet `rel_l2`.
+    """A model in a narrower float, except a few nodes that must stay wide to meet `rel_l2`.
 
     The report has the `.model`, and in `.kept` the reason for each name. It is true if the target
     is met on these inputs.

@@ -32,7 +32,7 @@ class Job(NamedTuple):
 
     program: str | bytes  # A module that defines `function`, or an ONNX model.
     inputs: list[Tensor]
-    dtypes: set[DType]  # Those that the framework must have.
+    dtypes: set[DType]  # The dtypes that the framework must have.
     text: str  # The program, for a reader.
     derived: list[str]  # The ops that the framework lacks, and computes by tensorsh's formulas.
 

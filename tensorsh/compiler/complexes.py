@@ -20,7 +20,7 @@ def not_for_complex(name: str) -> TensorshError:
 
 
 def join(real: Node, imag: Node) -> Node:
-    """Of two f32 or two f64."""
+    """A complex node from two f32 or two f64 parts."""
     shape = broadcast_shapes(real.shape, imag.shape)
     args = views.fill(real, shape), views.fill(imag, shape)
     return Node("complex", args, complex_of(real.dtype), shape)
@@ -54,7 +54,7 @@ def partwise(function: Callable[..., Node], *operands: Node) -> Node:
 
 
 def without_round_trip(node: Node) -> Node:
-    """A part of what has just been joined, without the trip through memory."""
+    """Simplify `real` or `imag` of a `complex` node to that part, so that it is not stored."""
     if node.op not in ("real", "imag") or node.args[0].op != "complex":
         return node
     part = node.args[0].args[node.op == "imag"]
@@ -85,5 +85,5 @@ def accuracy_for(dtype: DType) -> DType | None:
 
 
 def modulus(x: Node) -> Node:
-    """As an f64, with no overflow on the way."""
+    """The modulus as an f64, with no intermediate overflow."""
     return library("hypot", accuracy_for(x.dtype), *(part.convert(f64) for part in parts(x)))

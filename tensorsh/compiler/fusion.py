@@ -17,7 +17,7 @@ from tensorsh.kernels.program import row_shape
 Space = tuple[Shape, Shape]  # A shape, and the axes of it that are reduced.
 
 _MOST_STEPS = 320
-_STEPS_OF_A_FUNCTION = 12  # It may be written out, and long kernels compile slowly.
+_STEPS_OF_A_FUNCTION = 12  # It may be inlined, and long kernels compile slowly.
 _MOST_OPERANDS = 48
 _MOST_COPIES = 4  # Computing a value again is cheaper than storing it, up to a point.
 _MOST_REPEATS = 8  # A value that is broadcast further is small, so it is stored.

@@ -202,7 +202,7 @@ def _store_leaves(outputs: Sequence[Node]) -> list[Node]:
 
 
 def _passes_for(ops: set[Primitive]) -> list[Callable[[Sequence[Node]], list[Node]]]:
-    """Those that can change a graph of these ops. A loop may need a new plan at every step."""
+    """Only the passes that can change a graph of these ops, as a loop may plan at every step."""
     chosen = [passes.eliminate_common_subexpressions]
     if ops & VIEWS and ops & FUSIBLE:
         chosen += [passes.sink_views, passes.eliminate_common_subexpressions]

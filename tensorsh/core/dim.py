@@ -29,7 +29,7 @@ class DynamicSizeError(TensorshError):
 
 
 class Atom:
-    """A factor that is no polynomial: a named size, or a function of sizes and numbers."""
+    """A factor that is not a polynomial: a named size, or a function of sizes and numbers."""
 
     def __init__(self, function: str, operands: tuple[Any, ...] = (), kind: type = int) -> None:
         self.function, self.operands, self.kind = function, operands, kind

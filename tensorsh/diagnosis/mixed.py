@@ -29,12 +29,12 @@ _ROUNDING = 0.21  # The relative L2 error of one rounding, over the dtype's `eps
 
 
 class Mixed(Report):
-    """It is true if the target is met."""
+    """True if the target is met."""
 
     model: Model
     kept: dict[str, str]  # The reason for each name.
     met: bool
-    rel_l2: float  # Of the worst float output, against the model as it was.
+    rel_l2: float  # For the worst float output, against the original model.
     target: float
     unmixed: float  # The same with nothing kept.
     nodes: int  # How many have those names.

@@ -66,7 +66,7 @@ class Traits(TypedDict, total=False):
     gathers: bool  # Its second parameter, a tuple, may be given as separate arguments.
     itemwise: bool  # A list of tensors goes through it item by item, and is stacked afterwards.
     bound_to_dtype: bool  # It means something else in a wider dtype, as `bitcast` does.
-    widened: Callable[..., Any]  # Its meaning on widened nodes. It takes the result's dtype first.
+    widened: Callable[..., Any]  # Computes it on widened nodes. It takes the result's dtype first.
     selects: bool  # Each element of its result is one of an operand's, as in any view or update.
     signs: tuple[int, int]  # It adds its operands with these signs, so it may absorb or cancel.
     never_zero: bool  # Its true result is zero only for an operand that is zero or infinite.

@@ -43,7 +43,7 @@ class Attributes:
         @property
         def attr(self) -> object: ...
 
-    # Among the operands of a graph or a kernel. An `index` is an operand only in a kernel.
+    # Its index among the operands of a graph or a kernel. An `index` is one only in a kernel.
     position = Attribute[int]("input", "index", "lookup")
     strides = Attribute[Integers]("index")
     sizes = Attribute[tuple[Any, ...]]("size")
@@ -52,7 +52,7 @@ class Attributes:
     text = Attribute[int | str]("literal")
     # The dtype that our maths library is to be accurate enough for, or None for the device's own.
     accuracy = Attribute[DType | None](*LIBRARY)
-    # Those that are reduced; all, in their new order; or the two whose diagonal becomes the last.
+    # The reduced axes, a transpose's permutation, or the two axes of a diagonal.
     axes = Attribute[Integers](*REDUCTIONS, "transpose", "diagonal")
     axis = Attribute[int]("concatenate", "cumsum", "exact_cumsum")
     ranges = Attribute[Ranges]("slice")  # The positions to keep along each axis.
@@ -68,5 +68,5 @@ class Attributes:
 
     @property
     def value(self) -> int | float:
-        """Of a literal."""
+        """The value of a literal."""
         return float.fromhex(self.text) if isinstance(self.text, str) else self.text

@@ -29,7 +29,7 @@ class Options(NamedTuple):
 class Device(ABC):
     name: str
     xp: Any  # The array module.
-    tile_side: int  # Of the tiles that a matrix product is computed in.
+    tile_side: int  # The side of the tiles that a matrix product is computed in.
     blas_dtypes: tuple[DType, ...]  # What `blas_product` takes, the fastest first.
 
     @property

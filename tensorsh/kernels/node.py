@@ -22,7 +22,7 @@ class Node(Attributes):
     """A primitive op applied to other nodes.
 
     Operators build primitives directly, with no promotion: a Python number beside a node becomes
-    a literal of the node's dtype. `==` is identity, so comparison is spelt `eq` and `ne`.
+    a literal of the node's dtype. `==` is identity, so compare values with `eq` and `ne`.
     """
 
     __slots__ = ("args", "attr", "dtype", "op", "origin", "shape")

@@ -1,6 +1,6 @@
 """The primitive ops: all that a device has to implement.
 
-Operands of one primitive share a dtype (but for the condition of `select`), and none has an edge
+Operands of one primitive share a dtype (except the condition of `select`), and none has an edge
 case left in it: the lowering has already dealt with those, once, for every device.
 
 A narrow float is only ever moved (`select`, `copy`, `bitcast`, views) or converted: to f32, or

@@ -83,7 +83,7 @@ def round_integer_to_f64(x: Node, mode: Mode | Node) -> Node:
 
 
 def flush_subnormals(x: Node) -> Node:
-    """They become zeros of their sign."""
+    """Replace each subnormal with a zero of its sign."""
     dtype = x.dtype
     if not dtype.is_float or dtype.specials == "scale":
         return x

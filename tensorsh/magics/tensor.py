@@ -66,7 +66,7 @@ class TensorMagics(Magics):
         return None
 
     def _line(self, options: Options, start: Location, local: Mapping[str, Any]) -> Any:
-        """Show what a script would, but for the last value, which is Python's to keep or show."""
+        """Show what a script would, except the last value, which is Python's to keep or show."""
         if not options.rest:
             hint = "try `%tensor f16(0.1)` or `%tensor :help`; `%%tensor` takes a whole cell"
             raise TensorshError("`%tensor` needs code on its line", hint)

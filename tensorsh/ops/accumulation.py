@@ -104,7 +104,7 @@ def summed(
 
 
 def running_sums(x: Node, axis: int, dtype: DType, arithmetic: Arithmetic) -> Node:
-    """Of floats. Each is on the way to the next, so an emulated order can only be serial."""
+    """The prefix sums of floats. Each feeds the next, so an emulated order can only be serial."""
     if _sums_exactly(arithmetic) or not x.size:
         return sums.exact_cumsum(x, axis, dtype)
     if not arithmetic.is_emulated:
@@ -115,7 +115,7 @@ def running_sums(x: Node, axis: int, dtype: DType, arithmetic: Arithmetic) -> No
 
 
 def _sums_exactly(arithmetic: Arithmetic) -> bool:
-    """A card's matrix unit has no part in a plain sum."""
+    """A plain sum does not use a card's matrix unit, so it stays exact."""
     return arithmetic.name == "exact" or arithmetic.card is not None
 
 

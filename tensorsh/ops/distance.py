@@ -41,7 +41,7 @@ class Pair:
         return self.finite_error / spacing(select(self.finite, self.want, 1), dtype)
 
     def ulps(self, dtype: DType) -> Node:
-        """The error in ULP. An overflow is no error where rounding `want` gives the same."""
+        """The error in ULP. An overflow is not an error where rounding `want` gives the same."""
         wrong = self.broken
         if dtype.has_nan:
             overflow = self.got.eq(self.want * math.inf) if dtype.has_inf else is_nan(self.got)
@@ -76,7 +76,7 @@ def paired(got: Node, want: Node) -> Pair:
 
 
 def magnitude(x: Node) -> Node:
-    """Of a complex node, in f64: NaN if a part is NaN, and finite if both are."""
+    """The modulus of a complex node in f64: NaN if a part is NaN, and finite if both parts are."""
     size = complexes.modulus(x)
     return select(is_nan(x), math.nan, select(complexes.is_finite(x), minimum(size, f64.max), size))
 

@@ -46,7 +46,7 @@ class _Matrices:
             kind = "a square matrix" if square else "a matrix"
             raise TensorshError(f"`{name}` takes {kind} or a batch of them, not shape {a.shape}")
         self.dtype, self.batch = dtype or float_dtype(a), a.shape[:-2]
-        compute_dtype(self.dtype)  # It refuses a dtype that is only for storage.
+        compute_dtype(self.dtype)  # Raises for a dtype that is only for storage.
         self.rows, self.columns = a.shape[-2:]
         x = views.reshape(as_node(a, widest(self.dtype)), (math.prod(self.batch), *a.shape[-2:]))
         offset, zero = diagonal_offsets(a.shape[-2:], 0)

@@ -59,7 +59,7 @@ def pack(x: Operand, dtype: DType = u8, axis: int = -1) -> Node:
     axis, count = check_axis(axis, x.shape), _nibbles_in(dtype)
     if x.shape[axis] % count:
         raise TensorshError(
-            f"{dtype} holds {count} values, but axis {axis} of {x.shape} is no multiple of that",
+            f"{dtype} holds {count} values, but axis {axis} of {x.shape} is not a multiple of that",
             "extend it with `pad`",
         )
     if x.dtype.is_integer:

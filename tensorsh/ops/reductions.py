@@ -140,7 +140,7 @@ def _(dy: Tensor, y: Tensor, x: Tensor, axis: Axes | None, *rest: Any) -> Tensor
 
 
 def _products_of_the_others(rows: Tensor) -> Tensor:
-    """By halves and with no division, so that zeros need no case."""
+    """For each element, the product of the rest of its row. It never divides, so zeros are safe."""
     count, length = rows.shape
     if length < 2:
         return ops.ones_like(rows)

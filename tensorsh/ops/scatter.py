@@ -95,7 +95,7 @@ def _(dy: Tensor, y: Tensor, x: Tensor, axis: int, index: Tensor, src: Any, redu
         won = fetched(sent(ops.zeros(x.shape, i64), order, None)) == order
         dx, dvalues = sent(dy, 0, None), ops.where(won, fetched(dy), 0)
     elif reduce == "multiply":
-        # A factor's slope is the product of the others, which for a zero is no quotient.
+        # A factor's derivative is the product of the others. For a zero, division cannot give it.
         factors, zeros = ops.where(values == 0, 1, values), ops.cast(values == 0, i64)
         alone = fetched(sent(ops.zeros(x.shape, i64), zeros, "add")) == 1
         at_zero = ops.where(alone, fetched(sent(x, factors, reduce)), 0)

@@ -53,11 +53,11 @@ class _Tape(Tracer):
         super().__init__(runtime)
         self._active = set[Value]()  # The values that depend on a watched one.
         self._results: dict[Apply | None, list[Value]] = {}  # All, as a derivative may read any.
-        self._untraced: dict[Value, str] = {}  # Those that a host function gave, and its name.
-        self._site: Site | None = None  # That of the op whose derivative is being traced.
+        self._untraced: dict[Value, str] = {}  # Results of host functions, with their names.
+        self._site: Site | None = None  # The site of the op whose derivative is being traced.
 
     def watch(self, x: Tensor) -> Tensor:
-        """A stand-in for `x`, which tells this use of it from any other."""
+        """An identity op on `x`, so that this use of it gets a gradient of its own."""
         watched: Tensor = self.apply(array, (x, None))
         self._active.add(watched.value)
         return watched

@@ -96,7 +96,7 @@ MODES: dict[str, type[Runtime]] = {"pynative": Runtime, "eager": Runtime, "graph
 
 
 def changed(runtime: Runtime, mode: str | None = None, **settings: Any) -> Runtime:
-    """A runtime like this one, but for the mode or the settings that are given."""
+    """A copy of a runtime, with another mode or other settings."""
     mode = runtime.mode if mode is None else mode
     if mode not in MODES:
         raise TensorshError(f"unknown mode `{mode}`", "the modes are pynative (or eager) and graph")

@@ -182,7 +182,7 @@ def _instance_of(*kinds: type) -> Callable[[Context, Any], Any]:
     return check
 
 
-# By the members of a union that each stands for. The larger sets are tried first.
+# Each converter is keyed by the members of a union that it handles. Larger sets are tried first.
 _CONVERTERS: dict[tuple[Any, ...], Converter] = {
     (bool, int, float, complex): ("a number", _any_number),
     (bool, int, float): ("a number", number),

@@ -84,7 +84,7 @@ def test_the_summary():
         "out  y  f16[batch, 3, length, 4]",
         "# 7 nodes: MatMul, Shape, Slice, Concat, Reshape, Transpose, Tanh",
         "# 1 weight: 144 f32",
-        "# cast from f32 to f16, but for 1 node",
+        "# cast from f32 to f16, except for 1 node",
     ]
 
 

@@ -20,7 +20,7 @@ class Array(NamedTuple):
     dtype: str  # Its name in NumPy or ml_dtypes.
     shape: tuple[int, ...]
     data: bytes
-    name: str = ""  # Of an input, in an ONNX model.
+    name: str = ""  # An input's name in an ONNX model.
 
     @staticmethod
     def of(array: Any, dtype: str | None = None) -> Array:

@@ -159,7 +159,7 @@ class Model(Function, Report):
         return self.keeping(dtype, kept)
 
     def keeping(self, dtype: DType, kept: Collection[str]) -> Model:
-        """In another float, but for the nodes of exactly these names and the inputs that they read."""
+        """The model in another float, except these nodes and the inputs that they read."""
         if not dtype.is_float:
             raise TensorshError(f"a model can be cast only to a float, not to {dtype}")
 

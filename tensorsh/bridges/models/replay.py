@@ -1,8 +1,8 @@
 """Run a model again from its plans, without walking its nodes.
 
-The way from a node to a kernel takes longer than many a kernel. So when inputs of the same types
-come a second time, the model is traced with placeholders. If that needs no values and has no
-effect, the trace holds for all such inputs. Graph mode fuses it, and pynative mode runs it op by op.
+Dispatching a node often takes longer than its kernel. So when inputs of the same types come a
+second time, the model is traced with placeholders. If that needs no values and has no effect, the
+trace holds for all such inputs. Graph mode fuses it, and pynative mode runs it op by op.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ _MOST_FOLDED = 1 << 18  # Elements. A larger constant is computed at each call, 
 
 
 class Replays:
-    """Those of one model, by what they hold for."""
+    """One model's replays, keyed by the runtime's settings and the types of the inputs."""
 
     def __init__(self) -> None:
         self._known: dict[Hashable, _Replay | None] = {}

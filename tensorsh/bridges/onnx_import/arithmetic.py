@@ -10,8 +10,8 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorsh.bridges.onnx_import.converter import (
-    Call,
     Converter,
+    NodeInfo,
     Number,
     Sizes,
     as_dtype,
@@ -64,7 +64,7 @@ def _remainder(a: Tensor, b: Tensor, *, fmod: int = 0) -> Any:
 
 
 @imports("Pow")
-def _power(x: Tensor, exponent: Any, *, call: Call) -> Any:
+def _power(x: Tensor, exponent: Any, *, call: NodeInfo) -> Any:
     if isinstance(exponent, np.ndarray) and not exponent.shape and x.dtype.is_float:
         return x ** exponent.item()
     exponent = call.execution.tensor(exponent)
@@ -136,7 +136,7 @@ def _cast_like(
     *,
     saturate: int = 1,
     round_mode: Literal["up", "down", "nearest"] = "up",
-    call: Call,
+    call: NodeInfo,
 ) -> Any:
     if isinstance(x, np.ndarray) and x.dtype.name == like.dtype.long_name and not call.types[1]:
         return x
@@ -162,7 +162,7 @@ def _reduction(op: str, function: Callable[..., Tensor]) -> Converter:
 
 
 def _extreme(name: str, x: Tensor, axis: tuple[int, ...], keepdims: bool) -> Any:
-    """That of nothing is the other end of the dtype."""
+    """In ONNX, the maximum or minimum of no elements is the reduction's identity."""
     if not any(dim.same(x.shape[axis_in(k, x.ndim)], 0) for k in axis):
         return getattr(ops, name)(x, axis, keepdims)
     low, high = (-math.inf, math.inf) if x.dtype.has_inf else (x.dtype.min, x.dtype.max)
@@ -270,7 +270,7 @@ _uniform = _random(
 
 @imports("Dropout")
 def _dropout(
-    x: Tensor, ratio: Number = None, training_mode: Number = False, *, seed: int = 0, call: Call
+    x: Tensor, ratio: Number = None, training_mode: Number = False, *, seed: int = 0, call: NodeInfo
 ) -> Any:
     ratio = 0.5 if ratio is None else ratio
     if not (training_mode and ratio):

@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorsh.bridges.models.execution import Execution, Operation
 from tensorsh.bridges.onnx_import.converter import (
-    Call,
+    NodeInfo,
     Number,
     dtype_for,
     imports,
@@ -83,7 +83,7 @@ def _scan(
     scan_input_directions: Sequence[int] = (),
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
-    call: Call,
+    call: NodeInfo,
 ) -> Any:
     if call.opset < 9:
         raise TensorshError("tensorsh runs it from opset 9 on")
@@ -160,7 +160,7 @@ def _map(items: Any, *others: Any, body: Bound) -> Any:
 
 
 @imports("ConcatFromSequence")
-def _concatenate(items: Any, *, axis: int, new_axis: int = 0, call: Call) -> Any:
+def _concatenate(items: Any, *, axis: int, new_axis: int = 0, call: NodeInfo) -> Any:
     join = ops.stack if new_axis else ops.concatenate
     return join([call.execution.tensor(x) for x in items], axis)
 

@@ -27,8 +27,8 @@ Sizes = Sequence[Any]  # Numbers on the host. Under `export`, some may be symbol
 Number = Any
 
 
-class Call(NamedTuple):
-    """What else there is to know of the node, for a converter with a parameter `call`."""
+class NodeInfo(NamedTuple):
+    """More about the node, for a converter that has a parameter named `call`."""
 
     execution: Execution
     opset: int
@@ -67,7 +67,7 @@ class Converter:
             return f"({error})"
         return None
 
-    def __call__(self, call: Call, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+    def __call__(self, call: NodeInfo, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
         readers, last = self._readers, len(self._readers) - 1
         arguments = [
             None if x is None else readers[min(at, last)](call.execution, x)

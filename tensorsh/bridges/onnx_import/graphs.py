@@ -13,7 +13,7 @@ from onnx import AttributeProto, helper
 
 from tensorsh.bridges.models.execution import Execution, Operation
 from tensorsh.bridges.onnx_import.control import Body, Bound
-from tensorsh.bridges.onnx_import.converter import Call, Converter, type_name
+from tensorsh.bridges.onnx_import.converter import Converter, NodeInfo, type_name
 from tensorsh.bridges.onnx_import.folding import folded, is_small
 from tensorsh.bridges.onnx_import.table import converters
 from tensorsh.core import limits
@@ -56,7 +56,7 @@ class Importer:
         self.functions = {(x.domain, x.name, x.overload): x for x in functions}
         self.weights: dict[str, Entry] = {}
         self.constants: dict[str, Any] = {}  # Small arrays, which are built into their readers.
-        self.types: dict[str, str] = {}  # Of the integers that have under 8 bits.
+        self.types: dict[str, str] = {}  # The stated types of the integers of under 8 bits.
         self.refusals = Counter[str]()
         self.uses = Counter[str]()
         self.count = 0
@@ -265,7 +265,7 @@ class _Step:
         attributes, outer = dict(self.attributes), iter(values[len(inputs) :])
         for key, body in self.bodies.items():
             attributes[key] = Bound(execution, body, {name: next(outer) for name in body.outer})
-        call = Call(execution, self.opset, self.wanted, self.types)
+        call = NodeInfo(execution, self.opset, self.wanted, self.types)
         try:
             result = self.converter(call, inputs, attributes) if self.converter else NotImplemented
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

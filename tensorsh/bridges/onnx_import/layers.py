@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from tensorsh.bridges.onnx_import.converter import (
-    Call,
     Converter,
+    NodeInfo,
     Sizes,
     along,
     as_dtype,
@@ -98,7 +98,7 @@ def _max_pool(
     kernel_shape: Sizes,
     ceil_mode: int = 0,
     storage_order: int = 0,
-    call: Call,
+    call: NodeInfo,
     **placing: Any,
 ) -> Any:
     sizes = x.shape[2:]
@@ -181,7 +181,7 @@ def _fold(x: Tensor, image: Sizes, block: Sizes, **placing: Any) -> Any:
 def _by_rows(op: str, function: Callable[[Tensor, int], Tensor]) -> Converter:
     """Before opset 13, all the axes from `axis` on made one row."""
 
-    def convert(x: Tensor, *, axis: int | None = None, call: Call) -> Any:
+    def convert(x: Tensor, *, axis: int | None = None, call: NodeInfo) -> Any:
         axis = (-1 if call.opset >= 13 else 1) if axis is None else axis
         if call.opset >= 13 or axis_in(axis, x.ndim) == x.ndim - 1:
             return function(x, axis)
@@ -224,7 +224,7 @@ def _layer_norm(
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
-    call: Call,
+    call: NodeInfo,
 ) -> Any:
     y = _normalized("layernorm", x, (scale, bias), axis, epsilon)
     if not any(call.outputs[1:]):
@@ -277,7 +277,7 @@ def _group_norm(
     num_groups: int,
     epsilon: float = 1e-5,
     stash_type: int = 1,
-    call: Call,
+    call: NodeInfo,
 ) -> Any:
     if call.opset < 21:  # They were for each group.
         scale, bias = (ops.repeat(part, x.shape[1] // num_groups) for part in (scale, bias))
@@ -308,7 +308,7 @@ def _cross_entropy(
     *,
     ignore_index: int = -(2**63),
     reduction: Literal["none", "sum", "mean"] = "mean",
-    call: Call,
+    call: NodeInfo,
 ) -> Any:
     if scores.ndim < 2:
         raise TensorshError(f"expected a batch and classes, found shape {scores.shape}")

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from tensorsh.bridges.onnx_import.arithmetic import converted, integer_range
 from tensorsh.bridges.onnx_import.converter import (
-    Call,
+    NodeInfo,
     along,
     as_dtype,
     axis_in,
@@ -53,7 +53,7 @@ def _quantize(
     output_dtype: int = 0,
     precision: int = 0,
     saturate: int = 1,
-    call: Call,
+    call: NodeInfo,
 ) -> Any:
     to = type_name(output_dtype or 2) if zero is None else call.types[2] or zero.dtype.name
     usual = scale.dtype if scale.dtype.is_float and scale.dtype.bits > 8 else f32
@@ -219,7 +219,7 @@ def _blocked_gather(
     quantize_axis: int = 1,
     block_size: int = 128,
     bits: Literal[2, 4, 8] = 4,
-    call: Call,
+    call: NodeInfo,
 ) -> Any:
     """Only the rows that are asked for are decoded. Bytes hold packed codes."""
     axis = axis_in(quantize_axis, data.ndim) - data.ndim

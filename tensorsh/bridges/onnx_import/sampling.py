@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tensorsh.bridges.onnx_import.converter import Call, Sizes, along, as_dtype, imports
+from tensorsh.bridges.onnx_import.converter import NodeInfo, Sizes, along, as_dtype, imports
 from tensorsh.bridges.onnx_import.layers import windows
 from tensorsh.core import dim
 from tensorsh.core.dtypes import f64, i64
@@ -27,7 +27,7 @@ _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
 
 
 @imports("Upsample")
-def _upsample(x: Tensor, scales: Sizes, *, mode: str = "nearest", call: Call) -> Any:
+def _upsample(x: Tensor, scales: Sizes, *, mode: str = "nearest", call: NodeInfo) -> Any:
     return _resize.function(x, scales, mode=mode, call=call._replace(opset=10))
 
 
@@ -47,7 +47,7 @@ def _resize(
     exclude_outside: int = 0,
     extrapolation_value: float = 0.0,
     keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
-    call: Call,
+    call: NodeInfo,
 ) -> Any:
     mapping, axes = coordinate_transformation_mode, [k % x.ndim for k in axes or range(x.ndim)]
     if call.opset < 11:
@@ -219,7 +219,7 @@ def _roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
     coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel", None] = None,
-    call: Call,
+    call: NodeInfo,
 ) -> Any:
     """The mean of bilinear samples is a matrix along each axis, which depends on the box."""
     mapping = coordinate_transformation_mode or ("half_pixel" if call.opset >= 16 else "")

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorsh.bridges.onnx_import.converter import (
-    Call,
+    NodeInfo,
     Number,
     Sizes,
     axis_in,
@@ -86,7 +86,7 @@ def _concatenate(*inputs: Tensor, axis: int) -> Any:
 
 @imports("Split")
 def _split(
-    x: Tensor, split: Sizes | None = None, *, axis: int = 0, num_outputs: int = 0, call: Call
+    x: Tensor, split: Sizes | None = None, *, axis: int = 0, num_outputs: int = 0, call: NodeInfo
 ) -> Any:
     size, parts = x.shape[axis], len(call.outputs)
     if split and type(size) is int and not dim.same(sum(split), size):
@@ -151,7 +151,7 @@ def _space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = 
 
 
 @imports("ConstantOfShape")
-def _filled(shape: Sizes, *, value: Any = None, call: Call) -> Any:
+def _filled(shape: Sizes, *, value: Any = None, call: NodeInfo) -> Any:
     if value is None:
         return ops.zeros(shape, f32)
     execution = call.execution
@@ -169,7 +169,7 @@ def _eye(x: Tensor, *, k: int = 0, dtype: int = 0) -> Any:
 
 
 @imports("Range")
-def _range(start: Any, limit: Number, delta: Number, *, stash_type: int = 1, call: Call) -> Any:
+def _range(start: Any, limit: Number, delta: Number, *, stash_type: int = 1, call: NodeInfo) -> Any:
     dtype, first = call.execution.tensor(start).dtype, number_of(start)
     if not dtype.is_float:
         return ops.arange(first, limit, delta, dtype)

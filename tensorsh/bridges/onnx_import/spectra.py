@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorsh.bridges.onnx_import.converter import Call, Number, as_dtype, axis_in, imports
+from tensorsh.bridges.onnx_import.converter import NodeInfo, Number, as_dtype, axis_in, imports
 from tensorsh.core.dtypes import f32
 from tensorsh.ir.ambient import ops
 from tensorsh.ir.tensor import Tensor
@@ -27,7 +27,7 @@ def _transform(
     *,
     inverse: int = 0,
     onesided: int = 0,
-    call: Call,
+    call: NodeInfo,
 ) -> Any:
     axis = axis_in((1 if call.opset < 20 else -2) if axis is None else axis, x.ndim)
     name = "i" * bool(inverse) + "r" * bool(onesided) + "fft"

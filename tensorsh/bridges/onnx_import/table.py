@@ -15,20 +15,20 @@ from tensorsh.ir.tensor import Tensor
 _WRITTEN = (
     "arithmetic shapes indexing layers sampling recurrent quantization control transformers spectra"
 )
-# An op in these means what its spelling means, once its operands are of one dtype, as ONNX's are.
-_SPELT = "arithmetic comparisons elementary error_function floats networks"
+# The ops of these modules equal their ONNX spellings on operands of one dtype, which ONNX requires.
+_DERIVED = "arithmetic comparisons elementary floats networks"
 
 
 @cache
 def converters() -> dict[str, Converter]:
     written = _found("bridges.onnx_import", _WRITTEN, Converter)
-    spelt = [
-        _Spelt(spelling)
-        for op in _found("ops", _SPELT, Op)
+    derived = [
+        _FromSpelling(spelling)
+        for op in _found("ops", _DERIVED, Op)
         for spelling in spellings(op, "onnx") or spellings(op, "onnx_nearest")
         if spelling.function
     ]
-    return {name: x for x in (*spelt, *written) for name in x.names}
+    return {name: x for x in (*derived, *written) for name in x.names}
 
 
 def _found(package: str, modules: str, kind: type) -> Iterator[Any]:
@@ -37,7 +37,7 @@ def _found(package: str, modules: str, kind: type) -> Iterator[Any]:
         yield from (x for x in values if isinstance(x, kind))
 
 
-class _Spelt(Converter):
+class _FromSpelling(Converter):
     def __init__(self, spelling: Spelling) -> None:
         def convert(*inputs: Tensor, **attributes: Any) -> Any:
             return spelling.op(**spelling.read(inputs, attributes) or {})

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, Literal
 
-from tensorsh.bridges.onnx_import.converter import Call, Number, along, as_dtype, imports
+from tensorsh.bridges.onnx_import.converter import NodeInfo, Number, along, as_dtype, imports
 from tensorsh.bridges.onnx_import.quantization import scaled_product
 from tensorsh.core import dim
 from tensorsh.core.dtypes import bool_, i32, i64
@@ -56,7 +56,7 @@ def _attention(
     softcap: Literal[0] = 0,
     softmax_precision: Literal[1] = 1,
     qk_matmul_output_mode: int = 0,
-    call: Call,
+    call: NodeInfo,
 ) -> Any:
     """With any other input or attribute, it is expanded."""
     if call.wants(3) or (mask is not None and mask.dtype.is_integer):
@@ -197,7 +197,7 @@ def _rotary_embedding(
     is_packed_batching: Literal[0] = 0,
 ) -> Any:
     heads = _heads(x, num_heads or x.shape[-1] // (2 * cos.shape[1]))
-    if positions.ndim < 2:  # That of the first.
+    if positions.ndim < 2:  # Only the first token's position is given.
         positions = (positions + ops.arange(heads.shape[2]))[None]
     if rotary_embedding_dim:
         cos, sin = (table[:, : rotary_embedding_dim // 2] for table in (cos, sin))
@@ -277,7 +277,7 @@ def _skip_layer_norm(
     bias: Tensor | None = None,
     *,
     epsilon: float = 1e-12,
-    call: Call,
+    call: NodeInfo,
 ) -> Any:
     total = _skipped(x, skip, bias)
     mean = ops.mean(total, -1, keepdims=True) if call.wants(1) else None
@@ -293,7 +293,7 @@ def _skip_rms_norm(
     bias: Tensor | None = None,
     *,
     epsilon: float = 1e-12,
-    call: Call,
+    call: NodeInfo,
 ) -> Any:
     if call.wants(1) or call.wants(2):
         return NotImplemented

@@ -25,7 +25,7 @@ from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, topological
 from tensorsh.runtime.context import Context
 
-_INDICES = ("index", "indices")  # The parameters that are no data.
+_INDICES = ("index", "indices")  # The parameters that hold indices and not data.
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose")  # Runtimes add up f16 products in f32.
 _NUMBER_DTYPES = {bool: bool_, int: i64, float: f64}
 

@@ -118,7 +118,7 @@ def _unfold(x: Tensor, dimension: int, size: int, step: int) -> Any:
 
 @_view("as_strided")
 def _as_strided(x: Tensor, size: Sizes, stride: Sizes, storage_offset: Size = 0) -> Any:
-    """Of a tensor whose axes are in the order of its memory."""
+    """It assumes that the axes of `x` are in the order of its memory."""
     positions = ops.full((), storage_offset, "i64")
     for count, step in zip(size, stride, strict=True):
         positions = positions[..., None] + ops.arange(count) * step

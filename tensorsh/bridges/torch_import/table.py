@@ -18,7 +18,7 @@ def functional_name(op: str) -> str:
 
 
 def converter_of(op: str, overload: str) -> Converter | None:
-    """That of an in-place op gives the new contents of its first argument."""
+    """The converter of an in-place op returns the new contents of its first argument."""
     op = functional_name(op)
     found = TABLE.get(f"{op}.{overload}") or TABLE.get(op)
     if found is None and op.endswith("_copy"):

@@ -195,7 +195,7 @@ def _kind(found: Deviation, rounding: Rounding | None, allowance: Allowance) -> 
 
 
 def _other_casts(batch: Batch, worsts: dict[int, Worst]) -> dict[int, Rounding]:
-    """By row. Only a cast that explains the worst value is worth a pass over the rest."""
+    """The cast that explains each row, if any. Each is first tried on the row's worst value."""
     found: dict[int, Rounding] = {}
     if worsts:
         first = np.stack([worst.first for worst in worsts.values()])

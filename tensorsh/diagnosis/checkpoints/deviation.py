@@ -21,7 +21,7 @@ from tensorsh.kernels.node import Node, select
 from tensorsh.ops.distance import count, is_nan, paired, scale_for_squares
 
 Bounds = tuple[float, float, float]  # rtol, atol and ulp.
-Entries = tuple[Entry, Entry]  # Of one shape.
+Entries = tuple[Entry, Entry]  # Two entries of one shape.
 
 _SMALL = 1 << 14  # Up to this size, the cost of starting a pass outweighs that of its values.
 _BATCH = 1 << 17  # Values, padding included.
@@ -31,8 +31,8 @@ _ROWS = (1,)  # The axes that a figure of each row reduces.
 
 class Counts(NamedTuple):
     mismatches: int
-    unexplained: int  # By the cast, if there is one.
-    outside: int  # Of the bounds, if there are any.
+    unexplained: int  # Not explained by the cast, if there is one.
+    outside: int  # Outside the bounds, if there are any.
     changed: int  # Both unexplained and outside.
     broken: int  # A NaN or an inf that the other side lacks.
     new_nans: int
@@ -52,8 +52,8 @@ class Deviation(NamedTuple):
     counts: Counts
     max_abs: float
     rel_l2: float
-    rms: float  # Of the first.
-    worst: Worst | None  # Of those that are changed or broken.
+    rms: float  # The RMS of the first tensor.
+    worst: Worst | None  # The worst element that is changed or broken.
 
 
 def batches(pairs: Sequence[Entries]) -> Iterator[list[Entries]]:
@@ -176,7 +176,7 @@ def ratio(error: float, base: float) -> float:
 
 @cache
 def _countdown() -> HostArray:
-    """It falls, so that among equal errors the first has the greatest key."""
+    """Positions in descending order, so that among equal errors the first has the greatest key."""
     return np.arange(PIECE - 1, -1, -1, dtype=np.uint32)
 
 

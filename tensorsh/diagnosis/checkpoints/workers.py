@@ -41,7 +41,7 @@ def _run_here(jobs: Sequence[Job[Result]], threads: int, advance: Advance) -> li
     failed = False
 
     def run(job: Job[Result]) -> Result:
-        left = job.size  # A job may go through its values again, which is no further progress.
+        left = job.size  # A job may go through its values again, which must not count twice.
 
         def tell(count: int) -> None:
             nonlocal left

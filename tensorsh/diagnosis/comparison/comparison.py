@@ -51,7 +51,7 @@ class Errors(NamedTuple):
     rel_l2: float
     max_abs: float
     max_ulp: float
-    finite: Sizes  # Of the pairs that are finite on both sides.
+    finite: Sizes  # Over the pairs that are finite on both sides.
 
 
 class Element(NamedTuple):
@@ -85,7 +85,7 @@ class Comparison(Findings):
     max_kl: float | None
     top1: float | None
     top5: float | None
-    worst: Shape | None  # Of the largest absolute error; a stray NaN or inf comes first.
+    worst: Shape | None  # The index of the largest absolute error; a stray NaN or inf comes first.
     worst_ulp: Shape | None
     nans: int
     infs: int
@@ -103,7 +103,7 @@ class Comparison(Findings):
 
 
 class Comparisons(Findings):
-    """Of several pairs. Each size is the largest of any pair, so a small tensor is not hidden."""
+    """Several pairs. Each error is the largest of any pair, so a small tensor is not hidden."""
 
     equal: bool
     mismatches: int
@@ -334,7 +334,7 @@ def _each_error(got: Node, want: Node, dtype: DType) -> list[Node]:
 def _percentiles(
     runtime: Runtime, got: Tensor, want: Tensor, dtype: DType, finite_pairs: int
 ) -> tuple[float, ...]:
-    """By nearest rank among the finite pairs."""
+    """The percentiles of the ULP error, by nearest rank among the finite pairs."""
     ranks = [-(-round(percent * 10) * finite_pairs // 1000) - 1 for percent in PERCENTILES]
     keys = ranked(scanning.run(runtime, _ulp_keys, got, want, dtype), ranks)
     return tuple((keys.astype(np.uint64) << 32).view(np.float64).tolist())

@@ -60,7 +60,7 @@ class Sample:
         return bool(factor * left.sum() <= min(error.sum(), spread.sum()))
 
     def leaves_noise(self, predicted: HostArray) -> bool:
-        """Whether what is left is small, for most elements too, and is no function of `want`."""
+        """Whether what is left is small, for most elements too, and does not depend on `want`."""
         got, want = self.got[self.distinct], self.want[self.distinct]
         left = got - predicted[self.distinct]
         error, spread = np.abs(got - want), np.abs(got - np.median(got))

@@ -119,7 +119,7 @@ class Candidates:
         witnesses = [len(np.unique(b[cut])) for end, cut in beyond if end in fitted]
         if not bounds or max(witnesses, default=WITNESSES) < WITNESSES:
             return
-        if not ((low < a) & (a < high)).any():  # A step is no clamp.
+        if not ((low < a) & (a < high)).any():  # A step function is not a clamp.
             return
         claim = f"got is want saturated at {' and '.join(f'{end:g}' for end in bounds)}"
         ends = WeakScalars([low]), WeakScalars([high])

@@ -30,7 +30,7 @@ class Tolerance(NamedTuple):
 
 
 class Excess(NamedTuple):
-    outside: int  # Those that are finite on both sides.
+    outside: int  # Finite on both sides, and outside the tolerance.
     broken: int  # A NaN or an inf that the other side lacks.
     shared_nans: int
     position: int | None  # The flat position of the one that is furthest outside.
@@ -46,7 +46,7 @@ _DEFAULTS = {
 
 
 def default_tolerance(*dtypes: DType) -> Tolerance:
-    """That of the coarsest float dtype. Integers must be exact."""
+    """The tolerance of the coarsest float dtype. Integers must be exact."""
     floats = [dtype.part for dtype in dtypes if dtype.is_inexact]
     if not floats:
         return Tolerance()

@@ -24,7 +24,7 @@ _MOST_SHARES = 8
 
 
 class Share(NamedTuple):
-    """Of all the runs of one piece of source."""
+    """The share of the error that all runs of one piece of source have together."""
 
     total: float
     largest: float

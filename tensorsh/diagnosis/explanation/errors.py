@@ -37,7 +37,7 @@ class Error(NamedTuple):
 
 @np.errstate(all="ignore")
 def measure(got: HostArray, want: HostArray) -> Error:
-    """Of two flat arrays."""
+    """The error of one flat array against another."""
     difference, want = _difference(got, want), want.astype(float, copy=False)
     low, high = float(want.min()), float(want.max())
     masked = low <= -_LEAST_MASK and -low > _MASK_RATIO * abs(high) * (high != low)
@@ -67,7 +67,7 @@ def measure(got: HostArray, want: HostArray) -> Error:
 
 
 def norm(x: HostArray, magnitude: float) -> float:
-    """Of values that are not far above a magnitude. Unlike `dot`, `einsum` wakes no threads."""
+    """The L2 norm of values up to about `magnitude`. Unlike `dot`, `einsum` wakes no threads."""
     scale = scale_for_squares(magnitude)
     x = x if scale == 1 else x * scale
     return math.sqrt(np.einsum("i,i", x, x)) / scale

@@ -64,7 +64,7 @@ class Explainer(NumberShadowing):
         super().__init__(context, runtime)
         self.steps: list[Step] = []
         self._advance = advance
-        self._outer = len(context.frames)  # Those that the explanation itself is inside.
+        self._outer = len(context.frames)  # The frames around the explanation itself.
         self._in_f64 = Widening(runtime, widest)
         self._histories = WeakKeyDictionary[Value, History]()
         self._huge = WeakKeyDictionary[Value, Tensor]()  # In f64, integers too large for a shadow.
@@ -114,7 +114,7 @@ class Explainer(NumberShadowing):
         ends = [(self._final_step(x), self._histories[x.value]) for x in self._results(value)]
         for _, end in ends:
             self._unread.pop(end.step, None)
-        result, history = max(ends, key=_gravity, default=(None, None))
+        result, history = max(ends, key=_severity, default=(None, None))
         culprit = self._earliest(history.culprit) if history else None
         damaged = bool(history and history.damaged)
         first = next((step for step in self.steps if step.hazard), None)
@@ -166,7 +166,7 @@ class Explainer(NumberShadowing):
         error = measure(inspection.got, inspection.want)
         came_by = blame.origin(error.finite, operands)
         moves = came_by and op.kind in ("view", "update")
-        hazard = None if moves else inspection.gravest(error)
+        hazard = None if moves else inspection.worst_hazard(error)
 
         step = new_step(op.name, self._placed(site), inspection, error, hazard)
         step.number, step.inherited = len(self.steps), came_by.error if came_by else 0.0
@@ -261,7 +261,9 @@ class Explainer(NumberShadowing):
         """An earlier hazard that alone gives most of this error. Running the op again tells."""
         for x in leaves(list(output.arguments), Tensor):
             for step, alone in self._suspects(x, grew):
-                result = output.rerun(self.widening, self._but(output.arguments, x, alone))
+                result = output.rerun(
+                    self.widening, self._shadows_except(output.arguments, x, alone)
+                )
                 if result is not None and 2 * measure(_flat(result), want).finite >= error.finite:
                     return Suspect(step, result)
         return None
@@ -280,8 +282,8 @@ class Explainer(NumberShadowing):
             if history.zeroed and history.zeroed.hazard in ("flush", "inf"):
                 yield Suspect(history.zeroed, self._uploaded(np.where(got == 0, 0, want), x))
 
-    def _but(self, arguments: Sequence[Any], operand: Tensor, other: Tensor) -> Any:
-        """The shadows of the arguments, but for one."""
+    def _shadows_except(self, arguments: Sequence[Any], operand: Tensor, other: Tensor) -> Any:
+        """The shadows of the arguments, with `other` in place of one operand."""
         return replaced(
             list(arguments), Tensor, lambda x: other if x is operand else self.shadow(x)
         )
@@ -325,7 +327,7 @@ class Explainer(NumberShadowing):
         return cause._replace(step=next(runs))
 
 
-def _gravity(end: tuple[Step, History]) -> tuple[bool, bool, float]:
+def _severity(end: tuple[Step, History]) -> tuple[bool, bool, float]:
     step, history = end
     return history.culprit is not None, history.damaged, step.rel_l2
 

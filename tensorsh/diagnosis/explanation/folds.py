@@ -30,7 +30,7 @@ class Fold(NamedTuple):
 
 
 def folded(steps: Sequence[Step], start: int = 0) -> Fold:
-    """Of steps that share their first `start` levels."""
+    """The tree of steps that share their first `start` levels."""
     levels = steps[0]._levels
     if len(steps) == 1:
         return Fold(levels[start:_DEEPEST], steps, [])

@@ -29,8 +29,8 @@ FAR = 2.0**62  # Near the ends of 64 bits f64 cannot say what fits, but a wrap i
 class Hazard(NamedTuple):
     kind: Kind
     elements: int
-    position: int  # Of the first.
-    operands: list[tuple[float, DType]]  # Of an elementwise op, at that element.
+    position: int  # The flat position of the first such element.
+    operands: list[tuple[float, DType]]  # An elementwise op's operands at that element.
     exact: float
 
 
@@ -78,7 +78,7 @@ class Inspection(Sides):
         return zeros if zeros.any() else None
 
     @np.errstate(all="ignore")
-    def gravest(self, error: Error) -> Hazard | None:
+    def worst_hazard(self, error: Error) -> Hazard | None:
         """Afterwards, `mask` holds its elements."""
         for kind, mask in self._of_floats(error) if self.dtype.is_inexact else self._of_integers():
             if (elements := int(np.count_nonzero(mask))) > _SHARES.get(kind, 0) * mask.size:

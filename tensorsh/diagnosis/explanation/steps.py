@@ -35,7 +35,7 @@ class Step(Report):
     value: float
     shadow: float
     ulp: float
-    _norm: float  # Of its shadow.
+    _norm: float  # The L2 norm of its shadow.
     _site: Site
     _levels: tuple[Level, ...]
     _hazard: Hazard | None

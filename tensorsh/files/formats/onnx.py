@@ -116,7 +116,7 @@ class Channels(NamedTuple):
 
 
 def channels_in(path: str) -> dict[str, set[Channels]]:
-    """By the name of each input of a node that takes quantised weights."""
+    """The channels of each input of the nodes that take quantised weights, by its name."""
     source, found = Source(path), defaultdict(set)
     for name, channels in Reader(source).channels(Span(0, source.size), (_GRAPH,), 0):
         found[name].add(channels)
@@ -140,7 +140,7 @@ class Reader:
         return {}
 
     def graph(self, graph: Span, prefix: str, depth: int) -> Iterator[Entry]:
-        """Those of a branch or a loop's body are named after its place, as they may repeat."""
+        """A graph's tensors. Names in a branch or a loop get its prefix, as they may repeat."""
         self.source.check_limit(depth, limits.NESTING, "levels of nesting")
         nodes = count()
         for number, span in self._messages(graph, _NODE, _INITIALIZER, _SPARSE_INITIALIZER):
@@ -164,7 +164,7 @@ class Reader:
     def channels(
         self, holder: Span, fields: tuple[int, ...], depth: int
     ) -> Iterator[tuple[str, Channels]]:
-        """Of the graphs in these fields of a model or an attribute."""
+        """The channels in the graphs in these fields of a model or an attribute."""
         self.source.check_limit(depth, limits.NESTING, "levels of nesting")
         graphs = self._messages(holder, *fields)
         for node in (node for _, graph in graphs for _, node in self._messages(graph, _NODE)):

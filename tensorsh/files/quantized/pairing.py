@@ -58,7 +58,7 @@ def dequantize(collection: Collection, dtype: DType = f32) -> Collection:
 
 
 def comparable(first: Collection, second: Collection) -> list[Collection]:
-    """Both with their weights dequantised, but for those that the two store in the same way."""
+    """Both with their weights dequantised, except those that the two store in the same way."""
     ours, theirs = ({x.name: x for x in weights_of(side)} for side in (first, second))
     sides = []
     for side, weights, other, others in (

@@ -94,7 +94,7 @@ class _Nest:
         self.inner = self.kernel.rank - 1
         self.cursors: dict[Buffer, Cursor] = {}
         self.first = constant(1, "i1")  # Whether nothing has been folded into this row yet.
-        self.last: dict[int, Value] = {}  # Of each scan along the innermost loop, in every lane.
+        self.last: dict[int, Value] = {}  # Each innermost scan's last value, in every lane.
         self.in_columns = stage.folds and not stage.scans and self.inner not in self.kernel.reduced
         self.in_pairs = self._only_moves_words()
         passes = [x for x in tile.staging.stages if self._work(x)]
@@ -107,7 +107,7 @@ class _Nest:
         return len(stage.folds) + sum(self.inner in self.axes[at] for at in stage.computes)
 
     def _distances_to_next_tile(self) -> dict[Buffer, Value]:
-        """Of several passes over whole rows, the longest fetches the next rows as it computes."""
+        """With several passes over whole rows, the longest pass prefetches the next rows."""
         return {
             buffer: self.tile.elements(buffer.axes, buffer.dtype.itemsize)
             for stage in self.tile.staging.stages

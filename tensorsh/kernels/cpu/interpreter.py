@@ -66,7 +66,7 @@ class Interpreter:
 
 
 def _fresh_outputs(program: Program) -> list[bool]:
-    """Whether each output has memory of its own, and is no view of a leaf or of another."""
+    """Whether each output has memory of its own, and is not a view of a leaf or of another."""
     bases = []
     for at in program.outputs:
         while program.steps[at].op == "bitcast":

@@ -72,7 +72,7 @@ def _stable_order(keys: HostArray) -> HostArray:
 def _buckets(runs: list[HostArray]) -> Iterator[tuple[slice, list[slice]]]:
     """Ranges of keys: where each goes in the result, and where it lies in each sorted run.
 
-    Splitters from a regular sample keep a bucket under twice a run's length, but for the keys that
+    Splitters from a regular sample keep a bucket under twice a run's length, except for keys that
     equal its splitter, which cost little to sort.
     """
     sample = np.sort(np.concatenate([run[:: max(1, len(runs[0]) // len(runs))] for run in runs]))

@@ -22,7 +22,7 @@ _STEPS_WORTH_SAVING = 4  # Fewer, such as widening a bf16, are done again instea
 class Stream(NamedTuple):
     """An operand or an output, as far as the code depends on it."""
 
-    axes: Axes  # Those that it varies along.
+    axes: Axes  # The axes that it varies along.
     access: Literal["contiguous", "strided", "streaming", "transposed"]  # Along the innermost loop.
     spacing: int = 0  # The elements that a strided one steps by, if that is only a few.
     across: int = 0  # The axis along which a transposed one is contiguous.
@@ -61,7 +61,7 @@ class Stage(NamedTuple):
     computes: list[int]
     stores: list[tuple[int, Buffer]]
     folds: list[tuple[int, Buffer]]  # Reductions, and their accumulators.
-    scans: dict[int, Buffer]  # Those of `computes` that are scans, and their last values.
+    scans: dict[int, Buffer]  # The scans among `computes`, and their last values.
     calls: list[Call]
 
     def buffers(self) -> list[Buffer]:

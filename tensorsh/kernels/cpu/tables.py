@@ -28,7 +28,7 @@ _SMALL_CONVERSION = 8
 
 
 class Table(NamedTuple):
-    program: Program  # Of the parts of the key, and then the numbers.
+    program: Program  # Its inputs are the parts of the key, and then the numbers.
     key: tuple[DType, ...]
     numbers: tuple[int, ...]  # Their positions among the kernel's operands.
 

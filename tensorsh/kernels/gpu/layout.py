@@ -89,7 +89,7 @@ class Layout(NamedTuple):
 
 class _Axis(NamedTuple):
     size: int
-    strides: Shape  # Of each operand in memory, and then of each output.
+    strides: Shape  # For each operand in memory, and then for each output.
 
 
 def lay_out(kernel: Kernel, operands: Sequence[Memory | None], processors: int) -> Layout:

@@ -138,7 +138,7 @@ def arccosh(x: Node) -> Node:
 
 
 def _angle(rise: Node, run: Node) -> Node:
-    """Of a point in the first quadrant."""
+    """The angle of a point in the first quadrant."""
     steep = rise > run
     t = select(steep, run, rise) / select(steep, rise, run)
     angle = t * polynomial(_ATAN, t * t)

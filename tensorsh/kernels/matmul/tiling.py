@@ -10,7 +10,7 @@ from tensorsh.core.dtypes import named
 from tensorsh.kernels.device import Array, Device, words
 from tensorsh.kernels.node import Shape, broadcast_shapes
 
-Place = tuple[slice, ...]  # Of a tile in the result.
+Place = tuple[slice, ...]  # A tile's position in the result.
 
 RUN = 512  # The most terms that BLAS adds up alone. The bound on its error grows with them.
 _THIN = 2

@@ -62,7 +62,7 @@ def _compiling(options: Options) -> Options:
 
 
 def _settled(space: Space, roughly: _Method, exactly: _Method) -> list[Array]:
-    """The outputs of `roughly`, but for the rows that a further output of it puts in doubt."""
+    """The outputs of `roughly`, except in the rows that its extra output marks as in doubt."""
     *outputs, doubt = roughly(space)
     rows = space.device.flatnonzero(doubt)
     if not rows.size:

@@ -27,7 +27,7 @@ _PLACES_PER_PASS = 10
 _PLACES_PER_SCALING = 16  # The bits of many more would underflow when a term is scaled.
 _LOWEST_EXPONENT = -1074
 _WIDEST_SPAN = f64.bias + 1 - _LOWEST_EXPONENT
-_KEPT_BITS = 62  # Of a result before it is rounded. They fit an i64 with room for a carry.
+_KEPT_BITS = 62  # The bits of a result before it is rounded. They fit an i64, with a carry.
 
 
 def row_sums(space: Space, terms: Program, precision: int) -> Array:

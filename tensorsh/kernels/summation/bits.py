@@ -15,12 +15,12 @@ def widened(x: Node) -> Node:
 
 # Magnitudes are in the order of their bits, and integers compare faster than floats with NaN do.
 def largest(magnitude: Node) -> Node:
-    """Of each row, as f64. NaN wins."""
+    """Each row's largest magnitude, as f64. NaN wins."""
     return fold("max", magnitude.bits).bitcast(magnitude.dtype).convert(f64)
 
 
 def smallest_nonzero(magnitude: Node) -> Node:
-    """Of each row, as f64, or 0 if there is none."""
+    """Each row's smallest non-zero magnitude, as f64, or 0 if there is none."""
     return (fold("min", magnitude.bits - 1) + 1).bitcast(magnitude.dtype).convert(f64)
 
 

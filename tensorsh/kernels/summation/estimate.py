@@ -27,7 +27,7 @@ _TINY, _HUGE = 2.0**-900, 2.0**900  # Between these, nothing here underflows or 
 
 class _Numbers(NamedTuple):
     length: Node
-    relative_error: Node  # Of a sum, against the sum of the magnitudes.
+    relative_error: Node  # A sum's error over the sum of the magnitudes.
     headroom: Node  # A power of two, of four times the length or more.
     f32_growth: Node  # A sum of magnitudes in f32, times this, is at least the true one.
 

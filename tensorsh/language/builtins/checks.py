@@ -33,7 +33,7 @@ def assert_close(
 ) -> None:
     """Fail, with the report of `compare`, unless `got` is close to `want`.
 
-    Each element must be within `atol + rtol * abs(want)` or within `ulp`, but for a share of
+    Each element must be within `atol + rtol * abs(want)` or within `ulp`, except for a share of
     `outliers`, and the whole within `rel_l2`. With no bound given, the coarser dtype's apply.
     """
     from tensorsh.language.builtins.assertions import Bounds, require_close

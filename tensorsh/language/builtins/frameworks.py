@@ -21,7 +21,7 @@ def export(context: Context, /, function: Function, path: str, **inputs: Any) ->
     from tensorsh.bridges.export import export
     from tensorsh.language.builtins.model_inputs import stated_inputs
 
-    if not path.lower().endswith(".onnx"):  # It would replace whatever the name stands for.
+    if not path.lower().endswith(".onnx"):  # Any other name may be a file of data.
         raise TensorshError(f"cannot write {path}: the name of a model must end in .onnx")
     return export(context, function, stated_inputs(function, inputs), path)
 

@@ -22,7 +22,7 @@ def model(context: Context, source: str | Function, /, *examples: Any, **named: 
     From Python it also takes a PyTorch module or function with example inputs, or what
     `torch.export` gives.
 
-    `m.astype(dtype, keep=patterns)` is the model in another float, but for the nodes that match.
+    `m.astype(dtype, keep=patterns)` is the model in another float, except the nodes that match.
     """
     from tensorsh.bridges.opening import open_model
 
@@ -43,7 +43,7 @@ def model(context: Context, source: str | Function, /, *examples: Any, **named: 
 
 @host('f(x: f32[?]) = tanh(x); export(f, "f.onnx"); model("f.onnx").astype(f16)', listed=False)
 def cast_model(context: Context, m: Function, dtype: DType, keep: Any = ()) -> Function:
-    """A model in another float, but for the nodes whose names match a pattern of `keep`."""
+    """A model in another float, except the nodes whose names match a pattern of `keep`."""
     from tensorsh.bridges.models.model import Model
 
     if not isinstance(m, Model):
@@ -58,7 +58,7 @@ def cast_model(context: Context, m: Function, dtype: DType, keep: Any = ()) -> F
 def mixed(
     context: Context, /, m: Function, dtype: DType, *inputs: Any, rel_l2: float = 0.01, **named: Any
 ) -> Report:
-    """A model in a narrower float, but for a few nodes that must stay wide to meet `rel_l2`.
+    """A model in a narrower float, except a few nodes that must stay wide to meet `rel_l2`.
 
     The report has the `.model`, and in `.kept` the reason for each name. It is true if the target
     is met on these inputs.

@@ -224,7 +224,7 @@ def _report(context: Context, x: Tensor, scheme: Scheme, parts: dict[str, Tensor
         _ = [tensor.value.array for tensor in (x, *parts.values())]
     except NoValues:  # In a trace, nothing is there to measure.
         return q
-    with context.using(context.runtime):  # Measuring is no step of the user's program.
+    with context.using(context.runtime):  # Keep the measuring out of any trace.
         restored = q.restored()
     widths = {"values": scheme.bits, "zero": scheme.bits}
     bits = sum(part.size * widths.get(name, part.dtype.bits) for name, part in parts.items())

@@ -1,6 +1,6 @@
 """Random numbers"""
 
-# They are drawn on the host, as they are met, so every device and mode gets the same ones. The
+# They are drawn on the host and at once, so every device and mode gets the same numbers. The
 # stream is that of NumPy's `default_rng(seed)`.
 
 from __future__ import annotations

@@ -41,7 +41,7 @@ class _Traced(NamedTuple):
 
 class _Entry:
     def __init__(self, expression: tree.Expression) -> None:
-        self.expression = expression  # Which keeps its `id` from being used again.
+        self.expression = expression  # Kept alive, so that its `id` is not reused.
         self.misses = 0
         self.traced: _Traced | None = None
 
@@ -76,7 +76,7 @@ class Replayer:
                     self._entries.clear()
                 entry = self._entries[id(expression)] = _Entry(expression)
             entry.misses += 1
-            # Ever more seldom, for an expression that cannot be replayed or that keeps changing.
+            # Back off exponentially, for an expression that cannot be replayed or keeps changing.
             if entry.misses > 1 and entry.misses.bit_count() == 1:
                 entry.traced = self._trace(expression)
         return value

@@ -160,7 +160,7 @@ def _remark(change: Change) -> str:
 
 
 def _harmless(found: Difference, display: Display) -> list[Line]:
-    """One line for each way in which tensors differ that is no damage."""
+    """One line for each harmless way in which tensors differ."""
     groups: dict[tuple[str, bool], list[Change]] = defaultdict(list)
     for change in found.changes:
         if change.kind not in (*_HEADINGS, "quantized"):

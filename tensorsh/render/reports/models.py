@@ -27,7 +27,7 @@ def _model(value: Model, display: Display) -> Layout:
         + ", ".join(f"{size:,} {dtype}" for dtype, size in sizes.most_common()),
         *(
             f"cast from {source} to {dtype}"
-            + f", but for {counted(len(kept), 'node')}" * bool(kept)
+            + f", except for {counted(len(kept), 'node')}" * bool(kept)
             for source, dtype, kept in value.retypings
         ),
     ]

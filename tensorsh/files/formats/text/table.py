@@ -77,7 +77,7 @@ class Table:
 
     def _lines(self) -> Iterator[str]:
         """Every line, so that their numbers hold, but an empty one for each that is not data."""
-        # A header in another encoding does no harm, and such bytes elsewhere are no number.
+        # A header in another encoding does no harm, and such bytes elsewhere are not a number.
         file = io.TextIOWrapper(self.source.stream(), "utf-8-sig", "replace")
         skip = self.request.skip or 0
         for number, line in enumerate(file, 1):

@@ -9,7 +9,7 @@ from tensorsh.core.dtypes import DType, f64
 from tensorsh.kernels.matmul import Product
 from tensorsh.kernels.node import Node
 
-COMPILED_TERMS = 1 << 16  # Of a whole product. Fewer do not repay compiling.
+COMPILED_TERMS = 1 << 16  # A product with fewer terms in all is not worth compiling.
 HOT_CALLS = 500  # Unless they come so often. Only an exact product may change its way like that.
 _LONGEST_SUM = 1 << 20  # The kernel leaves each sum to one thread and one call.
 
@@ -30,7 +30,7 @@ def product_for(node: Node) -> Product | None:
 
 @cache
 def _products() -> dict[str, Product]:
-    """It loads LLVM, which is slow."""
+    """Imported on first use, because loading LLVM is slow."""
     from tensorsh.kernels.cpu.gemm.products import ExactProduct, NativeProduct
 
     return {"exact": ExactProduct, "native": NativeProduct}

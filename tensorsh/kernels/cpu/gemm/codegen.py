@@ -39,12 +39,12 @@ _LEAST_PAIRED = (bf16.bias - 56) << bf16.fraction_bits
 class Method(NamedTuple):
     """How a product is added up, and what is made of its sums."""
 
-    total: DType  # Of the sums, f32 or f64.
+    total: DType  # The accumulators' dtype, f32 or f64.
     finish: tuple[Formula, *tuple[Hashable, ...]]  # It gets the sums, any norms, and the inputs.
-    norms: bool = False  # Of the row and the column, and then the `slack` of the sum.
+    norms: bool = False  # Whether `finish` gets the row and column norms, and the `slack`.
     places: int = 1  # With more, these are the sums of digits in the unit of the first input.
     radix: float = 0
-    paired: bool = False  # By x86's bf16 dot product. The flag says that it may have flushed.
+    paired: bool = False  # Whether it uses x86's bf16 dot product, which may flush subnormals.
 
     def formula(self, *nodes: Node) -> list[Node]:
         return self.finish[0](*self.finish[1:], *nodes)
@@ -52,7 +52,7 @@ class Method(NamedTuple):
 
 class Specialisation(NamedTuple):
     method: Method
-    dtypes: tuple[DType, ...]  # Of `a`, `b` and the further inputs.
+    dtypes: tuple[DType, ...]  # For `a`, `b` and the other inputs.
     outputs: tuple[DType, ...]
     along_terms: tuple[bool, bool]  # Whether the memory of `a`, and of `b`, runs that way.
     by_column: tuple[bool, ...]  # Whether each further input varies along a row.
@@ -69,7 +69,7 @@ class Specialisation(NamedTuple):
 
     @property
     def pitch(self) -> int:
-        """Of the packed rows of `a`."""
+        """The stride between the packed rows of `a`."""
         return self.run + PADDING
 
     def micro_tile(self, registers: Registers) -> tuple[int, int]:
@@ -80,7 +80,7 @@ class Specialisation(NamedTuple):
 
 
 class Layout(NamedTuple, Generic[T]):
-    """Of scratch, in elements: a row pitch, and where each part after the packed `a` starts."""
+    """The scratch memory, in elements: a row pitch, and the offsets of the parts after `a`."""
 
     sums_pitch: T
     band: T
@@ -132,9 +132,8 @@ class _Block:
         code, (a, b, *_) = self.code, self.arrays
         run = word(self.spec.run * self.pair)
         with code.loop(word(0), self.terms, run) as start:
-            self.kept = code.intrinsic(
-                "smin", start, word(1)
-            )  # Of the sums so far: none, at first.
+            # 0 in the first run, which has no earlier sums to keep, and 1 afterwards.
+            self.kept = code.intrinsic("smin", start, word(1))
             terms = code.intrinsic("smin", run, code.sub(self.terms, start))
             self.depth = code.binary("udiv", code.add(terms, self.pair - 1), self.pair)
             a = self._part(a, word(0), start)._replace(shape=(self.rows, terms))
@@ -226,9 +225,8 @@ class _Block:
         if not self.method.paired:
             return code.intrinsic("fmuladd", x, x, found)
         words, so_far = (code.reinterpreted(z, "i16", 2 * self.lanes) for z in (x, found))
-        negated = code.mul(
-            words, -2
-        )  # Without its sign. Zero stays zero, and the least is largest.
+        # Doubling drops the sign. Negating keeps zero, and makes the least magnitude the largest.
+        negated = code.mul(words, -2)
         return code.reinterpreted(code.intrinsic("umax", so_far, negated), "float", self.lanes)
 
     def _record(self, found: Value, *place: Value, across_lanes: bool = False) -> None:

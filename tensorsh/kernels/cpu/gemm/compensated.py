@@ -27,7 +27,10 @@ _TASK_TERMS = 1 << 18
 
 
 def redo(arrays: Sequence[Typed], places: HostArray, thread_count: int | None) -> HostArray:
-    """Of `a`, `b`, the result and any addend, mend these flat places. Gives those left."""
+    """Recompute these flat places of the result, and return those that are still in doubt.
+
+    `arrays` are `a`, `b`, the result and any addend.
+    """
     a, b, result = (x.array for x in arrays[:3])
     terms, dtypes = a.shape[-1], tuple(x.dtype for x in arrays)
     strides = np.array([x.array.strides for x in arrays]) * [

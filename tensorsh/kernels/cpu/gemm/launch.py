@@ -18,7 +18,7 @@ from tensorsh.kernels.matmul.runner import Typed
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Shape
 
-SUMS_BYTES = 1 << 19  # Of one block, which stay in the second-level cache.
+SUMS_BYTES = 1 << 19  # One block's sums, which should stay in the L2 cache.
 _WIDEST = 4096
 _TASK_COST = range(1 << 22, 1 << 28)  # Less does not repay a thread, and more delays Ctrl-C.
 
@@ -89,7 +89,7 @@ class Launcher:
 
         grid = [-(-size // extent) for size, extent in zip(shape, block, strict=True)]
         corners = np.indices(grid).reshape(len(grid), -1).T * block
-        strides[0, -1] = strides[1, -2] = 0  # Those are along the terms.
+        strides[0, -1] = strides[1, -2] = 0  # These two axes run along the terms.
         extents = np.minimum(block, shape - corners)[:, -3:]
         self.tasks = np.ascontiguousarray(np.hstack([extents, corners @ strides.T]), np.int64)
         self.addresses = memory.address(self.tasks), memory.address(self.plan)

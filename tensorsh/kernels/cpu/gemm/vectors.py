@@ -16,7 +16,7 @@ from tensorsh.kernels.program import Program
 
 
 class Registers(NamedTuple):
-    lanes: int  # Of 32 bits, in one vector register.
+    lanes: int  # The 32-bit lanes of one vector register.
     count: int
 
     @staticmethod

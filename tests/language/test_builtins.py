@@ -91,7 +91,7 @@ def test_any_operands_give_a_result_or_an_error(device, rounds=2500):
 
 def test_the_manual_shows_how_to_add_an_op(session, tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text("utf-8")
-    names = dict(composite=composite, FLOATING=FLOATING, Tensor=tensorsh.Tensor, ops=ops)
+    names = {"composite": composite, "FLOATING": FLOATING, "Tensor": tensorsh.Tensor, "ops": ops}
     exec(re.search(r"```py\n(.*?)```", page, re.DOTALL)[1], names)
     session["hardsigmoid"] = builtin_of(names["hardsigmoid"])
     assert session.eval("hardsigmoid(f16([-4, 0, 1.5, 4]))").tolist() == [0, 0.5, 0.75, 1]

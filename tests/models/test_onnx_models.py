@@ -80,7 +80,7 @@ def test_inputs_by_position_by_name_or_in_a_collection(session):
 def test_the_summary():
     assert repr(opened(HEADS, w=W).astype(ts.f16, keep="fc")).splitlines() == [
         "net  # ONNX opset 18",
-        "in   x  f16[batch, length, 12]",
+        "in   x  f32[batch, length, 12]",  # The kept node reads it.
         "out  y  f16[batch, 3, length, 4]",
         "# 7 nodes: MatMul, Shape, Slice, Concat, Reshape, Transpose, Tanh",
         "# 1 weight: 144 f32",

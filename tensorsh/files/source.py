@@ -9,7 +9,7 @@ from __future__ import annotations
 import io
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
@@ -39,11 +39,14 @@ class Source:
         self.size = status.st_size
         self._modified = status.st_mtime_ns
 
-    def release(self) -> None:
-        """Give up the descriptor. From now on, each read opens the path again."""
+    def release(self, close: Callable[[int], None] = os.close) -> None:
+        """Give up the descriptor. From now on, each read opens the path again.
+
+        `close` is bound early, because `__del__` may run at exit, after the globals are cleared.
+        """
         descriptor, self._descriptor = self._descriptor, None
         if descriptor is not None:
-            os.close(descriptor)
+            close(descriptor)
 
     __del__ = release
 

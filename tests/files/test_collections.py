@@ -195,3 +195,11 @@ def test_a_models_configuration(run, refusal):
 def test_raw_integers_that_start_as_safetensors_does(run, values):
     np.array(values, "i8").tofile("ids.bin")
     assert run('load("ids.bin", i64)').tolist() == values
+
+
+def test_a_file_that_is_still_open_at_exit_closes_quietly():
+    # Holding the module makes Python clear its globals before the file is finalised.
+    code = "import os, sys; from tensorsh.files import source as s; sys.s = s"
+    code += "; os.kept = s.Source(sys.executable)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

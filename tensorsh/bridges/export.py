@@ -11,8 +11,8 @@ from tensorsh.bridges.translation import Missing
 from tensorsh.core.dim import Dim
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
+from tensorsh.core.extras import extra
 from tensorsh.core.shown import Report
-from tensorsh.files.request import extra
 from tensorsh.files.saving import replacing
 from tensorsh.files.source import os_errors
 from tensorsh.ir.tensor import Tensor

@@ -6,8 +6,9 @@ import os
 
 from tensorsh.bridges.models.model import Model
 from tensorsh.core.errors import TensorshError
+from tensorsh.core.extras import extra
 from tensorsh.files.reading import format_of
-from tensorsh.files.request import Request, extra
+from tensorsh.files.request import Request
 from tensorsh.files.source import Source, expanded
 
 

@@ -15,7 +15,7 @@ from tensorsh.core import dtypes
 from tensorsh.core.arithmetic import Arithmetic
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
-from tensorsh.files.request import extra
+from tensorsh.core.extras import extra
 from tensorsh.ir.graph import Graph
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import open_device

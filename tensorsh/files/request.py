@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable, Sequence
-from importlib import import_module
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tensorsh.core import limits
 from tensorsh.core.dtypes import DType
@@ -59,15 +58,3 @@ class Request(NamedTuple):
 def stem(path: str) -> str:
     """The name of a tensor that has none but its file's."""
     return os.path.splitext(os.path.basename(path))[0]
-
-
-def extra(module: str, name: str, purpose: str) -> Any:
-    """A module that comes with the optional extra of this name."""
-    try:
-        return import_module(module)
-    except ImportError:
-        package = module.partition(".")[0]
-        raise TensorshError(
-            f"{purpose} needs the {package} package",
-            f"run `pip install {package}`, or install tensorsh with its `{name}` extra",
-        ) from None

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 from weakref import ref
 
-from tensorsh.compiler.plan import Plan, shared_plan
 from tensorsh.core.arithmetic import EXACT, Arithmetic
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
@@ -19,16 +18,13 @@ from tensorsh.ir.value import Value
 from tensorsh.kernels import open_device
 from tensorsh.kernels.cpu import threads
 from tensorsh.kernels.device import Array, Device
-from tensorsh.kernels.node import Node, topological
+from tensorsh.runtime.planning import plan_of
 from tensorsh.runtime.runtime import Runtime, note_views
 
 # A long loop in a function runs in pieces, so that neither its graph nor the fresh data that the
 # graph keeps alive can grow without bound.
 _MOST_RECORDED_OPS = 2048
 _MOST_FRESH_BYTES = 1 << 27
-_CACHED_PLANS = 512
-
-_plans: dict[Hashable, Plan] = {}
 
 
 class LazyRuntime(Runtime):
@@ -110,52 +106,3 @@ def changed(runtime: Runtime, mode: str | None = None, **settings: Any) -> Runti
         raise TensorshError(f"the number of threads must be from 1 to {threads.MOST}")
     kept = {name: getattr(runtime, name) for name in ("device", "threads", "arithmetic")}
     return MODES[mode](**kept | settings)
-
-
-def plan_of(graph: Graph, device: Device) -> Plan:
-    """Graphs that differ only in their data share a plan, in which `origin` numbers their ops."""
-    repeats, structure = _structure(graph)
-    key = device, structure
-    if key not in _plans:
-        plan = shared_plan(_primitives(graph, repeats), device)
-        if not all(apply.lowered.cacheable for apply in graph.applies):
-            return plan
-        if len(_plans) >= _CACHED_PLANS:
-            _plans.clear()
-        _plans[key] = plan
-        return plan
-    return _plans[key]
-
-
-def value_numbers(graph: Graph) -> list[int]:
-    """For each op, the number of the first identical one: common subexpressions share it."""
-    return _structure(graph)[0]
-
-
-def _structure(graph: Graph) -> tuple[list[int], Hashable]:
-    places: dict[Value, Hashable] = {value: at for at, value in enumerate(graph.inputs)}
-    steps: dict[Hashable, int] = {}
-    repeats = []
-    for at, apply in enumerate(graph.applies):
-        repeats.append(steps.setdefault((apply.lowered, *[places[x] for x in apply.operands]), at))
-        for position, value in graph.results[apply].items():
-            places[value] = repeats[-1], position
-    return repeats, (*steps.items(), *[places[x] for x in graph.outputs])
-
-
-def _primitives(graph: Graph, repeats: Sequence[int]) -> list[Node]:
-    """The ops' primitives as one graph. An op that repeats an earlier one shares its nodes."""
-    nodes = {x: Node("input", (), x.dtype, x.shape, at) for at, x in enumerate(graph.inputs)}
-    outputs: dict[int, list[Node]] = {}
-    for apply, first in zip(graph.applies, repeats, strict=True):
-        if first not in outputs:
-            copies: dict[Node, Node] = {}
-            for node in topological(apply.lowered.outputs):
-                if node.op == "input":
-                    copies[node] = nodes[apply.operands[node.position]]
-                else:
-                    copies[node] = node.with_args(tuple(copies[arg] for arg in node.args))
-                    copies[node].origin = first
-            outputs[first] = [copies[node] for node in apply.lowered.outputs]
-        nodes.update((value, outputs[first][at]) for at, value in graph.results[apply].items())
-    return [nodes[value] for value in graph.outputs]

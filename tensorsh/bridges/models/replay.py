@@ -21,7 +21,8 @@ from tensorsh.ir.op import AnyOp, Definition
 from tensorsh.ir.tensor import Tensor, tensors_of
 from tensorsh.ir.value import Value
 from tensorsh.runtime.context import Context
-from tensorsh.runtime.lazy import changed, plan_of
+from tensorsh.runtime.lazy import changed
+from tensorsh.runtime.planning import plan_of
 from tensorsh.runtime.runtime import Runtime, note_views
 from tensorsh.runtime.tracing import Tracer
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from tensorsh import __version__
 from tensorsh.core.errors import TensorshError
+from tensorsh.core.extras import extra
 from tensorsh.core.progress import Advance
 from tensorsh.diagnosis.checkpoints.jobs import Job, Result
-from tensorsh.files.request import extra
 
 CONNECT_SECONDS = 10.0
 WORKERLESS_SECONDS = 60.0  # Long enough for a cluster that scales on demand, or restarts a worker.

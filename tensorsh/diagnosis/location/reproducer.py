@@ -7,11 +7,11 @@ from collections.abc import Mapping
 
 from tensorsh.bridges.onnx_file import extracted, file_of
 from tensorsh.core.errors import TensorshError
+from tensorsh.core.extras import extra
 from tensorsh.diagnosis.location.recording import Recording
 from tensorsh.files import saving
 from tensorsh.files.collection import Collection
 from tensorsh.files.given import Held
-from tensorsh.files.request import extra
 from tensorsh.files.source import expanded, os_errors
 from tensorsh.ir.graph import Graph
 from tensorsh.ir.tensor import Tensor

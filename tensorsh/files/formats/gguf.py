@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 from tensorsh.core import dtypes, limits
 from tensorsh.core.errors import TensorshError
+from tensorsh.core.extras import extra
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import PIECE, Dense, Entry, Shape, Unsupported, checked_shape, raw_bytes
-from tensorsh.files.request import Request, extra
+from tensorsh.files.request import Request
 from tensorsh.files.source import HEADER_BYTES, TENSORS, Source
 
 if TYPE_CHECKING:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tensorsh.core import dtypes, limits
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
+from tensorsh.core.extras import extra
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import (
     Dense,
@@ -29,7 +30,7 @@ from tensorsh.files.entry import (
     raw_bytes,
 )
 from tensorsh.files.formats.protobuf import Span, Wire
-from tensorsh.files.request import Request, extra, stem
+from tensorsh.files.request import Request, stem
 from tensorsh.files.source import Source, Sources
 
 if TYPE_CHECKING:

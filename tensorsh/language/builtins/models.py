@@ -7,8 +7,8 @@ from typing import Any
 
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
+from tensorsh.core.extras import extra
 from tensorsh.core.shown import Report
-from tensorsh.files.request import extra
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.functions import host
 from tensorsh.runtime.interop import PythonFunction, to_python

@@ -17,7 +17,7 @@ from tensorsh.diagnosis.quantized import Quantized
 from tensorsh.ir.tensor import Tensor
 from tensorsh.ops.distance import own_dtype
 from tensorsh.runtime.context import Context
-from tensorsh.runtime.signature import Mismatch, operand
+from tensorsh.runtime.converters import Mismatch, operand
 from tensorsh.runtime.values import describe
 
 Side = Tensor | WeakScalars

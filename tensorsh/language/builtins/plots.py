@@ -158,7 +158,7 @@ def _finished(picture: Picture, path: str | None) -> Picture:
 
 
 def save_picture(picture: Picture, path: str) -> None:
-    from tensorsh.files.request import extra
+    from tensorsh.core.extras import extra
     from tensorsh.files.saving import replacing
     from tensorsh.files.source import os_errors
 

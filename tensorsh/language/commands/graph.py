@@ -20,7 +20,7 @@ from tensorsh.render import digits
 from tensorsh.render.layout import Line, Piece, Table, comment
 from tensorsh.render.tensors import type_of
 from tensorsh.render.values import Page
-from tensorsh.runtime.lazy import plan_of, value_numbers
+from tensorsh.runtime.planning import plan_of, value_numbers
 from tensorsh.runtime.tracing import Tracer
 
 if TYPE_CHECKING:

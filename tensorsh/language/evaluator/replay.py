@@ -24,7 +24,7 @@ from tensorsh.language.evaluator.scopes import UNSET, Globals, Scope
 from tensorsh.language.syntax import tree
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.functions import Builtin
-from tensorsh.runtime.lazy import plan_of
+from tensorsh.runtime.planning import plan_of
 from tensorsh.runtime.runtime import note_views
 from tensorsh.runtime.tracing import Tracer
 

@@ -12,6 +12,7 @@ from tensorsh.kernels.narrow import HostArray
 MASK = -9e3  # Masks are -10,000, the least finite float or -inf, and converters swap those.
 
 _SKETCHED = 512
+_SMALL_GROUP = 4
 
 
 def masked(a: HostArray, b: HostArray) -> HostArray:
@@ -26,6 +27,25 @@ def rel_l2(got: Tensor, want: Tensor) -> float:
     unit = np.abs(b).max(initial=0) or 1
     error, size = (np.sqrt(np.square(x / unit).sum()) for x in (a - b, b))
     return float(error and np.nan_to_num(error / size, nan=np.inf, posinf=np.inf))
+
+
+def is_as_close(got: HostArray, sound: HostArray, true: HostArray, margin: float) -> bool:
+    """Whether an error is within a margin of a sound result's: in all, in each slice along each
+    axis, and at its worst. A small group is allowed more."""
+    error, usual = (
+        np.where((x == true) | masked(x, true) | (true != true), 0, x - true.astype(np.float64))
+        for x in (got, sound)
+    )
+    if not np.isfinite(usual).all() or not error.size:
+        return not error.any()
+    axes = range(error.ndim)
+    for summed in (tuple(axes), *(tuple(k for k in axes if k != kept) for kept in axes)):
+        mine, theirs = (np.sqrt(np.square(x).mean(summed)) for x in (error, usual))
+        if not (
+            mine <= margin * (1 + _SMALL_GROUP * np.sqrt(mine.size / error.size)) * theirs
+        ).all():
+            return False
+    return bool(np.abs(error).max() <= 2 * margin * np.abs(usual).max())
 
 
 def sketch(x: Tensor) -> HostArray:

@@ -10,10 +10,11 @@ import numpy as np
 from tensorsh.bridges.models.casting import COMPUTED, Casting, Constants, Retyping
 from tensorsh.bridges.models.execution import flattened
 from tensorsh.bridges.models.model import Model
+from tensorsh.core.arithmetic import NATIVE
 from tensorsh.core.dtypes import DType, bf16, bool_, f16, f32, f64
 from tensorsh.core.errors import TensorshError
 from tensorsh.diagnosis.location.activations import narrowest
-from tensorsh.diagnosis.location.distances import masked
+from tensorsh.diagnosis.location.distances import is_as_close, masked, rel_l2
 from tensorsh.diagnosis.location.recording import Recording
 from tensorsh.diagnosis.verification.verdict import Outcome, Verdict
 from tensorsh.diagnosis.verification.verification import verify
@@ -24,9 +25,13 @@ from tensorsh.ir.op import AnyOp
 from tensorsh.ir.tensor import Tensor
 from tensorsh.ir.value import Value
 from tensorsh.kernels.narrow import HostArray
+from tensorsh.runtime.lazy import changed
+from tensorsh.runtime.shadowing import Widening
 from tensorsh.runtime.tracing import Tracer
 
-_MOST_LEAN = 0.1  # The mean error away from zero, in ULP. Truncation gives 0.5.
+_MOST_LEAN = 0.1  # Of the errors, away from zero or toward it. Truncation leans by 0.5 ULP.
+_MARGIN = 1.5  # Over the error of a plain run, within which no sampling is needed.
+_WELL_CONDITIONED = 0.05  # The most relative L2 error of that run.
 _FAR_LARGER = 64
 _TYPICAL = 0.1  # The least excess of a result that is really computed in the dtype.
 
@@ -72,6 +77,10 @@ class Judge:
             graph = self._as_got_may_compute(stretch, inputs, dtype, mask)
             return verify(self.context, graph, [got], explain)[0]
 
+        if not explain and self._is_usual(
+            self._as_got_may_compute(stretch, inputs, dtype, mask), got
+        ):
+            return Judgement("rounding", ours)
         verdict = verdict_in(dtype, explain)
         if dtype and verdict.verdict == "inconclusive" and (wide := verdict_in(None)).ok:
             verdict = wide
@@ -95,6 +104,22 @@ class Judge:
         binade = np.ldexp(0.5, np.frexp(np.maximum(np.abs(b), dtype.smallest_normal))[1])
         outward = (a - b) / (binade * dtype.eps) * np.where(b < 0, -1, 1)
         return bool((np.abs(outward) <= 1).all() and abs(outward.sum()) <= _MOST_LEAN * got.size)
+
+    def _is_usual(self, graph: Graph, got: Tensor) -> bool:
+        """Whether it is as right as a plain run of the stretch. That takes 2 runs, and not 26."""
+        if not got.dtype.is_float:
+            return False
+        runtime = changed(self.want.runtime, arithmetic=NATIVE)
+        try:
+            (plain,), (true,) = graph.run(runtime), graph.run(Widening(runtime))
+        except TensorshError:  # An op means nothing in f64.
+            return False
+        values, exact = got.values(), true.values()
+        if plain.dtype is f64 or rel_l2(plain, true) > _WELL_CONDITIONED:
+            return False
+        outward = np.where(np.isfinite(exact), (values - exact) * np.sign(exact), 0)
+        leans = abs(outward.sum()) > (_MOST_LEAN + 3 / np.sqrt(got.size)) * np.abs(outward).sum()
+        return not leans and is_as_close(values, plain.values(), exact, _MARGIN)
 
     def _mask(self, value: Value, ours: Tensor, got: Tensor) -> HostArray:
         """Where the two mask with different numbers, if that changes no bit of any output."""

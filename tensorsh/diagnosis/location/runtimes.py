@@ -15,7 +15,7 @@ from tensorsh.bridges.running import Request
 from tensorsh.bridges.targets import TENSORSH, Settings, Target, adapter_of, targets_named
 from tensorsh.core.errors import TensorshError
 from tensorsh.diagnosis.location.activations import Activation, Activations, precision_of
-from tensorsh.diagnosis.location.distances import masked, rel_l2
+from tensorsh.diagnosis.location.distances import is_as_close, rel_l2
 from tensorsh.diagnosis.location.judging import Judge
 from tensorsh.diagnosis.location.location import locate
 from tensorsh.diagnosis.location.recording import Recording
@@ -97,19 +97,11 @@ class _Fusions:
                 return
 
     def _is_off(self, value: Value, x: Tensor) -> bool:
-        """Whether its error, at its worst or in any row, is well past that of the tapped run."""
+        """Whether its error is well past that of the tapped run."""
         if x.shape != value.shape or self.tapped[value].shape != value.shape:
             return True
-        true = self.want.tensors[value].values().astype(np.float64)
-        error, usual = (
-            np.atleast_1d(np.where((y == true) | masked(y, true) | (true != true), 0, y - true))
-            for y in (x.values(), self.tapped[value].values())
-        )
-        if not error.size:
-            return False
-        rows, usual_rows = (np.sqrt(np.square(y).mean(-1)) for y in (error, usual))
-        limits = _MARGIN * np.maximum(usual_rows, np.sqrt(np.square(usual).mean()))
-        return not ((rows <= limits).all() and np.abs(error).max() <= _MARGIN * np.abs(usual).max())
+        sound, true = self.tapped[value].values(), self.want.tensors[value].values()
+        return not is_as_close(x.values(), sound, true, _MARGIN)
 
     def _bisected(self, value: Value, got: Tensor) -> tuple[Value, Tensor]:
         """The first tensor that is off when it alone is asked for, which spares other fusions."""

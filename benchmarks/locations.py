@@ -28,6 +28,7 @@ from model_corpus import (
 
 import tensorsh as ts
 
+FAMILIES = {"transformer": transformer, "convnet": convnet}
 RUNTIMES = ("onnxruntime", "openvino")
 RTOL = {F32: 1.3e-6, F16: 1e-3, BF16: 1.6e-2}  # Those of `torch.testing.assert_close`.
 ATOL = 1e-5
@@ -78,9 +79,9 @@ def trials(family, seed, forms, folder):
             yield name, fault, node, report, by_tolerance(tensors, true, eps)
 
 
-def classify(seeds, forms, listed):
+def classify(seeds, families, forms, listed):
     counts = Counter()
-    for seed, family in itertools.product(seeds, (transformer, convnet)):
+    for seed, family in itertools.product(seeds, families):
         with tempfile.TemporaryDirectory() as folder:
             for form, fault, node, report, other in trials(family, seed, forms, folder):
                 stretch = next((x.nodes for x in report.rows if x.verdict == "bug"), ())
@@ -92,8 +93,6 @@ def classify(seeds, forms, listed):
                 counts.update(
                     (x, key) for key, yes in outcomes.items() if yes for x in (form, "all")
                 )
-                if listed:
-                    print(seed, family.__name__, form, fault, f"{time.process_time():.0f} s", flush=True)
                 if listed and (node not in stretch if fault else not report.ok):
                     print(seed, family.__name__, form, fault, node, report, sep=" | ", flush=True)
     columns = {"Sound": "sound", "False alarms": "alarm", "Faults": "faults", "Missed": "missed"}
@@ -131,6 +130,7 @@ def time_minilm(length):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 105))
+    parser.add_argument("--family", nargs="+", default=FAMILIES)
     parser.add_argument("--form", nargs="+", default=[*FORMS, *RUNTIMES])
     parser.add_argument("--list", action="store_true", help="show the wrong reports")
     parser.add_argument("--minilm", type=int, nargs="?", const=32, metavar="TOKENS")
@@ -138,7 +138,7 @@ def main():
     if options.minilm:
         time_minilm(options.minilm)
     else:
-        classify(options.seeds, options.form, options.list)
+        classify(options.seeds, [FAMILIES[x] for x in options.family], options.form, options.list)
 
 
 if __name__ == "__main__":

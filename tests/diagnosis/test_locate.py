@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import tensorsh as ts
@@ -181,7 +181,8 @@ def test_a_mask_may_be_another_number_only_where_that_is_harmless():
 
 def test_functions_are_matched_by_value(session):
     session.run(
-        "x = f32(sin(arange(256).reshape(8, 32))); w = f32(cos(arange(1024).reshape(32, 32) ** 2))\n"
+        "x = f32(sin(arange(256).reshape(8, 32)))\n"
+        "w = f32(cos(arange(1024).reshape(32, 32) ** 2))\n"
         "f(x) = softmax(gelu(x @ w) + x)\n"
         'g(x) = softmax(gelu(x @ w, "tanh") + x)\n'
         'r = locate(g, f, x); save("node.onnx", r)'
@@ -205,7 +206,7 @@ def test_a_bug_that_only_the_untouched_run_has(want, monkeypatch):
     report = ts.locate("onnxruntime", want, X)
     assert (report.ok, report.first) == (False, "/block.2/activation")
     assert (report.untouched.same, report.untouched.verdict) == (False, "bug")
-    assert "which is not rounding" in repr(report)
+    assert "which is not rounding" in " ".join(repr(report).split())
 
 
 @pytest.mark.frameworks
@@ -258,3 +259,29 @@ def test_the_hooks_of_a_pytorch_module(dtype):
     module[1][0].eps = 1e-2
     module(x.to(getattr(torch, dtype)))
     assert wrong(ts.locate(tensors, want, x)) == ["1.0"]
+
+
+@pytest.mark.frameworks
+def test_fused_convolutions_and_norms_pass():
+    import onnxruntime
+
+    rng = np.random.default_rng(0)
+    shapes = [(4, 3, 3, 3), (4,), (4,), (4,), (4, 4, 1, 1), (144, 5), (5,)]
+    w, mean, scale, shift, w2, w3, bias = (ts.f32(rng.normal(0, 0.5, x)) for x in shapes)
+    var, x = scale * scale + 1, rng.random((2, 3, 8, 8), np.float32)
+
+    def net(x):
+        y = ts.relu(ts.batchnorm(ts.conv2d(x, w), mean, var, scale, shift))
+        y = ts.groupnorm(ts.clip(ts.conv2d(y, w2), -1, 2) + 3, 2, scale, shift)
+        return ts.tanh(ts.flatten(y, 1) @ w3 / 16 + bias)
+
+    ts.export(net, "net.onnx", x="f32[2, 3, 8, 8]")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = "fused.onnx"
+    (y,) = onnxruntime.InferenceSession("net.onnx", options).run(None, {"x": x})
+    fused = ts.model("fused.onnx")
+    assert "com.microsoft.FusedConv" in fused.ops
+    np.testing.assert_allclose(fused(x), y, atol=1e-5)
+    for got in (fused, "onnxruntime", "openvino"):
+        assert ts.locate(got, "net.onnx", x).ok

@@ -221,7 +221,7 @@ def _matmul(a: Tensor, b: Tensor) -> Any:
 
 
 @imports("Gemm")
-def _gemm(
+def gemm(
     a: Tensor,
     b: Tensor,
     c: Tensor | None = None,

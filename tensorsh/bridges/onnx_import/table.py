@@ -13,7 +13,8 @@ from tensorsh.ir.spelling import Spelling, spellings
 from tensorsh.ir.tensor import Tensor
 
 _WRITTEN = (
-    "arithmetic shapes indexing layers sampling recurrent quantization control transformers spectra"
+    "arithmetic shapes indexing layers sampling recurrent quantization control transformers "
+    "spectra fusions"
 )
 # The ops of these modules equal their ONNX spellings on operands of one dtype, which ONNX requires.
 _DERIVED = "arithmetic comparisons elementary floats networks"

@@ -50,10 +50,11 @@ def of_recording(got: Recording) -> Activations:
 
 def of_dump(dump: Collection, want: Recording) -> Activations:
     entries = [dump.entries[name] for name in dump.in_file_order()]
-    unread = [x.name for x in entries if isinstance(x, Unsupported)]
+    unread = [x.name for x in entries if isinstance(x, Unsupported) or x.dtype.is_complex]
     for name in want.inputs.keys() & dump.entries.keys() - {*unread}:
         _check_input(name, dump.entries[name].take(want.runtime), want)
-    skipped = {*want.other_names, *unread}
+    others = want.other_shapes
+    skipped = {*unread, *(x.name for x in entries if others.get(x.name) == x.shape), *want.inputs}
     items = [Activation(x.name, x.take(want.runtime)) for x in entries if x.name not in skipped]
     if dump.bare and items:
         return of_outputs([items[0].tensor], want)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tensorsh.bridges.models.casting import COMPUTED, Casting, Constants, Retyping
+from tensorsh.bridges.models.casting import COMPUTED
 from tensorsh.bridges.models.execution import flattened
 from tensorsh.bridges.models.model import Model
 from tensorsh.core.arithmetic import NATIVE
@@ -15,13 +15,12 @@ from tensorsh.core.dtypes import DType, bf16, bool_, f16, f32, f64
 from tensorsh.core.errors import TensorshError
 from tensorsh.diagnosis.location.activations import narrowest
 from tensorsh.diagnosis.location.distances import is_as_close, masked, rel_l2
+from tensorsh.diagnosis.location.kernels import Kernels
 from tensorsh.diagnosis.location.recording import Recording
 from tensorsh.diagnosis.verification.verdict import Outcome, Verdict
 from tensorsh.diagnosis.verification.verification import verify
 from tensorsh.ir.ambient import ops
 from tensorsh.ir.graph import Graph
-from tensorsh.ir.interpreter import NOWHERE, Interpreter, Site
-from tensorsh.ir.op import AnyOp
 from tensorsh.ir.tensor import Tensor
 from tensorsh.ir.value import Value
 from tensorsh.kernels.narrow import HostArray
@@ -34,11 +33,6 @@ _MARGIN = 1.5  # Over the error of a plain run, within which no sampling is need
 _WELL_CONDITIONED = 0.05  # The most relative L2 error of that run.
 _FAR_LARGER = 64
 _TYPICAL = 0.1  # The least excess of a result that is really computed in the dtype.
-
-# Runtimes fit these to an absolute error, of a few ULP of 1 in f32, however small the result is.
-_BOUNDED = ("erf", "tanh", "sigmoid", "sin", "cos")
-_GATED = ("gelu", "silu", "mish")  # `x` times one of those.
-_OFFSET = 6
 
 
 class Judgement(NamedTuple):
@@ -70,7 +64,10 @@ class Judge:
         mask = ignored if ignored.any() else None
         if mask is not None:
             got = self._without(mask, got)
-        if self._is_last_rounding(ours if mask is None else self._without(mask, ours), got):
+        plain = ours if mask is None else self._without(mask, ours)
+        if _overflows(plain, got, narrow := narrowest(got.dtype, dtype or f64)):
+            return Judgement("bug", ours, cause=f"it overflows {narrow}")
+        if self._is_last_rounding(plain, got):
             return Judgement("rounding", ours)
 
         def verdict_in(dtype: DType | None, explain: bool = False) -> Verdict:
@@ -81,7 +78,10 @@ class Judge:
             self._as_got_may_compute(stretch, inputs, dtype, mask), got
         ):
             return Judgement("rounding", ours)
-        verdict = verdict_in(dtype, explain)
+        try:
+            verdict = verdict_in(dtype, explain)
+        except TensorshError as error:  # It has an op whose rounding is unknown.
+            return Judgement("inconclusive", ours, cause=error.cause)
         if dtype and verdict.verdict == "inconclusive" and (wide := verdict_in(None)).ok:
             verdict = wide
         if verdict.overflows:
@@ -98,8 +98,6 @@ class Judge:
         dtype = narrowest(ours.dtype, got.dtype)
         a, b = (self.context.apply("cast", x, dtype).values() for x in (got, ours))
         differs = (a != b) & ((a == a) | (b == b))
-        if (np.isfinite(ours.values()) & ~np.isfinite(b)).any():
-            return False
         a, b = a[differs].astype(np.float64), b[differs].astype(np.float64)
         binade = np.ldexp(0.5, np.frexp(np.maximum(np.abs(b), dtype.smallest_normal))[1])
         outward = (a - b) / (binade * dtype.eps) * np.where(b < 0, -1, 1)
@@ -156,7 +154,7 @@ class Judge:
         tracer = Tracer(self.want.runtime)
         with self.context.using(tracer):
             operands = {x: self.want.typed(x, self._just_rounded(x, y)) for x, y in inputs.items()}
-            (result,) = stretch.run(_Kernels(tracer, dtype, self.pinned), operands)
+            (result,) = stretch.run(Kernels(tracer, dtype, self.pinned), operands)
             return tracer.graph([result if mask is None else self._without(mask, result)])
 
     def _just_rounded(self, value: Value, x: Tensor) -> Tensor:
@@ -170,30 +168,15 @@ class Judge:
         return result
 
 
+def _overflows(ours: Tensor, got: Tensor, dtype: DType) -> bool:
+    size = np.abs(ours.values())
+    is_beyond = (size > dtype.max / 2) & np.isfinite(size)
+    return bool((is_beyond & ~np.isfinite(got.values())).any())
+
+
 def _negligible(ours: Tensor, got: Tensor, dtype: DType | None) -> HostArray:
     """The subnormals among far larger values. Converters clamp those, and kernels flush them."""
     a, b = np.abs(ours.values()), np.abs(got.values())
     least = dtype.smallest_normal if dtype and got.dtype.is_float else 0
     tiny = np.asarray((a < least) & (b < least) & (a != b))
     return tiny & bool(tiny.any() and np.minimum(a, 1).mean() > _FAR_LARGER * least)
-
-
-class _Kernels(Interpreter):
-    """Ops as a runtime's kernels may compute them: in its own dtype, but for pinned nodes."""
-
-    def __init__(self, tracer: Tracer, dtype: DType | None, pinned: set[str]) -> None:
-        self.tracer, self.pinned = tracer, pinned
-        self.casting: Interpreter = tracer
-        if dtype:
-            wider = [x for x in COMPUTED if x.eps < dtype.eps]
-            retyping = Retyping(f32 if f32 in wider else f64, dtype, frozenset())
-            self.casting = Casting(tracer, tracer.runtime, retyping, Constants(), wider)
-
-    def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
-        keeps = op.selects or op.bound_to_dtype or site.name in self.pinned
-        y = (self.tracer if keeps else self.casting).apply(op, arguments, site)
-        if op.name not in _BOUNDED + _GATED or y.dtype is f64:
-            return y
-        # Adding a number and taking it off again leaves an error of its ULP.
-        offset = _OFFSET * (abs(ops.cast(arguments[0], f32)) if op.name in _GATED else 1)
-        return ops.cast(ops.cast(y, f32) + offset - offset, y.dtype)

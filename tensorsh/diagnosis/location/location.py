@@ -114,8 +114,7 @@ class _Walk:
             first._verdict = judgement.verdict
             first.cause = _changed_weight(want, model, stretch) or judgement.cause
             save = partial(save_reproducer, want, stretch, inputs, tensor)
-        taken = {self.pairs[x].item for x in rows}
-        unmatched = [_title(got, at) for at in range(len(got.items)) if at not in taken]
+        unmatched = _unmatched(got, {self.pairs[x].item for x in rows})
         # An unmatched tensor may be a wrong one, unless the outputs are right.
         has_outputs = covered.issuperset(want.graph.outputs)
         has_all = covered.issuperset(rows) and not (unmatched or got.unread or got.is_whole)
@@ -183,6 +182,15 @@ def _is_light(stretch: Graph) -> bool:
 
 def _error(got: Tensor, want: Tensor) -> float:
     return rel_l2(got, want) if got.shape == want.shape else math.inf
+
+
+def _unmatched(got: Activations, taken: set[int]) -> list[str]:
+    """A copy of a matched tensor is matched, as where a module and its last layer are dumped."""
+    if len(taken) == len(got.items):
+        return []
+    digests = [hash(x.tensor.stored().tobytes()) for x in got.items]
+    seen = {digests[at] for at in taken}
+    return [_title(got, at) for at, digest in enumerate(digests) if digest not in seen]
 
 
 def _title(got: Activations, at: int) -> str:

@@ -14,6 +14,7 @@ from tensorsh.diagnosis.explanation.steps import levels_of
 from tensorsh.ir.graph import Apply, Graph
 from tensorsh.ir.tensor import Tensor, tensors_of
 from tensorsh.ir.value import Value
+from tensorsh.kernels.node import Shape
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.tracing import Tracer
 from tensorsh.runtime.values import Function, describe
@@ -46,18 +47,22 @@ class Recording:
                 outputs = list(self._named("", context.call(function, *inputs, **named)))
             self.outputs = [self._output(name, x) for name, x in outputs]
         self.graph = Graph([x.value for x in self.outputs], self._tracer.is_outside)
-        self.points = {x.value: x for apply in self.graph.applies for x in self._points(apply)}
+        points = (x for apply in self.graph.applies for x in self._points(apply))
+        self.points = {x.value: x for x in points if not x.value.dtype.is_complex}
+        if any(x.dtype.is_complex for x in self.graph.outputs):
+            raise TensorshError(f"`{function.name}` gives complex numbers, which cannot be judged")
         self.tensors = {x: Tensor.holding(x) for x in self.graph.inputs}
         for apply in self.graph.applies:
             self.tensors |= self._results(apply, self.tensors)
 
     @property
-    def other_names(self) -> set[str]:
-        """Those of a model that no comparison is about: inputs, weights, sizes and dead nodes."""
+    def other_shapes(self) -> dict[str, Shape]:
+        """Of a model's tensors that are not compared: inputs, weights, sizes and dead results."""
         if not isinstance(self.function, Model):
-            return set()
-        unused = (x.name for x in self._seen.values() if x.value not in self.points)
-        return {*self.inputs, *self.given, *self.function.weights.entries, *unused}
+            return {}
+        dead = {y.name: x for x, y in self._seen.items() if x not in self.points}
+        groups = (self.function.weights.entries, self.inputs, self.given, dead)
+        return {name: x.shape for group in groups for name, x in group.items()}
 
     def rerun(self, substitutes: Mapping[Value, Tensor]) -> dict[Value, Tensor]:
         """Each tensor as its own op gives it, where the ops read the substitutes."""

@@ -93,7 +93,7 @@ class _Fusions:
             if word != "rounding":
                 report.ok, report.verdict, report.untouched.verdict = False, word, word
             if word == "bug":
-                self._blame(*self._bisected(value, untouched[value]), report)
+                self._blame(*self._bisected(value, untouched[value], report), report)
                 return
 
     def _is_off(self, value: Value, x: Tensor) -> bool:
@@ -103,9 +103,9 @@ class _Fusions:
         sound, true = self.tapped[value].values(), self.want.tensors[value].values()
         return not is_as_close(x.values(), sound, true, _MARGIN)
 
-    def _bisected(self, value: Value, got: Tensor) -> tuple[Value, Tensor]:
+    def _bisected(self, value: Value, got: Tensor, report: Location) -> tuple[Value, Tensor]:
         """The first tensor that is off when it alone is asked for, which spares other fusions."""
-        want, cleared = self.want, set[Value]()
+        want, cleared = self.want, self.want.points.keys() - {row._value for row in report.rows}
 
         def before(x: Value) -> list[Value]:
             return [y.value for y in want.inside(want.stretch(x, ()))]

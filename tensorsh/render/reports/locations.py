@@ -52,8 +52,9 @@ def _headline(report: Location) -> Line:
         return Line(word, ": no tensor of got matches one of want, by name or by value")
     if report.untouched and report.untouched.verdict == "inconclusive":
         return Line(word, ": the outputs change with fusion, and are too ill-conditioned to judge")
-    if report.rows[-1].verdict == "inconclusive":
-        return Line(word, ": these inputs are too ill-conditioned to judge the last nodes")
+    if (last := report.rows[-1]).verdict == "inconclusive":
+        reason = last.cause or "these inputs are too ill-conditioned"
+        return Line(word, f": the nodes up to {last.name} cannot be judged: {reason}")
     return Line(word, ": what was matched is right, but an unmatched part may be wrong")
 
 
@@ -78,7 +79,9 @@ def _facts(report: Location, display: Display) -> Iterator[tuple[str, list[Line]
         result = "are the same" if untouched.same else gap + ending.get(untouched.verdict or "", "")
         yield "untouched", text(f"asked for no other tensor, its outputs {result}")
     by_value = sum(row.matched == "value" for row in report.rows)
-    matched = f"{len(report.rows):,} of got's {counted(report.tensors, 'tensor')}"
+    matched = (
+        f"{report.tensors - len(report.unmatched):,} of got's {counted(report.tensors, 'tensor')}"
+    )
     yield "matched", text(matched + f", {by_value:,} of them by value" * bool(by_value))
     if report.unmatched:
         yield "unmatched", text(abridged(report.unmatched))

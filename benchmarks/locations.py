@@ -87,7 +87,8 @@ def classify(seeds, families, forms, listed):
                 stretch = next((x.nodes for x in report.rows if x.verdict == "bug"), ())
                 outcomes = {"sound": True, "alarm": not report.ok, "other alarm": bool(other)}
                 if fault:
-                    outcomes = {"faults": True, "missed": report.verdict != "bug"}
+                    outcomes = {"faults": True, "missed": report.ok}
+                    outcomes |= {"undecided": report.verdict == "inconclusive"}
                     outcomes |= {"placed": node in stretch, "exact": report.first == node}
                     outcomes |= {"other missed": not other, "other exact": other == node}
                 counts.update(
@@ -96,6 +97,7 @@ def classify(seeds, families, forms, listed):
                 if listed and (node not in stretch if fault else not report.ok):
                     print(seed, family.__name__, form, fault, node, report, sep=" | ", flush=True)
     columns = {"Sound": "sound", "False alarms": "alarm", "Faults": "faults", "Missed": "missed"}
+    columns |= {"Inconclusive": "undecided"}
     columns |= {"In the first stretch": "placed", "The very node": "exact"}
     columns |= {"Tolerance: false alarms": "other alarm", "missed": "other missed"}
     columns |= {"the very node": "other exact"}

@@ -79,9 +79,8 @@ def _facts(report: Location, display: Display) -> Iterator[tuple[str, list[Line]
         result = "are the same" if untouched.same else gap + ending.get(untouched.verdict or "", "")
         yield "untouched", text(f"asked for no other tensor, its outputs {result}")
     by_value = sum(row.matched == "value" for row in report.rows)
-    matched = (
-        f"{report.tensors - len(report.unmatched):,} of got's {counted(report.tensors, 'tensor')}"
-    )
+    found = report.tensors - len(report.unmatched)
+    matched = f"{found:,} of got's {counted(report.tensors, 'tensor')}"
     yield "matched", text(matched + f", {by_value:,} of them by value" * bool(by_value))
     if report.unmatched:
         yield "unmatched", text(abridged(report.unmatched))

@@ -53,8 +53,12 @@ class CpuDevice(Device):
     def launch(self, kernel: Kernel, operands: Sequence[Any], options: Options) -> list[Array]:
         engine = self._engine(kernel, options)
         outputs: list[Array] = engine.launch(kernel, operands, options.threads)
-        if engine is interpreter and kernel.size > 1:
-            _count_work(kernel)
+        if engine is interpreter:
+            # Each thread counts for itself, so no other changes its engine after a `sum_depth`.
+            prepared, thread = kernel.prepared, get_ident()
+            if _saving not in prepared:
+                prepared[_saving] = _saving(kernel)
+            prepared[thread] = prepared.get(thread, 0) + prepared[_saving]
         return outputs
 
     def sum_depth(self, kernel: Kernel, operands: Sequence[Any], options: Options) -> int:
@@ -121,9 +125,8 @@ def _native() -> Any:
     return native
 
 
-def _count_work(kernel: Kernel) -> None:
-    """Add what native code would have saved. Each thread has its own count, so that the engine
-    cannot change between its `sum_depth` and its `launch`."""
-    steps, thread = interpreter.step_count(kernel), get_ident()
-    saved = (steps - _CALLS_OF_A_LAUNCH) * _WORK_OF_A_CALL + (steps - 1) * kernel.size
-    kernel.prepared[thread] = kernel.prepared.get(thread, 0) + saved
+def _saving(kernel: Kernel) -> int:
+    """The work that native code would save at each launch. It needs an axis to loop over."""
+    steps = interpreter.step_count(kernel)
+    saving = (steps - _CALLS_OF_A_LAUNCH) * _WORK_OF_A_CALL + (steps - 1) * kernel.size
+    return saving if kernel.size > 1 else 0

@@ -26,6 +26,7 @@ class Task(NamedTuple):
     origins: frozenset[int]  # The named ops that have a part in it.
 
 
+_Pass = Callable[[Sequence[Node]], list[Node]]
 _LEAST_SHARE = 8  # A view of less than this part of its base would keep the rest alive for nothing.
 
 
@@ -201,9 +202,9 @@ def _store_leaves(outputs: Sequence[Node]) -> list[Node]:
     return [in_memory(node) for node in rewrite(outputs, store_operands)]
 
 
-def _passes_for(ops: set[Primitive]) -> list[Callable[[Sequence[Node]], list[Node]]]:
+def _passes_for(ops: set[Primitive]) -> list[_Pass]:
     """Only the passes that can change a graph of these ops, as a loop may plan at every step."""
-    chosen = [passes.eliminate_common_subexpressions]
+    chosen: list[_Pass] = [passes.eliminate_common_subexpressions]
     if ops & VIEWS and ops & FUSIBLE:
         chosen += [passes.sink_views, passes.eliminate_common_subexpressions]
     return [*chosen, _store_leaves] if ops & LEAVES - {"input"} else chosen

@@ -48,14 +48,14 @@ def _entry(key: bytes, binary: bytes) -> bytes:
 def _write(path: Path, entry: bytes) -> None:
     folder().mkdir(mode=0o700, parents=True, exist_ok=True)  # Nobody else may put code there.
     path.parent.mkdir(exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent)
-    with open(descriptor, "wb") as file:
-        file.write(entry)
-    os.replace(draft, path)
+    with tempfile.TemporaryDirectory(dir=folder()) as private:
+        draft = Path(private, path.name)
+        draft.write_bytes(entry)
+        draft.replace(path)
 
 
 def _trim(shard: Path) -> None:
-    """Keep the files that were used last, and always the newest. Abandoned drafts age out too."""
+    """Keep the entries that were used last, and always the newest."""
     files = sorted(((x.stat(), x) for x in shard.iterdir()), key=lambda x: -x[0].st_mtime_ns)
     total = files[0][0].st_size if files else 0
     for status, path in files[1:]:

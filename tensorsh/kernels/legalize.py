@@ -25,7 +25,10 @@ class _Held(NamedTuple):
 
 
 def legalize(
-    program: Program, native: Collection[DType] = (), numbers: Collection[int] | None = None
+    program: Program,
+    native: Collection[DType] = (),
+    numbers: Collection[int] | None = None,
+    has_masks: bool = False,
 ) -> Program:
     """An equal program in which no step has a narrow dtype.
 
@@ -34,7 +37,8 @@ def legalize(
 
     A target whose arithmetic makes NaNs with no low bits set, as a CPU's does, can name the
     operands that are numbers, whose NaNs have none either. That makes rounding to bf16 cheaper,
-    through `zero_halves`, which sets each 16-bit half of a u32 to all ones if it is zero.
+    through `zero_halves`, which sets each 16-bit half of a u32 to all ones if it is zero. One
+    that `has_masks` selects by a test of bits in fewer instructions still.
     """
     outputs = program.graph()
     plain: dict[Node, Node] = {}
@@ -46,7 +50,8 @@ def legalize(
         if node.op == "convert" and node.args[0].dtype.is_narrow:
             plain[node] = held[node.args[0]].value
         elif node.op == "convert" and dtype.is_narrow:
-            held[node] = _rounded(plain[node.args[0]], dtype, dtype in native, node.args[0] in tame)
+            (x,) = node.args
+            held[node] = _rounded(plain[x], dtype, dtype in native, x in tame, has_masks)
         elif node.op == "select" and dtype.is_narrow:
             condition, then, otherwise = plain[node.args[0]], held[node.args[1]], held[node.args[2]]
             held[node] = _Held(*(select(condition, *x) for x in zip(then, otherwise, strict=True)))
@@ -77,7 +82,7 @@ def _with_tame_nans(order: list[Node], numbers: Collection[int]) -> set[Node]:
     return tame
 
 
-def _rounded(value: Node, dtype: DType, native: bool, tame: bool) -> _Held:
+def _rounded(value: Node, dtype: DType, native: bool, tame: bool, has_masks: bool) -> _Held:
     if not native and dtype is not bf16:
         value = rounding.round_to(value, dtype)
         return _Held(value.convert(f32), rounding.to_words(value, dtype))
@@ -86,7 +91,10 @@ def _rounded(value: Node, dtype: DType, native: bool, tame: bool) -> _Held:
     if native:
         words = Node("pack", (value,), dtypes.unsigned(dtype), (), dtype)
         return _Held(_decoded(words, dtype, [dtype]), words)
-    if tame:
+    if tame and has_masks:
+        up = value.bits + 0x8000
+        bits = select((up & 0xFFFF).eq(0), up & 0xFFFE0000, up & 0xFFFF0000)
+    elif tame:
         # Half way rounds up, and leaves a low half of zero, which clears one more bit of the mask.
         # A high half of zero clears all of it, to no effect.
         up = value.bits + 0x8000

@@ -139,13 +139,14 @@ class Assembly:
         arguments = pointer, constant(1, "i32"), constant(1, "i1", lanes), fallback
         return self.emit(element, lanes, self._declared(fallback.type, name, arguments))
 
-    def field(self, table: Value, at: Value, element: str = "i64") -> Value:
-        """An entry of a table of 64-bit words."""
-        return self.load(element, 1, self.offset(table, at, "i64"))
+    def field(self, table: str, at: Value | int, element: str = "i64") -> Value:
+        """An entry of a table of 64-bit words, which is named as the function's parameter is."""
+        index = at if isinstance(at, Value) else word(at)
+        return self.load(element, 1, self.offset(Value("ptr", 1, table), index, "i64"))
 
-    def prefetch(self, pointer: Value) -> None:
-        """For reading, into the second level of the cache."""
-        self.call("llvm.prefetch.p0", pointer, *(constant(x, "i32") for x in (0, 2, 1)))
+    def prefetch(self, pointer: Value, level: int = 2) -> None:
+        """For reading, into this level of the cache."""
+        self.call("llvm.prefetch.p0", pointer, *(constant(x, "i32") for x in (0, 4 - level, 1)))
 
     def load_pairs(self, lanes: int, pointer: Value) -> Value:
         """16-bit words, those at even places first. They widen with half the instructions."""

@@ -19,7 +19,7 @@ from tensorsh.kernels.cpu.assembly import Assembly, Value, constant, element_of,
 from tensorsh.kernels.cpu.instructions import bounded, from_key, instruction, slow_path, to_key
 from tensorsh.kernels.cpu.loop_order import LANES
 from tensorsh.kernels.cpu.stages import Buffer, Stage, Staging, Stream
-from tensorsh.kernels.cpu.tiles import BASES, PLAN, TASK, Cursor, Tile, moved
+from tensorsh.kernels.cpu.tiles import Cursor, Tile, moved
 from tensorsh.kernels.primitives import REDUCTIONS
 from tensorsh.kernels.program import identity
 
@@ -47,16 +47,15 @@ def generate(staging: Staging) -> str:
     code = Assembly()
     kernel = staging.kernel
     rank, streams = kernel.rank, kernel.operands + kernel.outputs
-
-    def field(table: Value, at: int, element: str = "i64") -> Value:
-        return code.field(table, word(at), element)
-
-    sizes = [field(TASK, axis) for axis in range(rank)]
-    slot_bytes, *tile = (field(PLAN, at) for at in range(1 + rank))
+    sizes = [code.field("%task", axis) for axis in range(rank)]
+    slot_bytes, *tile = (code.field("%plan", at) for at in range(1 + rank))
     cursors = [
         Cursor(
-            code.offset(field(BASES, number, "ptr"), field(TASK, rank + number)),
-            {axis: field(PLAN, 1 + rank * (1 + number) + axis) for axis in sorted(stream.axes)},
+            code.offset(code.field("%bases", number, "ptr"), code.field("%task", rank + number)),
+            {
+                axis: code.field("%plan", 1 + rank * (1 + number) + axis)
+                for axis in sorted(stream.axes)
+            },
         )
         for number, stream in enumerate(streams)
     ]
@@ -95,19 +94,21 @@ class _Nest:
         self.cursors: dict[Buffer, Cursor] = {}
         self.first = constant(1, "i1")  # Whether nothing has been folded into this row yet.
         self.last: dict[int, Value] = {}  # Each innermost scan's last value, in every lane.
-        self.in_columns = stage.folds and not stage.scans and self.inner not in self.kernel.reduced
+        along_rows = self.inner in self.kernel.reduced
+        self.in_columns = bool(stage.folds) and not stage.scans and not along_rows
         self.in_pairs = self._only_moves_words()
+        # Of several passes over whole rows, the longest fetches the next rows while it computes.
         passes = [x for x in tile.staging.stages if self._work(x)]
-        self.by_rows = self.kernel.whole_rows and self.inner in self.kernel.reduced and passes[1:]
-        longest = self.by_rows and stage is max(passes, key=self._work)
-        self.ahead = self._distances_to_next_tile() if longest else {}
+        self.revisits_rows = self.kernel.whole_rows and along_rows and len(passes) > 1
+        is_longest = self.revisits_rows and stage is max(passes, key=self._work)
+        self.ahead = self._distances_to_next_tile() if is_longest else {}
 
     def _work(self, stage: Stage) -> int:
         """Its steps for each vector."""
         return len(stage.folds) + sum(self.inner in self.axes[at] for at in stage.computes)
 
     def _distances_to_next_tile(self) -> dict[Buffer, Value]:
-        """With several passes over whole rows, the longest pass prefetches the next rows."""
+        """In bytes, for each operand, if its rows follow one another."""
         return {
             buffer: self.tile.elements(buffer.axes, buffer.dtype.itemsize)
             for stage in self.tile.staging.stages
@@ -278,7 +279,12 @@ class _Nest:
             value = code.shuffle(spanned, [place - min(places) for place in places])
         else:
             address = self._address(buffer, index, lanes)
-            if lanes > 1 and address.lanes == 1 and not buffer.in_scratch and not self.by_rows:
+            if (
+                lanes > 1
+                and address.lanes == 1
+                and not buffer.in_scratch
+                and not self.revisits_rows
+            ):
                 ahead = _PREFETCH_COLUMN_BYTES if self.in_columns else _PREFETCH_BYTES
                 self._prefetch(code.offset(address, word(ahead)), buffer.dtype.itemsize)
             paired = lanes > 1 and self.in_pairs

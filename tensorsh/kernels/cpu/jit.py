@@ -31,6 +31,10 @@ class Target(NamedTuple):
         converts = "+f16c" in self.features or self.triple.startswith(("aarch64", "arm64"))
         return (f16,) if converts else ()
 
+    @property
+    def has_masks(self) -> bool:
+        return "+avx512f" in self.features
+
     def machine(self) -> llvm.TargetMachine:
         target = llvm.Target.from_triple(self.triple)
         return target.create_target_machine(self.cpu, self.features, opt=_OPTIMISATION, jit=True)

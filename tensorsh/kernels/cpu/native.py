@@ -101,7 +101,7 @@ class _Launcher:
         for at in range(first_output):
             streams[at] = _transposed(streams[at], loops.strides[at], sizes[at], tile)
         specialisation = Specialisation(
-            legalize(maths.expand(program), target.native_dtypes, numbers),
+            legalize(maths.expand(program), target.native_dtypes, numbers, target.has_masks),
             len(loops.shape),
             frozenset(loops.axes),
             tuple(streams[:first_output]),

@@ -97,12 +97,11 @@ def _compiled(
     code, program = Assembly(), legalize(program, target.native_dtypes)
     steps, (output,) = program.steps, program.outputs
 
-    def field(table: str, at: int, element: str = "i64") -> Value:
-        return code.load(element, 1, code.offset(Value("ptr", 1, table), word(at), "i64"))
-
-    sizes = [field("%task", axis) for axis in range(3)]
-    strides = [[field("%plan", 4 * k + axis) for axis in range(4)] for k in range(len(accesses))]
-    bases = [field("%bases", k, "ptr") for k in range(len(accesses))]
+    sizes = [code.field("%task", axis) for axis in range(3)]
+    strides = [
+        [code.field("%plan", 4 * k + axis) for axis in range(4)] for k in range(len(accesses))
+    ]
+    bases = [code.field("%bases", k, "ptr") for k in range(len(accesses))]
 
     def moved(pointers: list[Value], axis: int, by: Value) -> list[Value]:
         offsets = (code.binary("mul", along[axis], by) for along in strides)

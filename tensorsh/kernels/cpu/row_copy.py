@@ -32,17 +32,15 @@ def take(rows: HostArray, places: HostArray, target: HostArray) -> None:
 @cache
 def _compiled(processor: jit.Target) -> jit.Compiled:
     code = Assembly()
-    sizes, places, source, target = (
-        Value("ptr", 1, f"%{name}") for name in ("task", "plan", "bases", "scratch")
-    )
-    count, row_bytes, ahead = (code.field(sizes, word(at)) for at in range(3))
+    source, target = Value("ptr", 1, "%bases"), Value("ptr", 1, "%scratch")
+    count, row_bytes, ahead = (code.field("%task", at) for at in range(3))
 
     def row(base: Value, number: Value) -> Value:
         return code.offset(base, code.binary("mul", number, row_bytes))
 
     with code.loop(word(0), count, word(1)) as now:
         later = code.intrinsic("smin", code.binary("add", now, ahead), code.binary("sub", count, 1))
-        read, fetched = (row(source, code.field(places, at)) for at in (now, later))
+        read, fetched = (row(source, code.field("%plan", at)) for at in (now, later))
         written = row(target, now)
         with code.loop(word(0), row_bytes, word(ALIGNMENT)) as at:
             code.prefetch(code.offset(fetched, at))

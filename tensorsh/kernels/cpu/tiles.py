@@ -10,11 +10,8 @@ from typing import NamedTuple
 from tensorsh.kernels.cpu.assembly import Assembly, Value, word
 from tensorsh.kernels.cpu.stages import Buffer, Call, Staging
 
-TASK, PLAN, BASES, _SCRATCH = (
-    Value("ptr", 1, f"%{x}") for x in ("task", "plan", "bases", "scratch")
-)
 SQUARE_SIDE = 16
-_CALL_ARGUMENTS = Value("ptr", 1, "%call")
+_SCRATCH, _CALL_ARGUMENTS = Value("ptr", 1, "%scratch"), Value("ptr", 1, "%call")
 _LOOKUPS_PER_ROUND = 8
 _PREFETCH_ROWS = 32
 
@@ -125,6 +122,6 @@ class Tile(NamedTuple):
         kernel = self.staging.kernel
         first = 1 + kernel.rank * (1 + len(self.streams))
         first += 2 * self.staging.library_steps.index(call.step)
-        function, data = (code.field(PLAN, word(first + at), "ptr") for at in range(2))
+        function, data = (code.field("%plan", first + at, "ptr") for at in range(2))
         pointers, sizes, strides = places[0], places[len(buffers)], places[len(buffers) + 1]
         code.lines.append(f"call void {function.name}({pointers}, {sizes}, {strides}, {data})")

@@ -77,7 +77,7 @@ def log_softmax(x: Node, axis: Axes = -1) -> Node:
     return PRECISE.leave(shifted - _log_of_total(shifted, axes, dtype), dtype, x)
 
 
-log_softmax.defvjp(lambda dy, y, x, axis: dy - softmax(x, axis) * ops.sum(dy, axis, keepdims=True))
+log_softmax.defvjp(lambda dy, y, x, axis: dy - ops.exp(y) * ops.sum(dy, axis, keepdims=True))
 
 
 @known_as(

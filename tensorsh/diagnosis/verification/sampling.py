@@ -95,8 +95,13 @@ class _Survey(Interpreter):
             ones = _each_float(self.runtime, arguments, creation.ones_like, f64)
             terms = max(1, int(self._largest(self.widening.apply(op, ones))))
             self.terms += terms * first.size
-        elif rounds and (moves or op.kind in ("cast", "creation") or first.dtype is not f64):
-            rounds = not moves and self._differ(first, self.widening.apply(op, arguments))
+        elif rounds and not moves:
+            # An f64 has nothing wider. One that f32 could hold was surely not rounded.
+            wide = first.dtype is f64
+            exact = self.runtime.apply(conversions.array, (first, f32)) if wide else None
+            rounds = self._differ(first, exact if wide else self.widening.apply(op, arguments))
+        else:
+            rounds = False
         operands = [x.dtype for x in leaves(list(arguments), Tensor)]
         self.steps.append(_Step(operands, [x.dtype for x in results], rounds, terms))
         return result
@@ -105,7 +110,7 @@ class _Survey(Interpreter):
         return self.runtime.apply(reductions.max_, (x, None, False)).item()
 
     def _differ(self, stated: Tensor, wide: Any) -> bool:
-        pair = self.widening.tensor(stated), tensors_of(wide)[0]
+        pair = [self.widening.tensor(x) for x in (stated, tensors_of(wide)[0])]
         return bool(self._largest(self.runtime.apply(comparisons.not_equal, pair)))
 
 

@@ -40,6 +40,7 @@ def in_textbook_steps(context: Context, graph: Graph) -> Graph:
 
 class _Expander(Tracer):
     _narrow: DType | None = None  # The narrow operand dtype of the enclosing composite.
+    _depth = 0  # Of composites.
 
     def __init__(self, runtime: Runtime, storage: DType, states_f64: bool) -> None:
         super().__init__(runtime)
@@ -72,14 +73,17 @@ class _Expander(Tracer):
             return _from_the_output(self._storage, decompose(op, arguments, self), *arguments[:3])
         if op.is_composite:
             return self._decomposed(op, arguments)
+        if op is arithmetic.subtract and (self._depth or site.derivative) and _centres(*arguments):
+            return _centred(*arguments)
         if op is matmul and self._narrow:
             return self._on_a_matrix_unit(arguments, self._narrow, site)
         return super().apply(op, arguments, site)
 
     def _decomposed(self, op: AnyOp, arguments: Sequence[Any]) -> Any:
         outer, self._narrow = self._narrow, self._narrow or _operand_dtype(op, arguments)
+        self._depth += 1
         result = decompose(op, arguments, self)
-        self._narrow = outer
+        self._narrow, self._depth = outer, self._depth - 1
         return result
 
     def _on_a_matrix_unit(self, arguments: Sequence[Any], narrow: DType, site: Site) -> Any:
@@ -93,10 +97,14 @@ def _operand_dtype(op: AnyOp, arguments: Sequence[Any]) -> DType | None:
     """The narrow dtype in which a kernel would feed this composite's products."""
     dtypes = [x.dtype for x in leaves(list(arguments), Tensor)]
     if op.name == "exact_matmul":  # A quantised factor is restored to the other's dtype, or bf16.
-        dtypes = [x.dtype for x in arguments[:2] if type(x) is Tensor and x.dtype.bits > 8] or [
-            bf16
-        ]
+        plain = [x for x in arguments[:2] if type(x) is Tensor and x.dtype.bits > 8]
+        dtypes = [x.dtype for x in plain] or [bf16]
     return next((x for x in dtypes if x.is_narrow), None)
+
+
+def _centres(x: Any, shift: Any) -> bool:
+    floats = all(type(side) is Tensor and side.dtype in (f32, f64) for side in (x, shift))
+    return floats and shift.size < x.size
 
 
 def _plain(numbers: WeakScalars) -> Any:
@@ -135,7 +143,7 @@ def _rmsnorm(dtype: DType, x: Any, weight: Any, eps: float) -> Any:
 
 def _layernorm(dtype: DType, x: Any, weight: Any, bias: Any, eps: float) -> Any:
     x = _inner(x, dtype)
-    scaled = _rmsnorm(dtype, x - ops.mean(x, -1, keepdims=True), weight, eps)
+    scaled = _rmsnorm(dtype, _centred(x, ops.mean(x, -1, keepdims=True)), weight, eps)
     return scaled if bias is None else scaled + bias
 
 
@@ -199,6 +207,16 @@ def _cast(dtype: DType, x: Any, _: DType, saturate: bool, rounding: Any, key: An
     return ops.cast(x, dtype, rounding=None if is_random else rounding)
 
 
+def _both_tails(x: Tensor) -> Any:
+    """`erfc`. The usual polynomial is 2 ULP of 1 off, as one of these two terms is at any `x`."""
+    return 2 * ops.erfc(x) + (ops.erf(x) - 1)
+
+
+def _centred(x: Tensor, mean: Tensor) -> Any:
+    """A kernel may scale first, as in `x * s - mean * s`. Any scale that rounds will do."""
+    return (x * 3 + mean * -3) / 3
+
+
 def _from_the_output(storage: DType, mean: Tensor, weights: Tensor, x: Tensor, axis: Any) -> Any:
     """FlashAttention's backward pass takes each row's `sum(P * dP)` as `sum(O * dO)`, from the
     rounded output. So its error is an ULP of a typical row's, even where its own is small."""
@@ -213,11 +231,9 @@ def _saved(storage: DType, y: Tensor) -> Any:
 
 # A backward kernel starts from the saved output, and takes the slope of `sigmoid` as `y * (1 - y)`.
 _BACKWARD_FORMULAS: dict[AnyOp, Callable[..., Any]] = {
-    elementary.erfc: lambda storage, x: 1 - ops.erf(x),
+    elementary.erfc: lambda storage, x: _both_tails(x),
     networks.sigmoid: lambda storage, x: 1 - _saved(storage, ops.sigmoid(-x)),
-    normalization.softmax: lambda storage, *given: ops.exp(
-        _saved(storage, ops.log_softmax(*given))
-    ),
+    normalization.log_softmax: lambda storage, *given: _saved(storage, ops.log_softmax(*given)),
 }
 
 # Each takes the result's dtype and the op's arguments. None leaves the op whole.

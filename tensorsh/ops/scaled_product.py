@@ -13,9 +13,10 @@ from operator import mul
 from tensorsh.compiler import views
 from tensorsh.compiler.casts import clamp
 from tensorsh.core.dim import Dim
-from tensorsh.core.dtypes import f64, i64, u64
+from tensorsh.core.dtypes import f64, i64
 from tensorsh.kernels.node import Node, Shape, select
 from tensorsh.kernels.program import row_shape
+from tensorsh.kernels.summation.bits import power_of_two
 
 _FAN_IN = 16
 _FRACTION = (1 << f64.fraction_bits) - 1
@@ -39,7 +40,7 @@ def product(x: Node, axes: Shape) -> Node:
 def joined(significand: Node, exponent: Node) -> Node:
     # Two halves reach every exponent, and only the second can round.
     total = clamp(exponent, -2 * (f64.bias - 1), 2 * f64.bias)
-    return significand * _power_of_two(total >> 1) * _power_of_two(total - (total >> 1))
+    return significand * power_of_two(total >> 1) * power_of_two(total - (total >> 1))
 
 
 def split(x: Node) -> tuple[Node, Node]:
@@ -62,7 +63,3 @@ def _multiplied(rows: Node) -> Node:
     if count * side == length:
         return products
     return views.concatenate([products, views.along(rows, 1, slice(count * side, None))], 1)
-
-
-def _power_of_two(exponent: Node) -> Node:
-    return ((exponent + f64.bias).bitcast(u64) << f64.fraction_bits).bitcast(f64)

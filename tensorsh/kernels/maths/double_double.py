@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -17,6 +17,9 @@ WHOLE = 2.0**52  # From here on, the low bits of an f64 count whole numbers.
 class DoubleDouble:
     high: Node  # The sum, rounded to f64.
     low: Node
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter((self.high, self.low))
 
     @staticmethod
     def of(high: Node | float, low: float = 0) -> DoubleDouble:
@@ -56,7 +59,7 @@ LOG10_E = DoubleDouble.of(0.4342944819032518, 1.098319650216765e-17)
 
 
 def two_sum(a: Node, b: Node) -> DoubleDouble:
-    """Knuth's exact sum."""
+    """Knuth's TwoSum: the rounded sum and its exact error, which is NaN on overflow."""
     high = a + b
     from_b = high - a
     return DoubleDouble(high, (a - (high - from_b)) + (b - from_b))

@@ -6,6 +6,7 @@ import math
 from typing import TypeVar
 
 from tensorsh.core.dtypes import DType, f32, f64
+from tensorsh.kernels.maths.double_double import two_sum
 from tensorsh.kernels.node import Node, apply, literal, minimum, select
 from tensorsh.kernels.primitives import Reduction
 
@@ -81,7 +82,7 @@ def rounded_within(
 
 def compensated(high: Node, low: Node, size: Node, a: Node, b: Node) -> list[Node]:
     """One more term of a sum, beside the sum of its rounding errors and of their magnitudes."""
-    high, error = _two_sum(high, _wide(a) * _wide(b))
+    high, error = two_sum(high, _wide(a) * _wide(b))
     return [high, low + error, size + abs(error)]
 
 
@@ -157,16 +158,9 @@ def _quantum(x: Node) -> Node:
 
 def odd_sum(x: Node, y: Node) -> Node:
     """The sum of two f64s rounded to odd, so that rounding it to f32 or less rounds once."""
-    total, error = _two_sum(x, y)
+    total, error = two_sum(x, y)
     toward_zero = total.bits - ((total.bits ^ error.bits) >> 63)
     return select(abs(error) > 0, (toward_zero | 1).bitcast(f64), total)
-
-
-def _two_sum(x: Node, y: Node) -> tuple[Node, Node]:
-    """Knuth's: the sum and its rounding error, which is NaN past the range."""
-    total = x + y
-    share = total - x
-    return total, (x - (total - share)) + (y - share)
 
 
 def as_dtype(x: Node, dtype: DType) -> Node:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorsh.core.dtypes import DType, f32, f64
+from tensorsh.kernels.maths.double_double import two_sum
 from tensorsh.kernels.node import Node, literal, maximum, minimum, select, topological
 from tensorsh.kernels.program import Program
 from tensorsh.kernels.summation import bits
@@ -160,7 +161,7 @@ def _split_sum(term: Node, divisor: Node | None, given: _Numbers) -> tuple[Node,
     binade = (largest.bits & (0x7FF << f64.fraction_bits)).bitcast(f64)
     anchor = maximum(binade, _TINY) * given.headroom
     head = (x + anchor) - anchor
-    total, rest = _two_sum(fold("sum", head), fold("sum", x - head))
+    total, rest = two_sum(fold("sum", head), fold("sum", x - head))
     tail_mass = anchor * _UNIT_ROUNDOFF * given.length
     inexact = (tail_mass > grain * 2.0**f64.fraction_bits) & largest.ne(0)
     error = select(inexact, tail_mass * given.relative_error, 0)
@@ -169,19 +170,12 @@ def _split_sum(term: Node, divisor: Node | None, given: _Numbers) -> tuple[Node,
         quotient = total / divisor
         upper = (quotient.bits >> 27 << 27).bitcast(f64)  # Both parts multiply exactly.
         remainder = (total - upper * divisor) - (quotient - upper) * divisor
-        total, (rest, lost) = quotient, _two_sum(remainder, rest)
+        total, (rest, lost) = quotient, two_sum(remainder, rest)
         error += abs(lost)
     margin = select(error > 0, 2 * error + abs(rest) * (4 * _UNIT_ROUNDOFF), 0)
     ends = (rest - margin, rest + margin)
     low, high = (total + (end / divisor if divisor else end) for end in ends)
     return low / scale, doubt | low.ne(high)
-
-
-def _two_sum(a: Node, b: Node) -> tuple[Node, Node]:
-    """The rounded sum, and exactly what it lacks."""
-    total = a + b
-    part = total - a
-    return total, (a - (total - part)) + (b - part)
 
 
 def _is_tiny(x: Node) -> Node:

@@ -19,6 +19,7 @@ from tensorsh.ir.routines import Launcher
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, Shape, broadcast_shapes
 from tensorsh.ops.axes import Axes, check_broadcasts_to
+from tensorsh.ops.distance import is_finite
 from tensorsh.ops.layers.arguments import TensorOrNumbers, beside
 from tensorsh.ops.layers.tiling import Tile, Tiled, tiles
 
@@ -298,11 +299,11 @@ def _can_skip(launcher: Launcher, scores: _Scores, whole: Shape, operands: list[
     if scores.arithmetic and scores.arithmetic.is_emulated:
         return False
     factors = (x for x in operands if x is not scores.mask and x.dtype.is_float)
-    return all(launcher.compute(_is_finite, x).item() for x in factors)
+    return all(launcher.compute(_all_finite, x).item() for x in factors)
 
 
-def _is_finite(x: Node) -> Node:
-    return views.reduce("min", (abs(widen(x)) < math.inf).convert(u8))
+def _all_finite(x: Node) -> Node:
+    return views.reduce("min", is_finite(widen(x)).convert(u8))
 
 
 @composite("opaque", "", listed=False, lowering=Tiled(_score_tiles))

@@ -62,16 +62,16 @@ def test_an_addend_and_a_wider_result(monkeypatch, kind, one_by_one):
 
 
 @pytest.mark.parametrize(
-    ("source", "terms", "lost"),
-    [("a @ b", 128, 120), ("a[0] @ b", 4096, 240), ("a[0] @ w.T", 4096, 240)],
+    ("source", "terms", "apart"),
+    [("a @ b", 128, 1), ("a[0] @ b", 4096, 8), ("a[0] @ w.T", 4096, 16)],
 )
-def test_the_bound_covers_errors_that_all_fall_one_way(source, terms, lost):
+def test_the_bound_covers_errors_that_all_fall_one_way(source, terms, apart):
     """Small terms are lost one after another, in a run, across runs or in a lane. Together they
     pass the midpoint. Every other term is zero, which keeps the norms as small as can be."""
-    places = np.arange(0, terms, 1 if terms == 128 else 16)[: lost + 3]
+    places = np.arange(0, terms, apart)
     a, b = np.zeros((6, terms), np.float32), np.zeros((terms, 16), np.float32)
     a[:, places], b[places] = 2.0**-27, 2.0**-26
-    a[:, places[:3]] = 1, 2.0**-12, -(lost - 10) * 2.0**-27
+    a[:, places[:3]] = 1, 2.0**-12, -(len(places) - 10) * 2.0**-27
     b[places[:2]] = [[1], [2.0**-12]]
     assert (run(source, a=a, b=b, w=b.T.copy()) == 1 + 2.0**-23).all()
 

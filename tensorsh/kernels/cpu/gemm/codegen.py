@@ -11,7 +11,7 @@ and then added to the block's sums in scratch. Last, a formula makes the outputs
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
@@ -29,7 +29,8 @@ T = TypeVar("T")
 Pair = tuple[Value, Value]
 
 RUN = 128  # Packed elements. A strip of so many stays in the first-level cache.
-_ONE_ROW_RUN, _DOT_RUN = 16, 4096
+_ONE_ROW_RUN, _DOT_RUN = 8, 4096
+_ONE_ROW_STRIPS_AHEAD = 4  # To prefetch. One is enough where a strip is more work.
 PADDING = 16  # Keeps rows off each other's cache sets.
 _WHOLE_BIAS = 1.5 * 2.0**52  # Whatever is added to it is rounded to a whole number.
 # Products of bf16 values from 2**-56 up are multiples of 2**-126, so no sum of them is subnormal.
@@ -171,7 +172,8 @@ class _Block:
         Memory that runs down the columns is read a band of them at a time, and then transposed.
         """
         code, lanes, (rows, columns) = self.code, self.lanes, shape
-        ahead = code.mul(x.strides[1], self.spec.run * self.pair if axis else self.width)
+        strips = _ONE_ROW_STRIPS_AHEAD if self.spec.one_row else 1
+        ahead = code.mul(x.strides[1], self.spec.run * self.pair if axis else self.width * strips)
 
         def store(vector: Value, row: Value, column: Value) -> None:
             place = self._scratch(start, code.mul(row, pitch), column)
@@ -255,24 +257,20 @@ class _Block:
         code, places = self.code, self.method.places
         rows = [code.add(top, k) for k in range(self.height)]
         cells = [(i, code.add(left, v * self.lanes)) for i in rows for v in range(self.vectors)]
-        starts = [x for cell in cells for x in [self._start(*cell)] * places]
+        starts = [self._start(*cell) for cell in cells] * places
         packed = [self._scratch(code.mul(row, self.spec.pitch)) for row in rows]
         for row in rows:  # Their sums so far are needed as soon as the run ends.
             for at in range(0, self.width, memory.ALIGNMENT // self.method.total.itemsize):
                 code.prefetch(self._scratch(self._sums(row, 0), left, word(at)), 1)
         with self._summing(self.depth, 1, starts) as (k, sums):
-            columns, done = self._packed_columns(k), 0
-            for row in packed:
-                x = code.load(self.element, 1, code.offset(row, k, self.element))
-                x = code.splat(x, self.lanes)
-                for y in columns:
-                    sums[done : done + places] = self._step(x, y, *sums[done : done + places])
-                    done += places
+            columns = self._packed_columns(k)
+            scalars = (code.load(self.element, 1, code.offset(x, k, self.element)) for x in packed)
+            factors = ((code.splat(x, self.lanes), y) for x in scalars for y in columns)
+            sums[:] = self._step(factors, sums)
         for at, (total, start) in enumerate(zip(sums, starts, strict=True)):
-            row, column = cells[at // places]
-            self._accumulate(
-                code.binary("fsub", total, start), self._sums(row, at % places), column
-            )
+            place, cell = divmod(at, len(cells))
+            row, column = cells[cell]
+            self._accumulate(code.binary("fsub", total, start), self._sums(row, place), column)
 
     def _start(self, row: Value, column: Value) -> Value:
         if self.method.places == 1:
@@ -280,16 +278,18 @@ class _Block:
         unit = self.code.read(self._line(self.arrays[2], row, column), self.lanes)
         return self.code.binary("fmul", unit, _WHOLE_BIAS)
 
-    def _step(self, x: Value, y: Value, *sums: Value) -> list[Value]:
-        code = self.code
-        if self.method.paired:
-            return [code.bf16_dot(sums[0], y, x)]
-        results = []
-        for total in sums[:-1]:  # Each place takes what its unit allows, and passes on the rest.
-            results.append(code.intrinsic("fma", x, y, total))
-            x = code.intrinsic("fma", x, y, code.binary("fsub", total, results[-1]))
-            y = constant(self.method.radix, self.element, self.lanes)
-        return [*results, code.intrinsic("fmuladd", x, y, sums[-1])]
+    def _step(self, factors: Iterable[Pair], sums: list[Value]) -> list[Value]:
+        """One more product for each cell. The sums are those of all cells, place by place."""
+        code, cells, results = self.code, len(sums) // self.method.places, []
+        radix = constant(self.method.radix, self.element, self.lanes)
+        while len(sums) > cells:  # Each place takes what its unit allows, and passes on the rest.
+            rests = []
+            for (x, y), total in zip(factors, sums[:cells], strict=True):
+                results.append(code.intrinsic("fma", x, y, total))
+                rests.append(code.intrinsic("fma", x, y, code.binary("fsub", total, results[-1])))
+            factors, sums = [(x, radix) for x in rests], sums[cells:]
+        add = code.bf16_dot if self.method.paired else partial(code.intrinsic, "fmuladd")
+        return results + [add(x, y, total) for (x, y), total in zip(factors, sums, strict=True)]
 
     def _dots(self, b: _Matrix) -> None:
         code, count = self.code, Registers.of(self.code.target).count // 8
@@ -305,7 +305,7 @@ class _Block:
                 x = self._load(k)
                 for at, part in enumerate(parts):
                     y = code.cast("fpext", self._factor([part], ahead, self.pair), self.element)
-                    (sums[at],) = self._step(x, y, sums[at])
+                    (sums[at],) = self._step([(x, y)], [sums[at]])
                     if self.surveys:
                         sums[count + at] = self._survey(sums[count + at], y)
             for column, total, found in zip(columns, sums, sums[count:], strict=False):

@@ -113,9 +113,9 @@ class Vectors(Assembly):
     def reinterpreted(self, x: Value, element: str, lanes: int) -> Value:
         return self.emit(element, lanes, f"bitcast {x} to {Value(element, lanes, '').type}")
 
-    def bf16_dot(self, total: Value, *pairs: Value) -> Value:
+    def bf16_dot(self, x: Value, y: Value, total: Value) -> Value:
         """x86's sum of two products in each lane. It flushes subnormals."""
-        factors = [self.reinterpreted(x, "bfloat", 2 * x.lanes) for x in pairs]
+        factors = [self.reinterpreted(z, "bfloat", 2 * z.lanes) for z in (y, x)]
         call = self._declared(total.type, "llvm.x86.avx512bf16.dpbf16ps.512", [total, *factors])
         return self.emit(total.element, total.lanes, call)
 

@@ -68,6 +68,11 @@ class Device(ABC):
     def sum_depth(self, kernel: Kernel, operands: Sequence[Any], options: Options) -> int:
         """A bound on the additions that any term of a `sum` goes through in this launch."""
 
+    def for_tiles(self, each: Callable[[int, Options], None], count: int, options: Options) -> None:
+        """Call `each` with every tile's number, in any order and on any thread."""
+        for number in range(count):
+            each(number, options)
+
     def synchronize(self) -> None:  # noqa: B027
         """Wait for all work that has been started."""
 

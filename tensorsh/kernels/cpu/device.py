@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from threading import get_ident
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorsh.core.dtypes import DType, f32, f64
 from tensorsh.kernels import maths, matmul
-from tensorsh.kernels.cpu import blocks, gathering, gemm, interpreter, memory, sorting
+from tensorsh.kernels.cpu import blocks, gathering, gemm, interpreter, memory, sorting, threads
 from tensorsh.kernels.device import Array, Device, Options
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Node, Shape, broadcast_shapes
@@ -28,6 +28,7 @@ HOT_WORK = 1 << 27
 _WORK_OF_A_CALL = 1 << 12
 _CALLS_OF_A_LAUNCH = 6  # What launching native code costs, in calls to NumPy.
 
+_TILES_PER_THREAD = 4
 _PRODUCTS_PER_CALL = 1 << 34  # So that Ctrl-C is heard between calls to BLAS.
 
 
@@ -74,6 +75,17 @@ class CpuDevice(Device):
         if is_large or (is_hot and (options.any_order or not kernel.depends_on_order)):
             return _native()
         return interpreter
+
+    def for_tiles(self, each: Callable[[int, Options], None], count: int, options: Options) -> None:
+        """Given enough, each thread takes whole tiles, so that their copies are shared too."""
+        if count < _TILES_PER_THREAD * (options.threads or threads.available()):
+            return super().for_tiles(each, count, options)
+
+        def work(tiles: Iterator[int]) -> None:
+            for number in tiles:
+                each(number, options._replace(threads=1))
+
+        return threads.share(work, count, options.threads)
 
     def fuses_rows(self, shape: Shape, axes: Shape) -> bool:
         return blocks.rows_fit_in_cache(shape, axes)

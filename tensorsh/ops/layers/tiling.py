@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
 from types import EllipsisType
 from typing import Any
@@ -17,10 +16,11 @@ from tensorsh.core.arithmetic import Arithmetic
 from tensorsh.core.dtypes import DType
 from tensorsh.ir.arguments import leaves, replaced
 from tensorsh.ir.composites import inlined
+from tensorsh.ir.lowering import Lowered, lower
 from tensorsh.ir.op import AnyOp
 from tensorsh.ir.routines import Launcher, routine
 from tensorsh.ir.tensor import Tensor
-from tensorsh.kernels.device import Array, Device, words
+from tensorsh.kernels.device import Array, Device, Options, words
 from tensorsh.kernels.node import Node, Shape
 
 Tile = tuple[slice, ...]
@@ -52,12 +52,22 @@ class _Loop:
     def __call__(self, launcher: Launcher, *operands: Tensor) -> Array:
         device = launcher.device
         cuts = list(self.plan(launcher, self.shape, *self._arguments(operands)))
-        launcher = Launcher(device, launcher.options._replace(compile=True, repeats=len(cuts)))
         result = device.allocate(self.shape, self.dtype)
-        compute = partial(launcher.compute, inlined, self.op, device, self.arithmetic)
-        for tile in cuts:
+
+        def lowered_for(tile: Tile) -> tuple[Lowered, list[Tensor]]:
             parts = [Tensor.of(_part(x.array, tile), x.dtype, device) for x in operands]
-            _part(words(result), tile)[...] = words(compute(*self._arguments(parts)).array)
+            arguments = self.op, device, self.arithmetic, *self._arguments(parts)
+            return lower(inlined, arguments, device)
+
+        jobs = [lowered_for(tile) for tile in cuts]  # Lowering needs this thread's session.
+
+        def compute(number: int, options: Options) -> None:
+            lowered, tensors = jobs[number]
+            (array,) = lowered.run([x.value for x in tensors], options)
+            _part(words(result), cuts[number])[...] = words(array)
+
+        options = launcher.options._replace(compile=True, repeats=len(cuts))
+        device.for_tiles(compute, len(cuts), options)
         return result
 
     def _arguments(self, operands: Sequence[Tensor]) -> list[Any]:

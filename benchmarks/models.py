@@ -60,6 +60,7 @@ def measured(module, inputs, m, busy):
     for call in [*calls.values()] * 2:  # The first calls read weights and compile kernels.
         assert ts.compare(first(call()), first(calls["PyTorch"]())).rel_l2 < MOST_ERROR
     times = interleaved(calls, ROUNDS, busy)
+    explain()  # Its kernels in f64 are compiled too.
     return times | {"explain": seconds(explain, time.process_time if busy else time.perf_counter)}
 
 

@@ -120,6 +120,15 @@ def test_astype_leaves_in_f32_what_the_source_casts_to_it():
     assert_same(from_bf16.astype(ts.f32)(x), norm.float()(x))
 
 
+def test_a_helper_function_has_its_own_lines():
+    def root_of_square(x):
+        return x.to(torch.float32).square().sqrt().type_as(x)
+
+    m = ts.model(lambda x: root_of_square(x) * 2, normal(1)).astype(ts.f16)
+    assert m([300]).tolist() == [600]
+    assert "root_of_square(x) * 2" in ts.explain(m, [60000]).source
+
+
 def test_mixed_keeps_a_layer_that_overflows_and_its_readers(net):
     x = normal(1, 4, 8)
     net.blocks[1].wo.weight.data *= 1.5e5

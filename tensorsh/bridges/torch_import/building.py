@@ -46,7 +46,7 @@ def build(name: str, program: Program, body: Body, weights: Mapping[str, Entry])
         if value in used
     }
     nodes = [*builder.size_check(inputs)]
-    outputs, copies = [], []
+    outputs, copies = list[Port](), list[Call]()
     for (output, _), result in zip(program.outputs, body.outputs, strict=True):
         if type(result) is Ref and result.name not in builder.names:
             outputs.append(builder.port(output, result.name))
@@ -152,21 +152,17 @@ class _Compute:
         self.inputs = list(dict.fromkeys(reads(call.arguments.values())))
         self._function = converter.function
         self._results = [(bool(x), metas.get(x)) for x in call.outputs]
-        places = {name: Ref(at) for at, name in enumerate(self.inputs)}  # type: ignore[arg-type]
-        self._positional, self._named = converter.spread(
-            {k: replaced(x, Ref, lambda x: places[x.name]) for k, x in call.arguments.items()}
-        )
+        self._positional, self._named = converter.spread(call.arguments)
         self._variable = [k for k, x in self._named.items() if reads([x])]
         parameters = converter.signature.parameters
         result = next((meta for _, meta in self._results if meta), None)
         if "dtype" in parameters and result:
             self._named.setdefault("dtype", result.dtype)
         self._takes_execution = "execution" in parameters
-        casts = operand_casts(call, metas) if converter.traits.promotes else {}
-        self._casts = [(self.inputs.index(name), dtype) for name, dtype in casts.items()]
+        self._casts = operand_casts(call, metas) if converter.traits.promotes else {}
         operands = [metas[x] for x in self.inputs if x in metas]
         # `astype` may have changed a float, and then the result's dtype follows the operands'.
-        floats = {x.dtype for x in operands if x.dtype.is_float} | {*casts.values()}
+        floats = {x.dtype for x in operands if x.dtype.is_float} | {*self._casts.values()}
         self._follows = (
             floats.pop() if len(floats) == 1 and self._function is not unchanged else None
         )
@@ -176,14 +172,14 @@ class _Compute:
         self._lifts = takes_axis and first is not None and not first.shape
 
     def __call__(self, execution: Execution, *inputs: Any) -> tuple[Any, ...]:
-        values = list(inputs)
-        for at, dtype in self._casts:
-            values[at] = ops.cast(values[at], dtype)
+        values = dict(zip(self.inputs, inputs, strict=True))
+        for name, dtype in self._casts.items():
+            values[name] = ops.cast(values[name], dtype)
         if self._lifts:
-            values = [x[None] if type(x) is Tensor and not x.ndim else x for x in values]
+            values |= {k: x[None] for k, x in values.items() if type(x) is Tensor and not x.ndim}
 
-        def filled(x: Any) -> Any:
-            return values[x[0]] if type(x) is Ref else [*map(filled, x)] if type(x) is list else x
+        def filled(argument: Any) -> Any:
+            return replaced(argument, Ref, lambda x: values[x.name])
 
         named = self._named | {k: filled(self._named[k]) for k in self._variable}
         if self._takes_execution:

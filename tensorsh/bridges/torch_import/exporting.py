@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
+from traceback import StackSummary
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch._decomp import decomposition_table
 from torch._export.serde import serialize
 from torch.export import ExportedProgram
+from torch.fx.experimental.proxy_tensor import PythonKeyTracer
 
 from tensorsh.bridges.models.model import Model
 from tensorsh.bridges.torch_import.building import Unsupported, build, rewritten
@@ -25,6 +31,7 @@ from tensorsh.kernels import open_device
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.runtime.libraries import tensor_of
 
+_LIBRARIES = (torch.__path__[0] + os.sep, contextlib.__file__)
 _HINT = "PyTorch cannot decompose these into ops that tensorsh has"
 
 
@@ -46,7 +53,7 @@ def exported_model(source: Any, examples: Sequence[Any], named: Mapping[str, Any
     return build(name, program, body, _weights(source, program))
 
 
-class _Function(torch.nn.Module):
+class _Function(torch.nn.Module):  # type: ignore[misc]
     """`torch.export` takes only modules, and names the inputs by the parameters of `forward`."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -63,11 +70,19 @@ def _exported(
     device = next((x.device for x in module.parameters()), None)
     positional, keywords = _theirs((tuple(examples), named), device)
     try:
-        return torch.export.export(module, positional, keywords, strict=False)
+        with patch.object(PythonKeyTracer, "_filter_traceback_frames", _users_frames):
+            return torch.export.export(module, positional, keywords, strict=False)
     except Exception as error:  # It runs the user's code, which may raise anything.
         cause = f"{type(error).__name__}: {error}".strip().splitlines()[0][:400]
         hint = "pass `use_cache=False`" if "Cache" in cause else None
         raise TensorshError(f"`torch.export` cannot trace `{name}`: {cause}", hint) from error
+
+
+def _users_frames(_: Any, stack: StackSummary) -> StackSummary:
+    """PyTorch records only the lines of methods named `forward`, and so none of a helper's."""
+    inside = takewhile(lambda frame: frame.filename != __file__, reversed(stack))
+    frames = [x for x in inside if x.name == "forward" or not x.filename.startswith(_LIBRARIES)]
+    return StackSummary.from_list(frames[::-1])
 
 
 def _theirs(value: Any, device: torch.device | None) -> Any:

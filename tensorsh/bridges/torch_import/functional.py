@@ -108,7 +108,8 @@ class _Rewriter:
         base, _ = self._path(call.operand.name)
         meta, offset = self.metas[base], self.metas[call.operand.name].offset
         order = sorted(range(len(meta.shape)), key=lambda axis: -meta.strides[axis])
-        stored = Meta(meta.dtype, *(tuple(x[k] for k in order) for x in (meta.shape, meta.strides)))
+        shape, strides = (tuple(x[k] for k in order) for x in (meta.shape, meta.strides))
+        stored = Meta(meta.dtype, shape, strides)
         if (
             meta.offset
             or any(meta.formulas)

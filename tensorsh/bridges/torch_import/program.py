@@ -18,6 +18,7 @@ Json = Any
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*\n(?!\s*File ")\s*(.*)')
 _GENERATED = re.compile(r"(^|[/\\])torch[/\\](nn[/\\]|fx[/\\]|_)|^<eval_with_key>")
+_NAMES_F32 = re.compile(r"\bfloat32\b|\btorch\.float\b")
 _LAST_LINE = 100_000
 _STRIDED = 7
 # These choose where and how a tensor is stored, and leave its values alone.
@@ -53,6 +54,7 @@ class Call(NamedTuple):
     name: str  # Its module's path, or in the top module its own.
     module: str
     span: Span | None
+    names_f32: bool = False  # Whether its source is `.float()`, or has `float32` in its line.
 
     @property
     def operand(self) -> Any:
@@ -128,8 +130,10 @@ class Program:
         module = innermost.split(",")[1] if "," in innermost else ""
         own = node.get("name") or (outputs[0].rpartition("%")[2] if outputs else op)
         span = _span(metadata.get("stack_trace", ""))
+        is_float = metadata.get("torch_fn", "").endswith(".float")
+        names_f32 = is_float or bool(span and _NAMES_F32.search(span.text))
         op = op.removeprefix("aten.")
-        return Call(op, overload, arguments, outputs, module or str(own), module, span)
+        return Call(op, overload, arguments, outputs, module or str(own), module, span, names_f32)
 
     def _argument(self, argument: Json, scope: str) -> Any:
         ((kind, value),) = argument.items()
@@ -173,7 +177,7 @@ class Program:
 
     def _dtype(self, code: int) -> DType:
         name = DTYPES.get(code, f"PyTorch type {code}")
-        if name not in dtypes.BY_NAME:
+        if name not in dtypes.BY_NAME or name.startswith("complex"):
             self.refusals.append(f"tensors of {name}")
         return dtypes.BY_NAME.get(name, dtypes.f32)
 

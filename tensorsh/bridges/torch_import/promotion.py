@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from functools import reduce
 
@@ -14,7 +13,6 @@ from tensorsh.ir.arguments import leaves
 _NUMBERS = {bool: bool_, int: i64, float: f32}
 _SELECTORS = ("condition", "mask")
 _OPERANDS = ("other", "exponent", "min", "max")  # Those that may be numbers, besides the first.
-_NAMES_F32 = re.compile(r"\.float\(\)|\bfloat32\b|\btorch\.float\b")
 
 
 def operand_casts(call: Call, metas: Mapping[str, Meta]) -> dict[str, DType]:
@@ -62,10 +60,11 @@ class Upcasts:
             x for x in reads(call.arguments.values()) if x in metas and metas[x].dtype.is_float
         ]
         wide = [self._modules.get(x) == call.module for x in floats]
-        if call.arguments.get("dtype") or (
-            converter.function is unchanged and "other" in call.arguments
-        ):
-            is_wide = bool(call.span and _NAMES_F32.search(call.span.text))
+        if call.arguments.get("dtype"):
+            casts_back = any(wide) and call.span is not None and ".dtype" in call.span.text
+            is_wide = call.names_f32 and not casts_back
+        elif converter.function is unchanged and "other" in call.arguments:  # `type_as`.
+            is_wide = wide[-1]
         elif converter.traits.promotes:
             is_wide = any(wide) and self._weights.isdisjoint(floats)
         else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tensorsh.bridges.models.execution import Execution
@@ -52,7 +53,8 @@ def parsed(formula: str) -> Linear | None:
     return size if size.scale > 0 else None
 
 
-class SizeCheck(NamedTuple):
+@dataclass
+class SizeCheck:
     """What a node computes that reads every input and gives nothing."""
 
     inputs: Sequence[tuple[str, Sequence[Linear | None]]]

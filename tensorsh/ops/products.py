@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from string import ascii_letters, ascii_lowercase, ascii_uppercase
 from typing import Any
 
@@ -14,7 +14,7 @@ from tensorsh.compiler.constants import WeakScalars
 from tensorsh.compiler.promotion import Operand, as_node, compute_dtype, result_dtype
 from tensorsh.core.arithmetic import EXACT, Arithmetic
 from tensorsh.core.dim import differ
-from tensorsh.core.dtypes import DType, f32, f64, i32
+from tensorsh.core.dtypes import DType, f32, f64, i32, promote
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Encoded
 from tensorsh.ir.ambient import ops
@@ -83,7 +83,18 @@ def matmul(
 matmul.defvjp(lambda dy, y, a, b, add, dtype, arithmetic: (*_of_factors(dy, a, b, arithmetic), dy))
 
 
+def in_one_dtype(*factors: Any) -> list[Any]:
+    """The floats among a backward product's factors, widened to one dtype. The gradient may be
+    wider than the forward's factors, and a matrix unit takes no such mix."""
+    floats = [x.dtype for x in factors if x.dtype.is_float]
+    dtype = reduce(promote, floats) if floats else None
+    return [
+        ops.cast(x, dtype) if x.dtype in floats and x.dtype is not dtype else x for x in factors
+    ]
+
+
 def _of_factors(dy: Tensor, a: Tensor, b: Tensor, arithmetic: Any) -> tuple[Tensor, Tensor]:
+    dy, a, b = in_one_dtype(dy, a, b)
     product = partial(matmul, arithmetic=arithmetic)
     if b.ndim == 1:
         da, db = _of_factors(dy[..., None], a, b[:, None], arithmetic)
@@ -162,6 +173,7 @@ def einsum(subscripts: str, *operands: Operand, arithmetic: Arithmetic | None = 
 
 def _of_einsum(dy: Tensor, y: Tensor, subscripts: str, *operands: Any, **options: Any) -> Any:
     factors = [x if isinstance(x, Tensor) else ops.cast(x, y.dtype) for x in operands]
+    dy, *factors = in_one_dtype(dy, *factors)
     inputs, output = einsum_notation.parse(subscripts, [x.shape for x in factors])
     letters = dict(zip(dict.fromkeys("".join(inputs)), ascii_letters, strict=False))
     to_ascii = str.maketrans(letters)

@@ -196,3 +196,15 @@ def test_wrt_counts_named_arguments_too(session):
     session.eval("f(x, y) = x * y * y")
     assert session.eval("grad(f, 1)(y=3.0, x=2.0)").item() == 12
     assert session.eval("grad(grad(square))(x=3.0)").item() == 2
+
+
+@pytest.mark.parametrize(
+    "product",
+    ["a @ b", 'einsum("ij,jk", a, b)', "conv1d(a, b[..., None])", "linear(a, b)"],
+)
+def test_a_cards_fp8_product_has_a_gradient(session, product):
+    session.eval(f"f(a, b) = {product}; a, b = f8e4m3([[1, 2], [3, 4]]), f8e4m3([[1, 0], [2, 1]])")
+    want = session.eval("vjp(f, 1, f64(a), f64(b))")
+    with session.using(arithmetic="h100"):
+        got = session.eval("vjp(f, 1, a, b)")
+    assert [x.tolist() for x in got] == [x.tolist() for x in want]

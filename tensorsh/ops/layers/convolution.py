@@ -34,6 +34,7 @@ from tensorsh.ops.layers.windows import (
     sliding,
     windows_of,
 )
+from tensorsh.ops.products import in_one_dtype
 
 
 def _each(value: Axes, x: Any) -> Shape:
@@ -99,6 +100,7 @@ def conv(
 @conv.defvjp
 def _(dy: Tensor, y: Tensor, x: Tensor, weight: Tensor, *others: Any, **options: Any) -> Any:
     _, *settings, groups = others
+    dy, x, weight = in_one_dtype(dy, x, weight)
     axes = sliding(x.shape, weight.shape[2:], *settings)
     dx = spread_back(dy, weight, x.shape, axes, groups, **options)
     return dx, _of_weight(x, dy, axes, groups, **options), _of_bias(dy, **options)
@@ -153,6 +155,7 @@ def conv_transpose(
 @conv_transpose.defvjp
 def _(dy: Tensor, y: Tensor, x: Tensor, weight: Tensor, *others: Any, **options: Any) -> Any:
     _, stride, padding, output_padding, groups, dilation = others
+    dy, x, weight = in_one_dtype(dy, x, weight)
     axes, _ = _transposed(x.shape, weight.shape[2:], stride, padding, output_padding, dilation)
     dx = _cropped(conv(dy, weight, None, stride, padding, dilation, groups, **options), x.shape[2:])
     return dx, _of_weight(dy, x, axes, groups, **options), _of_bias(dy, **options)

@@ -10,6 +10,8 @@ from functools import partial
 from types import EllipsisType, FunctionType, NoneType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tensorsh.compiler.constants import WeakScalars, flatten_nest, store
 from tensorsh.core import limits
 from tensorsh.core.arithmetic import Arithmetic
@@ -123,7 +125,8 @@ def as_tensor(value: list[Any]) -> Tensor | None:
         if not all(isinstance(leaf, int | float | complex) for leaf in leaves):
             return None
         dtype = WeakScalars(leaves).default_dtype
-        return Tensor.of(store(leaves, dtype).reshape(shape), dtype, open_device("cpu"))
+        stored = np.array(leaves, dtype.storage) if dtype.is_complex else store(leaves, dtype)
+        return Tensor.of(stored.reshape(shape), dtype, open_device("cpu"))
     except TensorshError:
         return None
 

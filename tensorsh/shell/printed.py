@@ -109,4 +109,6 @@ def _unstated_dtype(function: str, items: list[str]) -> str:
         return "bool"
     if values and all(value.lstrip("+-").isdigit() for value in values):
         return "int64"
+    if any(value.endswith("j") for value in values):
+        return "complex128" if function == "array" else "complex64"
     return "float64" if function == "array" else "float32"

@@ -71,6 +71,8 @@ class TestEveryDtype:
             "compare(f32([1.0e-07]), [1.e+03, -2.e-01])",
         ),
         (repr(np.float32(1.5)), "f32(1.5)"),
+        ("tensor([1.+2.j, -0.5-1.j])", "c64([1.+2.j, -0.5-1.j])"),
+        (str(np.array([1 + 2j, -1.5 - 0.25j])), "[1. +2.j, -1.5-0.25j]"),
         (repr(np.True_), "bool(True)"),
         (":explain [1 2] * tensor([[1],\n [2]])", ":explain [1, 2] * i64([[1], [2]])"),
     ],

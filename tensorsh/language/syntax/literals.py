@@ -9,7 +9,8 @@ from tensorsh.core import limits
 from tensorsh.core.errors import TensorshError
 
 # An element as NumPy or PyTorch prints it, or the mark for those that they leave out.
-PRINTED_VALUE = r"(?:\.\.\.|[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d++)?|nan|inf)|True|False)"
+_DECIMAL = r"(?:\d++\.?\d*+|\.\d++)(?:e[-+]?\d++)?"
+PRINTED_VALUE = rf"(?:\.\.\.|[-+]?(?:{_DECIMAL}(?: *[-+]{_DECIMAL}j)?|nan|inf)|True|False)"
 
 _ESCAPE = re.compile(r"\\(x[\da-fA-F]{2}|u[\da-fA-F]{4}|U000[\da-fA-F]{5}|[\s\S])")
 _SHORT_ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'", "\n": ""}

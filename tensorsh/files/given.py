@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from tensorsh.core.dtypes import DType
@@ -43,22 +44,29 @@ class Given(Collection):
     def names(self) -> Mapping[str, str]:
         return {**super().names(), **{key: summary(x) for key, x in self.metadata.items()}}
 
-    def with_numbers_as_tensors(self) -> Collection:
-        """For `save` and `compare`, which would let metadata be dropped or differ."""
-        numbers = {
-            name: tensor
-            for name, value in self.metadata.items()
-            if (tensor := as_tensor([value])) is not None and tensor.size
-        }
-        held = [
-            Held(name, Tensor.of(x.array.reshape(x.shape[1:]), x.dtype, x.device))
-            for name, x in numbers.items()
-        ]
-        rest = {name: value for name, value in self.metadata.items() if name not in numbers}
-        return Given(self.origin, [*self, *held], rest)
-
     def headers(self) -> Collection:
         return self.of(Entry(x.name, x.dtype, x.shape) for x in self)
+
+
+def with_numbers_as_tensors(collection: Collection, given: Iterable[Collection]) -> Collection:
+    """For `save` and `compare`, which would let metadata be dropped or differ. Only the numbers
+    that a given dict names count, so a file's other metadata stays metadata."""
+    names = {name for x in given if isinstance(x, Given) for name in x.metadata}
+    numbers = {
+        name: tensor
+        for name, value in collection.metadata.items()
+        if name in names and (tensor := as_tensor([value])) is not None and tensor.size
+    }
+    if not numbers:
+        return collection
+    held = [
+        Held(name, Tensor.of(x.array.reshape(x.shape[1:]), x.dtype, x.device))
+        for name, x in numbers.items()
+    ]
+    changed = copy(collection)
+    changed.entries = collection.entries | {x.name: x for x in held}
+    changed.metadata = {k: value for k, value in collection.metadata.items() if k not in numbers}
+    return changed
 
 
 def collection_from_dict(items: Mapping[Any, Any]) -> Collection:

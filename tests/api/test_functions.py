@@ -224,3 +224,8 @@ def test_using_inside_a_traced_function():
 def test_to_is_not_pytorchs():
     with pytest.raises(ts.TensorshError, match="astype"):
         ts.f32(1).to(ts.f16)
+
+
+def test_a_sweep_offers_to_explain_only_what_it_can():
+    assert "ts.explain(" in repr(ts.sweep(naive, ts.f8e5m2, ref=ts.mish))
+    assert "explain" not in repr(ts.sweep(ts.foreign(np.sign, "numpy"), ts.f8e5m2, ref=ts.mish))

@@ -77,3 +77,17 @@ def test_dicts_go_by_name():
 def test_structures_must_match(run, check, arguments, message):
     with pytest.raises(TensorshError, match=message):
         run(f"{check}({arguments})")
+
+
+def test_a_dicts_numbers_count_against_a_file(tmp_path):
+    state = {"w": np.ones(2), "step": 1}
+    tensorsh.save(tmp_path / "m.npz", state)
+    assert tensorsh.compare(state, tmp_path / "m.npz").equal
+    (tmp_path / "config.json").write_text('{"step": 1, "eps": 0.5}')
+    config = tensorsh.load(tmp_path / "config.json")
+    assert tensorsh.compare({"step": 2}, config).damaged == ("step",)
+    assert not tensorsh.compare(state | {"step": 2}, tmp_path / "m.npz").equal
+
+
+def test_a_list_of_complex_numbers_reaches_python_as_a_tensor():
+    assert tensorsh.evaluate("[1, 2.j]").tolist() == [1, 2j]

@@ -42,6 +42,7 @@ class Subject(NamedTuple):
     reference: str | None  # None is the function itself.
     wide: DType  # What the reference is called on.
     in_python: bool
+    opaque: bool  # Whether `explain` cannot see its steps.
 
 
 class Sweep(Findings):

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from tensorsh.core.dtypes import DType, bf16, f8e4m3, f8e5m2, f16
 from tensorsh.core.errors import TensorshError
-from tensorsh.core.shown import Report
+from tensorsh.core.shown import Encoded, Report
 from tensorsh.diagnosis.checkpoints.workers import Workers
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry, Shape
-from tensorsh.files.given import Given
+from tensorsh.files.given import Given, with_numbers_as_tensors
 from tensorsh.files.reports import (
     Difference,
     Fits,
@@ -73,7 +73,7 @@ def save(context: Context, path: str, /, *values: Any, **named: Any) -> None:
     entries: list[Entry] = []
     metadata: dict[str, Any] = {}
     for position, value in enumerate(values):
-        value = value.with_numbers_as_tensors() if isinstance(value, Given) else value
+        value = with_numbers_as_tensors(value, [value]) if isinstance(value, Given) else value
         if isinstance(value, Collection):
             entries += value
             metadata |= value.metadata
@@ -144,10 +144,9 @@ def compare_collection(
     from tensorsh.diagnosis.checkpoints.difference import difference
 
     allowance = Allowance(rtol, atol, ulp, rel_l2, casts)
-    if isinstance(got, Given) and isinstance(want, Given):
-        got, want = got.with_numbers_as_tensors(), want.with_numbers_as_tensors()
     sides = _pair(context, want, got)
-    return difference(*sides, allowance, _workers(context), order, labels=("want", "got"))
+    first, second = (with_numbers_as_tensors(x, sides) for x in sides)
+    return difference(first, second, allowance, _workers(context), order, labels=("want", "got"))
 
 
 def _is_picture(value: Any) -> bool:
@@ -205,6 +204,10 @@ def _entries(context: Context, name: str, value: Any) -> list[Entry]:
     if isinstance(value, Collection):
         return [entry.named(f"{name}.{entry.name}") for entry in value]
     if not isinstance(value, Tensor | list | tuple | range | int | float | complex):
-        raise TensorshError(f"expected a tensor or a collection, found {describe(value)}")
+        hint = "save its `values` and `scale`, or quantise a whole collection and save that"
+        raise TensorshError(
+            f"expected a tensor or a collection, found {describe(value)}",
+            hint if isinstance(value, Encoded) else None,
+        )
     tensor = context.tensor(value)
     return [InMemory(name, tensor.dtype, tensor.array, tensor.device)]

@@ -15,6 +15,7 @@ from tensorsh.ir.interpreter import NOWHERE, Site
 from tensorsh.ir.op import AnyOp
 from tensorsh.ir.tensor import Tensor
 from tensorsh.runtime.context import Context
+from tensorsh.runtime.foreign import Foreign
 from tensorsh.runtime.interop import PythonFunction
 from tensorsh.runtime.lazy import changed
 from tensorsh.runtime.shadowing import Shadowing, wide
@@ -52,8 +53,9 @@ class Sweeper:
             self.context.switch(runtime)
         reference = self.ref.name if self.ref else None
         in_python = isinstance(self.function, PythonFunction)
+        opaque = bool(self.framework) or isinstance(self.function, Foreign)
         return tally.report(
-            Subject(self.function.name, self.framework, reference, widest, in_python)
+            Subject(self.function.name, self.framework, reference, widest, in_python, opaque)
         )
 
     def _got(self, x: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ _EXACT_LENGTH = 12
 @layout.register(Sweep)
 def _sweep(report: Sweep, display: Display) -> Layout:
     dtype, domain = report.dtype, report._domain
-    function, framework, reference, wide, in_python = report._subject
+    function, framework, reference, wide, in_python, opaque = report._subject
     subject = function + f" on {framework}" * bool(framework)
     which = f"{'all' if domain.complete else 'a sample of'} {report.inputs:,} {dtype} inputs"
     ends = " to ".join(distinct([domain.value(0), domain.value(-1)]))
@@ -27,7 +27,7 @@ def _sweep(report: Sweep, display: Display) -> Layout:
     items: list[Layout] = [title, _figures(report, display)]
     if report.ranges:
         items += [Line(), *_strip(report, display), Line(), _ranges(report)]
-        if not framework:
+        if not opaque:
             x = f"{dtype}({_input(report.worst, dtype)})"
             name = function if function.isidentifier() else "f"
             call = f"ts.explain({name}, ts.{x})" if in_python else f":explain {name}({x})"

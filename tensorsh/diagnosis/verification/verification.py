@@ -131,6 +131,6 @@ def _check_modelled(graph: Graph) -> None:
         if is_complex or apply.op.by_library:
             what = f"`{apply.op.name}`" if apply.op.by_library else "complex arithmetic"
             raise TensorshError(
-                f"`verify` has no model of the rounding errors of {what}",
+                f"there is no model of the rounding errors of {what}",
                 "give that step's result as an input, or use `compare` or `assert_close`",
             )

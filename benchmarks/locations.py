@@ -84,23 +84,23 @@ def classify(seeds, families, forms, listed):
     for seed, family in itertools.product(seeds, families):
         with tempfile.TemporaryDirectory() as folder:
             for form, fault, node, report, other in trials(family, seed, forms, folder):
-                stretch = next((x.nodes for x in report.rows if x.verdict == "bug"), ())
+                subgraph = next((x.nodes for x in report.rows if x.verdict == "bug"), ())
                 outcomes = {"sound": True, "alarm": not report.ok, "other alarm": bool(other)}
                 if fault:
                     outcomes = {"faults": True, "missed": report.ok}
                     outcomes |= {"undecided": report.verdict == "inconclusive"}
-                    outcomes |= {"placed": node in stretch, "exact": report.first == node}
+                    outcomes |= {"placed": node in subgraph, "exact": report.first == node}
                     outcomes |= {"other missed": not other, "other exact": other == node}
                 counts.update(
                     (x, key) for key, yes in outcomes.items() if yes for x in (form, "all")
                 )
-                if listed and (node not in stretch if fault else not report.ok):
+                if listed and (node not in subgraph if fault else not report.ok):
                     print(seed, family.__name__, form, fault, node, report, sep=" | ", flush=True)
     columns = {"Sound": "sound", "False alarms": "alarm", "Faults": "faults", "Missed": "missed"}
     columns |= {"Inconclusive": "undecided"}
-    columns |= {"In the first stretch": "placed", "The very node": "exact"}
+    columns |= {"In the first subgraph": "placed", "The exact node": "exact"}
     columns |= {"Tolerance: false alarms": "other alarm", "missed": "other missed"}
-    columns |= {"the very node": "other exact"}
+    columns |= {"the exact node": "other exact"}
     rows = [[x, *(counts[x, key] for key in columns.values())] for x in (*forms, "all")]
     print_table("The runtimes get no faults and no tolerance.", ["Got", *columns], rows)
 

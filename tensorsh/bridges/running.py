@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorsh.bridges.python_source import Job, python_job
-from tensorsh.bridges.targets import Settings, Target, adapter_of, variable_for
+from tensorsh.bridges.targets import Settings, Target, adapter_of, takes_onnx, variable_for
 from tensorsh.bridges.translation import Missing
 from tensorsh.bridges.workers import worker_for
 from tensorsh.core import dtypes
@@ -105,9 +105,8 @@ def _ask(python: str, target: Target, request: Mapping[str, Any], seconds: float
 
 
 def _job(context: Context, graph: Graph, framework: str) -> Job:
-    adapter = adapter_of(framework)
-    if hasattr(adapter, "IMPORTS"):
-        return python_job(context, graph, framework, adapter)
+    if not takes_onnx(framework):
+        return python_job(context, graph, framework, adapter_of(framework))
     extra("onnx", "onnx", "building its model")
     from tensorsh.bridges.onnx_model.model import build, text_of
     from tensorsh.bridges.onnx_model.writer import Writer

@@ -75,6 +75,11 @@ def adapter_of(framework: str) -> ModuleType:
     return import_module(f"tensorsh.bridges.adapters.on_{framework}")
 
 
+def takes_onnx(framework: str) -> bool:
+    """Whether it runs an ONNX model. The others run Python source, which needs `IMPORTS`."""
+    return not hasattr(adapter_of(framework), "IMPORTS")
+
+
 def framework_named(
     name: str, choices: tuple[str, ...] = FRAMEWORKS, others: tuple[str, ...] = ()
 ) -> str:

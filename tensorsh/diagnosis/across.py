@@ -13,7 +13,7 @@ from tensorsh.bridges.targets import (
     TENSORSH,
     Settings,
     Target,
-    adapter_of,
+    takes_onnx,
     targets_named,
 )
 from tensorsh.core.dtypes import widest
@@ -218,7 +218,7 @@ def _notes(graph: Graph, answers: Sequence[Answer], absent: Sequence[str]) -> li
         for apply in graph.applies
     )
     notes, frameworks = [], {x.target.framework for x in answers} - {TENSORSH}
-    if floors and any(not hasattr(adapter_of(name), "IMPORTS") for name in frameworks):
+    if floors and any(map(takes_onnx, frameworks)):
         notes.append("ONNX's one integer division, Div, truncates; `export` corrects it to floor")
     lacking: dict[str, list[str]] = {}
     for name, ops in {x.target.framework: x.formulas for x in answers if x.formulas}.items():

@@ -80,6 +80,15 @@ def sparkline(heights: Sequence[float]) -> Line:
     )
 
 
+def log_sparkline(values: Sequence[float], low: float, high: float) -> Line:
+    """A sparkline on a logarithmic scale from `low` to `high`. Every finite value shows."""
+
+    def height(value: float) -> float:
+        return min(1, max(0.01, math.log(max(value, low) / low) / (math.log(high / low) or 1)))
+
+    return sparkline([height(x) if math.isfinite(x) else x for x in values])
+
+
 def ruler(marks: Sequence[tuple[int, str]], width: int) -> str:
     """Labels centred on their columns. One that would touch an earlier one is left out."""
     cells = [" "] * width

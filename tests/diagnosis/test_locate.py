@@ -117,7 +117,7 @@ def test_a_dump(want, form):
         assert wrong(report) == ["/block.1/up"]
 
 
-def test_a_dump_of_some_nodes_blames_a_stretch(want):
+def test_a_dump_of_some_nodes_blames_a_subgraph(want):
     tensors = dump(changed(up1=lambda w: w * 1.001))
     blocks = {f"block.{k}": tensors[f"/block.{k}/residual/output"] for k in range(3)}
     report = ts.locate(blocks, want, X)

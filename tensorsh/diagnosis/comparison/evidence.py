@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensorsh.diagnosis.measures.scanning import spacings
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.narrow import HostArray
 
@@ -27,10 +28,7 @@ class Sample:
         a, b = (side.values().astype(np.float64) for side in (got, want))
         finite = np.isfinite(a) & np.isfinite(b)
         self.got, self.want, self.positions = a[finite], b[finite], positions[finite]
-        self.ulp = np.ones_like(self.got)
-        if dtype.is_float:
-            exponents = np.frexp(np.maximum(np.abs(self.got), dtype.smallest_normal))[1]
-            self.ulp = np.ldexp(dtype.eps, exponents - 1)
+        self.ulp = spacings(self.got, dtype) if dtype.is_float else np.ones_like(self.got)
         # Indices of the pairs without their repeats, in order of `want`.
         self.distinct = np.unique(self.want + 1j * self.got, return_index=True)[1]
 

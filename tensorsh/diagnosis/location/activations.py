@@ -18,7 +18,7 @@ from tensorsh.ir.tensor import Tensor
 from tensorsh.ir.value import Value
 
 _FEWEST_FRACTIONS = 16  # So many values that all fit a narrower float do not do so by chance.
-_LEAST_SHARE = 1 / 4  # Of the tensors, for theirs to count as a dtype that the model computes in.
+_LEAST_SHARE = 1 / 4  # A model computes in a dtype if this share of its tensors has it.
 
 
 class Activation(NamedTuple):

@@ -1,4 +1,4 @@
-"""Judge one stretch of `want` on the tensors that `got` gave it."""
+"""Judge one subgraph of `want` on the tensors that `got` gave it."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from tensorsh.diagnosis.location.activations import narrowest
 from tensorsh.diagnosis.location.distances import is_as_close, masked, rel_l2
 from tensorsh.diagnosis.location.kernels import Kernels
 from tensorsh.diagnosis.location.recording import Recording
+from tensorsh.diagnosis.measures.scanning import spacings
 from tensorsh.diagnosis.verification.verdict import Outcome, Verdict
 from tensorsh.diagnosis.verification.verification import verify
 from tensorsh.ir.ambient import ops
@@ -28,7 +29,7 @@ from tensorsh.runtime.lazy import changed
 from tensorsh.runtime.shadowing import Widening
 from tensorsh.runtime.tracing import Tracer
 
-_MOST_LEAN = 0.1  # Of the errors, away from zero or toward it. Truncation leans by 0.5 ULP.
+_MOST_BIAS = 0.1  # The mean error away from zero, or toward it, in ULP. Truncation gives 0.5.
 _MARGIN = 1.5  # Over the error of a plain run, within which no sampling is needed.
 _WELL_CONDITIONED = 0.05  # The most relative L2 error of that run.
 _FAR_LARGER = 64
@@ -36,8 +37,8 @@ _TYPICAL = 0.1  # The least excess of a result that is really computed in the dt
 
 
 class Judgement(NamedTuple):
-    word: Outcome
-    ours: Tensor  # What the stretch gives for got's inputs.
+    outcome: Outcome
+    ours: Tensor  # What the subgraph gives for got's inputs.
     verdict: Verdict | None = None  # None where no sampling was needed.
     cause: str = ""
 
@@ -49,17 +50,17 @@ class Judge:
         self.pinned = {node.name for node in nodes if node.pinned or node.dtype}
 
     def judge(
-        self, stretch: Graph, inputs: Mapping[Value, Tensor], got: Tensor, explain: bool = False
+        self, subgraph: Graph, inputs: Mapping[Value, Tensor], got: Tensor, explain: bool = False
     ) -> Judgement:
-        want, (value,) = self.want, stretch.outputs
+        want, (value,) = self.want, subgraph.outputs
         try:
-            (ours,) = stretch.run(want.runtime, {x: want.typed(x, y) for x, y in inputs.items()})
+            (ours,) = subgraph.run(want.runtime, {x: want.typed(x, y) for x, y in inputs.items()})
         except TensorshError as error:
             return Judgement("inconclusive", want.tensors[value], cause=error.cause)
         if got.shape != ours.shape or got.dtype.is_float != ours.dtype.is_float:
             cause = f"it is {got.dtype}{list(got.shape)}, not {ours.dtype}{list(ours.shape)}"
             return Judgement("bug", ours, cause=cause)
-        dtype = self._narrower(stretch, [got, *inputs.values()])
+        dtype = self._narrower(subgraph, [got, *inputs.values()])
         ignored = self._mask(value, ours, got) | _negligible(ours, got, dtype)
         mask = ignored if ignored.any() else None
         if mask is not None:
@@ -71,11 +72,11 @@ class Judge:
             return Judgement("rounding", ours)
 
         def verdict_in(dtype: DType | None, explain: bool = False) -> Verdict:
-            graph = self._as_got_may_compute(stretch, inputs, dtype, mask)
+            graph = self._as_got_may_compute(subgraph, inputs, dtype, mask)
             return verify(self.context, graph, [got], explain)[0]
 
         if not explain and self._is_usual(
-            self._as_got_may_compute(stretch, inputs, dtype, mask), got
+            self._as_got_may_compute(subgraph, inputs, dtype, mask), got
         ):
             return Judgement("rounding", ours)
         try:
@@ -99,12 +100,11 @@ class Judge:
         a, b = (self.context.apply("cast", x, dtype).values() for x in (got, ours))
         differs = (a != b) & ((a == a) | (b == b))
         a, b = a[differs].astype(np.float64), b[differs].astype(np.float64)
-        binade = np.ldexp(0.5, np.frexp(np.maximum(np.abs(b), dtype.smallest_normal))[1])
-        outward = (a - b) / (binade * dtype.eps) * np.where(b < 0, -1, 1)
-        return bool((np.abs(outward) <= 1).all() and abs(outward.sum()) <= _MOST_LEAN * got.size)
+        outward = (a - b) / spacings(b, dtype) * np.where(b < 0, -1, 1)
+        return bool((np.abs(outward) <= 1).all() and abs(outward.sum()) <= _MOST_BIAS * got.size)
 
     def _is_usual(self, graph: Graph, got: Tensor) -> bool:
-        """Whether it is as right as a plain run of the stretch. That takes 2 runs, and not 26."""
+        """Whether it is as right as a plain run of the subgraph. That takes 2 runs, and not 26."""
         if not got.dtype.is_float:
             return False
         runtime = changed(self.want.runtime, arithmetic=NATIVE)
@@ -116,7 +116,7 @@ class Judge:
         if plain.dtype is f64 or rel_l2(plain, true) > _WELL_CONDITIONED:
             return False
         outward = np.where(np.isfinite(exact), (values - exact) * np.sign(exact), 0)
-        leans = abs(outward.sum()) > (_MOST_LEAN + 3 / np.sqrt(got.size)) * np.abs(outward).sum()
+        leans = abs(outward.sum()) > (_MOST_BIAS + 3 / np.sqrt(got.size)) * np.abs(outward).sum()
         return not leans and is_as_close(values, plain.values(), exact, _MARGIN)
 
     def _mask(self, value: Value, ours: Tensor, got: Tensor) -> HostArray:
@@ -135,18 +135,18 @@ class Judge:
         result: Tensor = self.context.apply("where", self.want.runtime.upload(mask, bool_), 0, x)
         return result
 
-    def _narrower(self, stretch: Graph, ends: Sequence[Tensor]) -> DType | None:
-        """The dtype that `got` may compute the stretch in, if it is narrower than want's."""
-        weights = (x for x in stretch.inputs if x.dtype.is_float and x not in self.want.points)
-        unseen = len(self.want.inside(stretch)) > 1 or any(weights)
+    def _narrower(self, subgraph: Graph, ends: Sequence[Tensor]) -> DType | None:
+        """The dtype that `got` may compute the subgraph in, if it is narrower than want's."""
+        weights = (x for x in subgraph.inputs if x.dtype.is_float and x not in self.want.points)
+        unseen = len(self.want.inside(subgraph)) > 1 or any(weights)
         dtypes = [*(x.dtype for x in ends), *[self.precision] * unseen]
         dtype = narrowest(*(x for x in dtypes if x in COMPUTED))
-        stated = (x.dtype for found in stretch.results.values() for x in found.values())
+        stated = (x.dtype for found in subgraph.results.values() for x in found.values())
         return dtype if any(x.is_float and x.eps < dtype.eps for x in stated) else None
 
     def _as_got_may_compute(
         self,
-        stretch: Graph,
+        subgraph: Graph,
         inputs: Mapping[Value, Tensor],
         dtype: DType | None,
         mask: HostArray | None,
@@ -154,7 +154,7 @@ class Judge:
         tracer = Tracer(self.want.runtime)
         with self.context.using(tracer):
             operands = {x: self.want.typed(x, self._just_rounded(x, y)) for x, y in inputs.items()}
-            (result,) = stretch.run(Kernels(tracer, dtype, self.pinned), operands)
+            (result,) = subgraph.run(Kernels(tracer, dtype, self.pinned), operands)
             return tracer.graph([result if mask is None else self._without(mask, result)])
 
     def _just_rounded(self, value: Value, x: Tensor) -> Tensor:

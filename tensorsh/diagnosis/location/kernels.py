@@ -13,16 +13,19 @@ from tensorsh.ir.ambient import ops
 from tensorsh.ir.interpreter import NOWHERE, Interpreter, Site
 from tensorsh.ir.op import AnyOp
 from tensorsh.ir.tensor import Tensor
+from tensorsh.ops import elementary, networks
+from tensorsh.ops.layers.normalization import batchnorm, groupnorm
+from tensorsh.ops.normalization import layernorm
 from tensorsh.runtime.tracing import Tracer
 
 # Runtimes fit these to an absolute error, of a few ULP of 1 in f32, however small the result is.
-_BOUNDED = ("erf", "tanh", "sigmoid", "sin", "cos")
-_GATED = ("gelu", "silu", "mish")  # `x` times one of those.
+_BOUNDED = (elementary.erf, elementary.tanh, networks.sigmoid, elementary.sin, elementary.cos)
+_GATED = (networks.gelu, networks.silu, networks.mish)  # `x` times one of those.
 _OFFSET = 6
 
 
 class Kernels(Interpreter):
-    """In `dtype`, if one is given, but for the pinned nodes."""
+    """Applies each op in `dtype`, if one is given, except in the pinned nodes."""
 
     def __init__(self, tracer: Tracer, dtype: DType | None, pinned: set[str]) -> None:
         self.tracer, self.pinned = tracer, pinned
@@ -37,13 +40,13 @@ class Kernels(Interpreter):
         y = (self.tracer if keeps else self.casting).apply(op, arguments, site)
         if not (isinstance(y, Tensor) and y.dtype.is_float) or y.dtype is f64:
             return y
-        if op.name in _BOUNDED + _GATED:
+        if op in (*_BOUNDED, *_GATED):
             # Adding a number and taking it off again leaves an error of its ULP.
-            offset = _OFFSET * (abs(ops.cast(arguments[0], f32)) if op.name in _GATED else 1)
+            offset = _OFFSET * (abs(ops.cast(arguments[0], f32)) if op in _GATED else 1)
             return ops.cast(ops.cast(y, f32) + offset - offset, y.dtype)
-        if op.name in _NORMS and WeakScalars not in map(type, arguments):
+        if op in _NORMS and WeakScalars not in map(type, arguments):
             stored = [ops.cast(x, y.dtype) if isinstance(x, Tensor) else x for x in arguments]
-            return ops.cast(_NORMS[op.name](*stored), y.dtype)
+            return ops.cast(_NORMS[op](*stored), y.dtype)
         return y
 
 
@@ -90,4 +93,4 @@ def _layernorm(x: Tensor, weight: Any, bias: Any, eps: float) -> Any:
     return y if bias is None else y + bias
 
 
-_NORMS: dict[str, Any] = {"batchnorm": _batchnorm, "groupnorm": _groupnorm, "layernorm": _layernorm}
+_NORMS: dict[AnyOp, Any] = {batchnorm: _batchnorm, groupnorm: _groupnorm, layernorm: _layernorm}

@@ -1,4 +1,4 @@
-"""Go through the matched tensors in order, and judge the stretch that leads to each."""
+"""Go through the matched tensors in order, and judge the subgraph that leads to each."""
 
 from __future__ import annotations
 
@@ -43,53 +43,55 @@ class _Walk:
     def __init__(self, want: Recording, got: Activations) -> None:
         self.want, self.got, self.pairs = want, got, matched(want, got)
         self.judge = Judge(want, got.precision)
-        self.known: dict[Value, Tensor] = {}  # Got's tensors that later stretches start from.
+        self.known: dict[Value, Tensor] = {}  # Got's tensors that later subgraphs start from.
         self.found: dict[Value, tuple[Graph, Judgement]] = {}
         self.taints: dict[Value, frozenset[Value]] = {}  # The wrong tensors that each rests on.
 
     def judge_up_to(self, value: Value) -> None:
         """A converter may move a factor from one node to a later one. Then both look wrong, but
-        the stretch around them is right."""
+        the subgraph around them is right."""
         got, true = self.pairs[value].tensor, self.want.tensors[value]
-        stretch, judgement = self._judged(value, self.known)
-        taint = frozenset[Value]().union(*(self.taints.get(x, ()) for x in stretch.inputs))
-        is_suspect = judgement.word == "bug" and taint
+        subgraph, judgement = self._judged(value, self.known)
+        taint = frozenset[Value]().union(*(self.taints.get(x, ()) for x in subgraph.inputs))
+        is_suspect = judgement.outcome == "bug" and taint
         if is_suspect and _CANCELLED * _error(got, true) < _error(got, judgement.ours):
             clean = {x: y for x, y in self.known.items() if not self.taints[x]}
-            if (around := self._judged(value, clean))[1].word == "rounding":
-                (stretch, judgement), taint = around, frozenset()
-        if judgement.word == "bug" and self.got.may_be_fused:
-            stretch, judgement = self._as_fused(value, stretch, judgement)
-        self.found[value] = stretch, judgement
-        self.taints[value] = taint | {value} if judgement.word == "bug" else taint
-        if judgement.word != "inconclusive" and got.shape == value.shape:
+            if (around := self._judged(value, clean))[1].outcome == "rounding":
+                (subgraph, judgement), taint = around, frozenset()
+        if judgement.outcome == "bug" and self.got.may_be_fused:
+            subgraph, judgement = self._as_fused(value, subgraph, judgement)
+        self.found[value] = subgraph, judgement
+        self.taints[value] = taint | {value} if judgement.outcome == "bug" else taint
+        if judgement.outcome != "inconclusive" and got.shape == value.shape:
             self.known[value] = got
 
     def _as_fused(
-        self, value: Value, stretch: Graph, judgement: Judgement
+        self, value: Value, subgraph: Graph, judgement: Judgement
     ) -> tuple[Graph, Judgement]:
         """A runtime may fuse a norm or an activation, and compute its inner tensors once more just
         to show them. Then a node has not read those, and is judged with the nodes before it."""
         got, known = self.pairs[value].tensor, dict(self.known)
         if got.dtype.is_float and _error(got, judgement.ours) < _FUSED_EPS * got.dtype.eps:
             for _ in range(_FUSED_DEPTH):
-                for x in self.want.stretch(value, known).inputs:
+                for x in self.want.subgraph(value, known).inputs:
                     if x in known and not self.taints[x] and _is_light(self.found[x][0]):
                         del known[x]
         fused = self._judged(value, known) if len(known) < len(self.known) else None
-        return fused if fused and fused[1].word == "rounding" else (stretch, judgement)
+        return fused if fused and fused[1].outcome == "rounding" else (subgraph, judgement)
 
     def _judged(self, value: Value, known: Mapping[Value, Tensor]) -> tuple[Graph, Judgement]:
-        stretch = self.want.stretch(value, known)
-        return stretch, self.judge.judge(stretch, self._inputs(stretch), self.pairs[value].tensor)
+        subgraph = self.want.subgraph(value, known)
+        return subgraph, self.judge.judge(
+            subgraph, self._inputs(subgraph), self.pairs[value].tensor
+        )
 
-    def _inputs(self, stretch: Graph) -> dict[Value, Tensor]:
-        return {x: self.known[x] for x in stretch.inputs if x in self.known}
+    def _inputs(self, subgraph: Graph) -> dict[Value, Tensor]:
+        return {x: self.known[x] for x in subgraph.inputs if x in self.known}
 
     def _undone(self) -> set[Value]:
         """The wrong tensors that no output rests on, nor any tensor that is the last matched."""
         want = self.want
-        read = {y for x in self.found for y in want.stretch(x, self.found).inputs}
+        read = {y for x in self.found for y in want.subgraph(x, self.found).inputs}
         ends = [x for x in self.found if x not in read or x in want.graph.outputs]
         lasting = {y for x in ends for y in self.taints[x]}
         return {x for x, taint in self.taints.items() if x in taint} - lasting
@@ -97,29 +99,29 @@ class _Walk:
     def report(self, model: Model | None) -> Location:
         want, got, undone = self.want, self.got, self._undone()
         rows, cleared, covered = dict[Value, Row](), set[Value](), set[Value]()
-        for value, (stretch, judgement) in self.found.items():
+        for value, (subgraph, judgement) in self.found.items():
             if value not in undone:
-                inside = {x.value for x in want.inside(stretch)}
+                inside = {x.value for x in want.inside(subgraph)}
                 rows[value] = self._row(value, cleared)
-                cleared |= inside if judgement.word == "rounding" else set()
-                covered |= inside if judgement.word != "inconclusive" else set()
+                cleared |= inside if judgement.outcome == "rounding" else set()
+                covered |= inside if judgement.outcome != "inconclusive" else set()
         wrong = [x for x, row in rows.items() if row.verdict == "bug"]
         for value in wrong:
             rows[value].cost = self._cost(value)
         first, save = rows[wrong[0]] if wrong else None, None
         if first:
-            stretch, tensor = self.found[wrong[0]][0], self.pairs[wrong[0]].tensor
-            inputs = self._inputs(stretch)
-            judgement = self.judge.judge(stretch, inputs, tensor, explain=True)
+            subgraph, tensor = self.found[wrong[0]][0], self.pairs[wrong[0]].tensor
+            inputs = self._inputs(subgraph)
+            judgement = self.judge.judge(subgraph, inputs, tensor, explain=True)
             first._verdict = judgement.verdict
-            first.cause = _changed_weight(want, model, stretch) or judgement.cause
-            save = partial(save_reproducer, want, stretch, inputs, tensor)
+            first.cause = _changed_weight(want, model, subgraph) or judgement.cause
+            save = partial(save_reproducer, want, subgraph, inputs, tensor)
         unmatched = _unmatched(got, {self.pairs[x].item for x in rows})
         # An unmatched tensor may be a wrong one, unless the outputs are right.
         has_outputs = covered.issuperset(want.graph.outputs)
         has_all = covered.issuperset(rows) and not (unmatched or got.unread or got.is_whole)
         is_decided = any(math.prod(x.shape) for x in rows) and (has_outputs or has_all)
-        word: Outcome = "bug" if wrong else "rounding" if is_decided else "inconclusive"
+        outcome: Outcome = "bug" if wrong else "rounding" if is_decided else "inconclusive"
         ends = [x for x in want.graph.outputs if x in self.pairs]
         notes = [
             f"`{want.points[x].node}` differs, but later nodes undo that"
@@ -127,8 +129,8 @@ class _Walk:
             if x in undone
         ]
         return Location(
-            ok=word == "rounding",
-            verdict=word,
+            ok=outcome == "rounding",
+            verdict=outcome,
             first=first.name if first else "",
             rows=tuple(rows.values()),
             ranking=tuple(sorted((rows[x] for x in wrong), key=lambda row: -(row.cost or 0))),
@@ -145,8 +147,8 @@ class _Walk:
         )
 
     def _row(self, value: Value, cleared: set[Value]) -> Row:
-        want, pair, (stretch, judgement) = self.want, self.pairs[value], self.found[value]
-        nodes = (x.node for x in want.inside(stretch) if x.value not in cleared)
+        want, pair, (subgraph, judgement) = self.want, self.pairs[value], self.found[value]
+        nodes = (x.node for x in want.inside(subgraph) if x.value not in cleared)
         return Row(
             name=want.points[value].node,
             op=want.points[value].op,
@@ -155,7 +157,7 @@ class _Walk:
             matched=pair.by,
             dtype=pair.tensor.dtype,
             shape=pair.tensor.shape,
-            verdict=judgement.word,
+            verdict=judgement.outcome,
             own=_error(pair.tensor, judgement.ours),
             inherited=rel_l2(judgement.ours, want.tensors[value]),
             cost=None,
@@ -176,8 +178,8 @@ class _Walk:
         return max(rel_l2(after[x], want.tensors[x]) for x in want.graph.outputs)
 
 
-def _is_light(stretch: Graph) -> bool:
-    return all(x.op.kind in ("elementwise", "cast", "reduction", "view") for x in stretch.applies)
+def _is_light(subgraph: Graph) -> bool:
+    return all(x.op.kind in ("elementwise", "cast", "reduction", "view") for x in subgraph.applies)
 
 
 def _error(got: Tensor, want: Tensor) -> float:
@@ -207,11 +209,11 @@ def _is_quantized(model: object) -> bool:
     return 4 * small > sum(x.size for x in weights) or any("Quantize" in op for op in model.ops)
 
 
-def _changed_weight(want: Recording, got: Model | None, stretch: Graph) -> str:
-    """A weight of the stretch that got has under the same name, with other values."""
+def _changed_weight(want: Recording, got: Model | None, subgraph: Graph) -> str:
+    """A weight of the subgraph that got has under the same name, with other values."""
     if got is None or not isinstance(want.function, Model):
         return ""
-    nodes, weights = {x.node for x in want.inside(stretch)}, want.function.weights
+    nodes, weights = {x.node for x in want.inside(subgraph)}, want.function.weights
     read = (name for node in want.function.nodes if node.name in nodes for name in node.inputs)
     for name in (x for x in read if x in weights.entries and x in got.weights.entries):
         ours, theirs = (x.take(name, want.runtime) for x in (weights, got.weights))

@@ -1,4 +1,4 @@
-"""Pair the tensors of `got` with those of `want`: by name, and else by value.
+"""Match the tensors of `got` with those of `want`: by name, and else by value.
 
 Values are matched against what `want` computes from the tensors that are already paired. So the
 error of a wrong node does not hide the tensors after it.
@@ -22,24 +22,24 @@ from tensorsh.ir.tensor import Tensor
 from tensorsh.ir.value import Value
 from tensorsh.kernels.node import Shape
 
-_NEAR = 0.15  # Of the distance that chance gives.
+_NEAR = 0.15  # A share of the distance between unrelated tensors.
 _TIGHT_EPS, _LEAST_TIGHT = 4, 1e-4  # A distance that rounding could well make.
 _MOST_TRIALS, _TRIALS_OF_A_TENSOR = 48, 4
 _MOST_PERMUTED_AXES = 5
 _WRAPPERS = {"module", "_orig_mod"}  # What DataParallel and torch.compile put in a module's path.
 
 
-class Pair(NamedTuple):
-    item: int  # Among got's activations.
+class Match(NamedTuple):
+    item: int  # Its index among got's activations.
     tensor: Tensor  # In want's layout. Only an output is paired in spite of its shape.
     by: Literal["name", "position", "value"]
 
 
-Pairs = dict[Value, Pair]
+Matches = dict[Value, Match]
 Tensors = Mapping[Value, Tensor]
 
 
-def matched(want: Recording, got: Activations) -> Pairs:
+def matched(want: Recording, got: Activations) -> Matches:
     """In the order that `want` computes them."""
     matcher = _Matcher(want, got)
     fixed = matcher.by_name()
@@ -61,12 +61,12 @@ class _Matcher:
         self.sketches = [sketch(x.tensor) for x in got.items]
         self.chances = list(map(chance, self.sketches))
 
-    def by_name(self) -> Pairs:
-        want, names, pairs = self.want, _Names(self.want), Pairs()
+    def by_name(self) -> Matches:
+        want, names, pairs = self.want, _Names(self.want), Matches()
         outputs = {x.name: x.value for x in want.outputs if x.name}
         for at, x in enumerate(self.items):
             if x.counterpart:
-                pairs[x.counterpart] = Pair(at, x.tensor, "name")
+                pairs[x.counterpart] = Match(at, x.tensor, "name")
         ends = {at: x for at, x in enumerate(self.items) if x.output is not None}
         same_names = all(x.name in outputs for x in ends.values())
         if same_names or len(ends) == len(want.outputs):
@@ -74,14 +74,14 @@ class _Matcher:
                 value = outputs[x.name] if same_names else want.outputs[x.output or 0].value
                 laid = self._laid_out(x.tensor, want.tensors[value])
                 by: Literal["name", "position"] = "name" if same_names else "position"
-                pairs[value] = Pair(at, x.tensor if laid is None else laid, by)
-        named, taken = Pairs(), {x.item for x in pairs.values()}
+                pairs[value] = Match(at, x.tensor if laid is None else laid, by)
+        named, taken = Matches(), {x.item for x in pairs.values()}
         # A node's own name comes before that of a module around it.
         found = [(names.lookup(x.name, x.node), at) for at, x in enumerate(self.items)]
         for (_, values), at in sorted(found, key=lambda entry: entry[0][0]):
             tensor = self.items[at].tensor
             options = [
-                (x, Pair(at, laid, "name"))
+                (x, Match(at, laid, "name"))
                 for x in values
                 if at not in taken and x not in pairs
                 if (laid := self._laid_out(tensor, want.tensors[x])) is not None
@@ -91,7 +91,7 @@ class _Matcher:
                 named.setdefault(value, pair)
         return pairs | {x: y for x, y in named.items() if not self._misleads(x, named)}
 
-    def grown(self, fixed: Pairs) -> Pairs:
+    def grown(self, fixed: Matches) -> Matches:
         """With every pair that values give. A loose one may be where an error begins, so those
         after it wait for the next round."""
         pairs, loose = dict(fixed), 1
@@ -105,17 +105,17 @@ class _Matcher:
             loose *= 2
         return pairs
 
-    def resumed(self, fixed: Pairs, pairs: Pairs) -> Pairs:
+    def resumed(self, fixed: Matches, pairs: Matches) -> Matches:
         """A tensor that is too wrong to be recognised, found by its making later ones right."""
         want, own = self.want, self._rerun(pairs)
         sure = {x: y for x, y in pairs.items() if x in fixed or self._is_tight(x, y, own)}
         off = [x for x in want.points if x in pairs and not self._is_tight(x, pairs[x], own)]
         if off:
-            lost = want.inside(want.stretch(off[0], pairs))
+            lost = want.inside(want.subgraph(off[0], pairs))
         else:
             ends = [x.value for x in want.outputs if x.value not in pairs]
-            before = {y.value for x in pairs for y in want.inside(want.stretch(x, pairs))}
-            after = {y.value for x in ends for y in want.inside(want.stretch(x, pairs))} - before
+            before = {y.value for x in pairs for y in want.inside(want.subgraph(x, pairs))}
+            after = {y.value for x in ends for y in want.inside(want.subgraph(x, pairs))} - before
             lost = [y for x, y in want.points.items() if x in after]
         spare = self._spare(pairs)
         for value, pair in islice(self._trials([x.value for x in lost], pairs), _MOST_TRIALS):
@@ -127,12 +127,12 @@ class _Matcher:
                 return {value: pair}
         return {}
 
-    def _trials(self, lost: Sequence[Value], pairs: Pairs) -> Iterator[tuple[Value, Pair]]:
+    def _trials(self, lost: Sequence[Value], pairs: Matches) -> Iterator[tuple[Value, Match]]:
         """The nearest spare tensor of each shape, and those that got computes first."""
         spare = self._spare(pairs)
         for value in (x for x in lost if x not in pairs and x.dtype.is_float):
             options = [
-                Pair(at, x, "value")
+                Match(at, x, "value")
                 for at in spare
                 if (x := self.items[at].tensor).shape == value.shape and x.dtype.is_float
             ]
@@ -140,7 +140,7 @@ class _Matcher:
             chosen = {x.item: x for x in (*nearest, *options)}
             yield from ((value, x) for x in islice(chosen.values(), _TRIALS_OF_A_TENSOR))
 
-    def _nearest(self, pairs: Pairs, own: Tensors) -> Pairs:
+    def _nearest(self, pairs: Matches, own: Tensors) -> Matches:
         """The spare tensors whose nearest is near and free. Ties go by shape, and then by order."""
         tables, options = {}, []
         for at in self._spare(pairs):
@@ -153,15 +153,15 @@ class _Matcher:
             if gaps.min() <= _NEAR * self.chances[at]:
                 best = (values[k] for k in np.flatnonzero(gaps == gaps.min()))
                 options += [(gaps.min(), x.shape != tensor.shape, at, x) for x in best]
-        found, taken = Pairs(), set()
+        found, taken = Matches(), set()
         for *_, at, value in sorted(options, key=lambda x: x[:2]):
             if at not in taken and value not in pairs and value not in found:
                 tensor = self.want.context.apply("reshape", self.items[at].tensor, value.shape)
-                found[value] = Pair(at, tensor, "value")
+                found[value] = Match(at, tensor, "value")
                 taken.add(at)
         return found
 
-    def _misleads(self, value: Value, named: Pairs) -> bool:
+    def _misleads(self, value: Value, named: Matches) -> bool:
         """Whether it is plainly another tensor, as where two tools number theirs differently."""
         tensors, pair = self.want.tensors, named[value]
         if self._gap(value, pair, tensors) <= _NEAR * self.chances[pair.item]:
@@ -171,19 +171,19 @@ class _Matcher:
             x in named and self._is_tight(x, named[x], tensors) for x in twins
         )
 
-    def _spare(self, pairs: Pairs) -> list[int]:
+    def _spare(self, pairs: Matches) -> list[int]:
         taken = {x.item for x in pairs.values()}
         return [at for at in range(len(self.items)) if at not in taken]
 
-    def _rerun(self, pairs: Pairs) -> Tensors:
+    def _rerun(self, pairs: Matches) -> Tensors:
         return self.want.rerun({x: y.tensor for x, y in pairs.items() if y.tensor.shape == x.shape})
 
-    def _gap(self, value: Value, pair: Pair, own: Tensors) -> float:
+    def _gap(self, value: Value, pair: Match, own: Tensors) -> float:
         if own[value].size != pair.tensor.size:
             return 1
         return float(distance(sketch(own[value]), sketch(pair.tensor)))
 
-    def _is_tight(self, value: Value, pair: Pair, own: Tensors) -> bool:
+    def _is_tight(self, value: Value, pair: Match, own: Tensors) -> bool:
         eps = narrowest(self.precision, pair.tensor.dtype, value.dtype).eps
         limit = min(max(_TIGHT_EPS * eps, _LEAST_TIGHT), _NEAR * self.chances[pair.item])
         return self._gap(value, pair, own) <= limit
@@ -212,7 +212,7 @@ class _Names:
         paths = {x: _path(point.node) for x, point in want.points.items()}
         readers = defaultdict[Value, list[tuple[str, ...]]](list)
         for x, path in paths.items():
-            for operand in want.stretch(x, paths).inputs:
+            for operand in want.subgraph(x, paths).inputs:
                 readers[operand].append(path)
         for x in want.outputs:
             readers[x.value].append(())

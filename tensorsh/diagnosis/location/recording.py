@@ -34,7 +34,7 @@ class Recording:
         self, context: Context, function: Function, inputs: Sequence[Any], named: Mapping[str, Any]
     ) -> None:
         self.context, self.runtime, self.function = context, context.runtime, function
-        self.inputs: dict[str, Tensor] = {}  # Of a model.
+        self.inputs: dict[str, Tensor] = {}  # Only for a model.
         self.given: dict[str, Tensor] = {}  # What its nodes work out without an op, such as sizes.
         self._tracer, self._seen = Tracer(context.runtime), dict[Value, Point]()
         if isinstance(function, Model):
@@ -57,7 +57,7 @@ class Recording:
 
     @property
     def other_shapes(self) -> dict[str, Shape]:
-        """Of a model's tensors that are not compared: inputs, weights, sizes and dead results."""
+        """The names that are not compared: a model's inputs, weights, sizes and dead results."""
         if not isinstance(self.function, Model):
             return {}
         dead = {y.name: x for x, y in self._seen.items() if x not in self.points}
@@ -75,14 +75,14 @@ class Recording:
                 read[x] = self.typed(x, substitutes[x]) if x in substitutes else own[x]
         return own
 
-    def stretch(self, value: Value, boundary: Collection[Value]) -> Graph:
+    def subgraph(self, value: Value, boundary: Collection[Value]) -> Graph:
         """The ops between a tensor and the nearest ones of the boundary."""
         return Graph(
             [value], lambda x: (x in boundary and x is not value) or self._tracer.is_outside(x)
         )
 
-    def inside(self, stretch: Graph) -> list[Point]:
-        values = (x for apply in stretch.applies for x in stretch.results[apply].values())
+    def inside(self, subgraph: Graph) -> list[Point]:
+        values = (x for apply in subgraph.applies for x in subgraph.results[apply].values())
         return [self.points[x] for x in values if x in self.points]
 
     def typed(self, value: Value, x: Tensor) -> Tensor:

@@ -15,19 +15,19 @@ from tensorsh.kernels.node import Shape
 
 
 class Row(Report):
-    """A matched tensor, and the stretch of nodes that leads to it from earlier ones."""
+    """A matched tensor, and the subgraph of nodes that leads to it from earlier ones."""
 
-    name: str  # Of the node that gives it.
+    name: str  # The node that computes it.
     op: str
-    nodes: tuple[str, ...]  # Those of the stretch that no earlier row has cleared.
+    nodes: tuple[str, ...]  # The subgraph's nodes that no earlier row has cleared.
     got: str  # The tensor's name there.
     matched: str  # By "name", "position" or "value".
     dtype: DType
     shape: Shape
     verdict: Outcome
-    own: float  # Relative L2 error, against what the stretch gives for got's inputs.
-    inherited: float  # Of that, against want's own tensor.
-    cost: float | None  # Of want's outputs, with this row's own error alone. None for rounding.
+    own: float  # Relative L2 error, against what the subgraph gives for got's inputs.
+    inherited: float  # The error of what the subgraph gives, against want's own tensor.
+    cost: float | None  # The output error from this row's own error alone. None for rounding.
     cause: str  # Empty unless it is proven.
     _value: Value
     _verdict: Verdict | None
@@ -42,18 +42,18 @@ class Untouched(Report):
 
 
 class Location(Report):
-    """It is true if something was compared, and rounding explains every own error."""
+    """True if something was compared, and rounding explains every own error."""
 
     ok: bool
     verdict: Outcome
     first: str
     rows: tuple[Row, ...]
     ranking: tuple[Row, ...]  # The rows that are not rounding, with the costliest first.
-    rel_l2: float | None  # Of the worst output. None if none was matched.
-    nodes: int  # Of want, those that compute a tensor.
-    unchecked: tuple[str, ...]  # Those of them that no verdict covers.
-    tensors: int  # Of got.
-    unmatched: tuple[str, ...]  # Those of them that were not compared.
+    rel_l2: float | None  # For the worst output. None if none was matched.
+    nodes: int  # The nodes of want that compute a tensor.
+    unchecked: tuple[str, ...]  # The nodes that no verdict covers.
+    tensors: int  # The tensors of got.
+    unmatched: tuple[str, ...]  # The tensors that were not compared.
     quantized: bool
     untouched: Untouched | None
     notes: tuple[str, ...]
@@ -65,7 +65,7 @@ class Location(Report):
 
     @entry_point
     def save(self, path: str | os.PathLike[str]) -> list[str]:
-        """Write the first wrong stretch as an ONNX model, with its inputs and got's result beside
+        """Write the first wrong subgraph as an ONNX model, with its inputs and got's result beside
         it. It gives the paths written."""
         if self._save is None:
             raise TensorshError("no node was found wrong, so there is none to save")

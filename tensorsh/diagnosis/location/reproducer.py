@@ -1,4 +1,4 @@
-"""The wrong stretch as a small ONNX model, with its inputs and the result that `got` gave."""
+"""The wrong subgraph as a small ONNX model, with its inputs and the result that `got` gave."""
 
 from __future__ import annotations
 
@@ -19,20 +19,20 @@ from tensorsh.ir.value import Value
 
 
 def save_reproducer(
-    want: Recording, stretch: Graph, inputs: Mapping[Value, Tensor], got: Tensor, path: str
+    want: Recording, subgraph: Graph, inputs: Mapping[Value, Tensor], got: Tensor, path: str
 ) -> list[str]:
-    """An ONNX file gives its own nodes. Any other stretch is exported."""
+    """An ONNX file gives its own nodes. Any other subgraph is exported."""
     stem, suffix = os.path.splitext(path := expanded(path))
     if suffix.lower() != ".onnx":
         raise TensorshError(f"cannot write {path}: the node is saved as a model, ending in .onnx")
     extra("onnx", "onnx", "saving a node")
-    (value,), file = stretch.outputs, file_of(want.function)
+    (value,), file = subgraph.outputs, file_of(want.function)
     if file and os.path.exists(path) and os.path.samefile(file, path):
         raise TensorshError(f"cannot write {path}: it is the model that the node comes from")
     tensors = {x: want.typed(x, y) for x, y in inputs.items()}
     name = want.points[value].name or "output"
     if file:
-        inside = {x.value for x in want.inside(stretch)}
+        inside = {x.value for x in want.inside(subgraph)}
         others = (y for x, y in want.points.items() if x not in inside)
         known = {x.name: tensors.get(x.value, want.tensors[x.value]) for x in others}
         model, feeds = extracted(file, name, want.tensors[value], known | want.inputs, want.given)
@@ -42,12 +42,12 @@ def save_reproducer(
         from tensorsh.runtime.tracing import Tracer
 
         tracer, writer = Tracer(want.runtime), Writer(want.context, literal=False)
-        ports = {x: tensors.get(x, want.tensors[x]) for x in stretch.inputs}
+        ports = {x: tensors.get(x, want.tensors[x]) for x in subgraph.inputs}
         feeds = {f"input{at}": x for at, x in enumerate(ports.values())}
         placeholders = {x: tracer.placeholder(x.dtype, x.shape) for x in ports}
         for port, placeholder in zip(feeds, placeholders.values(), strict=True):
             writer.add_input(port, placeholder)
-        model = build("node", writer, tracer.graph(stretch.run(tracer, placeholders)), [name])
+        model = build("node", writer, tracer.graph(subgraph.run(tracer, placeholders)), [name])
     with os_errors("write", path), saving.replacing(path) as stream:
         stream.write(model.SerializeToString())
     beside = {f"{stem}.inputs.safetensors": feeds, f"{stem}.got.safetensors": {name: got}}

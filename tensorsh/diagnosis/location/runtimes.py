@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorsh.bridges.onnx_file import file_of, run_file
 from tensorsh.bridges.running import Request
-from tensorsh.bridges.targets import TENSORSH, Settings, Target, adapter_of, targets_named
+from tensorsh.bridges.targets import TENSORSH, Settings, Target, takes_onnx, targets_named
 from tensorsh.core.errors import TensorshError
 from tensorsh.diagnosis.location.activations import Activation, Activations, precision_of
 from tensorsh.diagnosis.location.distances import is_as_close, rel_l2
@@ -32,7 +32,7 @@ def target_named(text: str) -> Target:
     """OpenVINO is asked for accuracy, since by default it may compute an f32 model in bf16."""
     targets = targets_named(text)
     if targets[0].framework == TENSORSH:
-        raise TensorshError(f"`{text}` is no framework", "`:across` runs an expression there")
+        raise TensorshError(f"`{text}` is not a framework", "`:across` runs an expression there")
     return next((x for x in targets if x.mode == "accuracy"), targets[0])
 
 
@@ -58,8 +58,7 @@ def locate_in(target: Target, want: Recording, settings: Settings) -> Location:
 class _Runner:
     def __init__(self, target: Target, want: Recording, settings: Settings) -> None:
         self.target, self.want, self.settings, self.version = target, want, settings, ""
-        takes_onnx = not hasattr(adapter_of(target.framework), "IMPORTS")
-        self.file = file_of(want.function) if takes_onnx else None
+        self.file = file_of(want.function) if takes_onnx(target.framework) else None
 
     def run(self, taps: Sequence[Value]) -> dict[Value, Tensor]:
         """The outputs, and these tensors too."""
@@ -88,11 +87,11 @@ class _Fusions:
         assert report.untouched
         want, report.untouched.verdict = self.want, "rounding"
         for value in (x for x, y in untouched.items() if self._is_off(x, y)):
-            whole = want.stretch(value, ())
-            word = self.judge.judge(whole, {}, untouched[value]).word
-            if word != "rounding":
-                report.ok, report.verdict, report.untouched.verdict = False, word, word
-            if word == "bug":
+            whole = want.subgraph(value, ())
+            outcome = self.judge.judge(whole, {}, untouched[value]).outcome
+            if outcome != "rounding":
+                report.ok, report.verdict, report.untouched.verdict = False, outcome, outcome
+            if outcome == "bug":
                 self._blame(*self._bisected(value, untouched[value], report), report)
                 return
 
@@ -108,7 +107,7 @@ class _Fusions:
         want, cleared = self.want, self.want.points.keys() - {row._value for row in report.rows}
 
         def before(x: Value) -> list[Value]:
-            return [y.value for y in want.inside(want.stretch(x, ()))]
+            return [y.value for y in want.inside(want.subgraph(x, ()))]
 
         while suspects := [x for x in before(value) if x not in cleared and x is not value]:
             middle = suspects[len(suspects) // 2]
@@ -120,7 +119,7 @@ class _Fusions:
         return value, got
 
     def _blame(self, value: Value, got: Tensor, report: Location) -> None:
-        want, whole = self.want, self.want.stretch(value, ())
+        want, whole = self.want, self.want.subgraph(value, ())
         tapped = next(x for x in report.rows if x._value is value)
         row = Row(**vars(tapped))
         row.verdict, row._verdict = "bug", None

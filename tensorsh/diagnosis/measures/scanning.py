@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorsh.compiler import views
+from tensorsh.core.dtypes import DType
 from tensorsh.ir.lowering import Lowering
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.device import distinct_part
@@ -79,6 +80,12 @@ def pick(x: Tensor, positions: HostArray) -> Tensor:
     array = x.array if x.ndim else x.array.reshape(1)
     index = list(map(x.device.upload, np.unravel_index(positions.ravel(), array.shape)))
     return Tensor.of(x.device.pick(array, index).reshape(positions.shape), x.dtype, x.device)
+
+
+def spacings(values: HostArray, dtype: DType) -> HostArray:
+    """One ULP of a float dtype at each of these f64 values."""
+    exponents = np.frexp(np.maximum(np.abs(values), dtype.smallest_normal))[1]
+    return np.asarray(np.ldexp(dtype.eps, exponents - 1))
 
 
 def index_of(position: int, shape: Shape) -> Shape:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorsh.core.dtypes import DType, f32, f64
+from tensorsh.diagnosis.measures.scanning import spacings
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Shape
 
@@ -50,10 +51,9 @@ class Spread:
 
     def _last_rounding(self) -> HostArray:
         """The last rounding's standard deviation, or at least what a flush to zero would lose."""
-        size = np.abs(np.nan_to_num(self.truth.astype(np.float64)))
-        binade = np.ldexp(0.5, np.frexp(np.maximum(size, self.dtype.smallest_normal))[1])
+        ulp = spacings(np.nan_to_num(self.truth.astype(np.float64)), self.dtype)
         flushed = (f64 if self.dtype is f64 else f32).smallest_normal
-        unit: HostArray = np.maximum(binade * (self.dtype.eps / math.sqrt(12)), flushed)
+        unit: HostArray = np.maximum(ulp / math.sqrt(12), flushed)
         return unit
 
     def _errors(self, values: HostArray) -> HostArray:

@@ -10,7 +10,7 @@ import numpy as np
 from tensorsh.core.phrases import abridged, counted
 from tensorsh.diagnosis.location.report import Location, Row
 from tensorsh.diagnosis.measures.scanning import pooled
-from tensorsh.render.figures import Cell, aside, facts, figure, label, sparkline, wrapped
+from tensorsh.render.figures import Cell, aside, facts, figure, label, log_sparkline, wrapped
 from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, Table, comment, lines_of
 from tensorsh.render.reports.verdicts import STYLES, sentence
 from tensorsh.render.values import layout
@@ -41,7 +41,7 @@ def _headline(report: Location) -> Line:
         return Line(Piece("quantised", "warning"), ": ", costliest, " costs the output most")
     if first:
         noun = (
-            "node is" if len(first.nodes) < 2 else f"stretch, of {len(first.nodes)} nodes, ends at"
+            "node is" if len(first.nodes) < 2 else f"subgraph, of {len(first.nodes)} nodes, ends at"
         )
         return Line(word, f": the first wrong {noun} ", Piece(first.name, "name"), f" ({first.op})")
     if report.ok:
@@ -99,9 +99,7 @@ def _chart(report: Location, display: Display) -> list[Layout]:
     low, high = min(finite) / 2, max(*finite, 8 * min(finite))
 
     def strip(series: list[float]) -> Line:
-        logs = np.log(np.clip(pooled(np.array(series), width), low, None) / low)
-        heights = np.clip(logs / math.log(high / low), 0.01, 1)
-        return sparkline(np.where(np.isinf(logs), np.inf, heights).tolist())
+        return log_sparkline(pooled(np.array(series), width).tolist(), low, high)
 
     lines: list[list[Cell]] = [[label(name), strip(series)] for name, series in errors.items()]
     if report.ranking:

@@ -15,7 +15,7 @@ from tensorsh.diagnosis.explanation.folds import Fold, layers
 from tensorsh.diagnosis.explanation.steps import Step
 from tensorsh.diagnosis.measures.scanning import pooled
 from tensorsh.render import digits
-from tensorsh.render.figures import Cell, aside, figure, label, ruler, sparkline, subscript
+from tensorsh.render.figures import Cell, aside, figure, label, log_sparkline, ruler, subscript
 from tensorsh.render.layout import (
     Display,
     Layout,
@@ -178,10 +178,7 @@ class StepTable:
         side = max(1, min(_WIDEST_LAYER, most // len(found)))
 
         def strip(values: Sequence[float], low: float, high: float) -> Line:
-            logs = np.log(np.clip(pooled(np.array(values), most), low, None) / low)
-            heights = np.maximum(logs / (math.log(high / low) or 1), 0.01)
-            heights = np.where(np.isinf(logs), np.inf, np.minimum(heights, 1))
-            return sparkline(np.repeat(heights, side).tolist())
+            return log_sparkline(pooled(np.array(values), most).repeat(side).tolist(), low, high)
 
         rows: list[list[Cell]] = []
         errors = [_last_error(x) for _, x in found]

@@ -68,7 +68,8 @@ def fuse(outputs: Sequence[Node], fuses_rows: Callable[[Shape, Shape], bool]) ->
             return group.suits(space) and fuses_rows(shape, axes)
         if node.shape == group.shape or (axes and group.suits(space)):
             return True
-        return node.op == "convert" or node.size * _MOST_REPEATS >= math.prod(group.shape)
+        widens = node.op == "convert" and node.dtype.itemsize >= node.args[0].dtype.itemsize
+        return widens or node.size * _MOST_REPEATS >= math.prod(group.shape)
 
     for node in reversed(order):
         groups = sorted(readers.pop(node, ()), key=lambda group: -group.depth)

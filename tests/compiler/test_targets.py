@@ -91,6 +91,15 @@ def test_operands_that_lie_across_each_other(dtype):
         assert_same(session.eval(source), eval(source, {"x": x, "y": y}))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
+def test_rows_that_end_between_two_vectors(dtype):
+    session, rng = tensorsh.Session(mode="graph"), np.random.default_rng(0)
+    session["x"] = x = rng.integers(0, 100, (33, 300)).astype(dtype)
+    for columns in (31, 32, 33, 65, 101, 128, 299):
+        source = f"x[:, :{columns}] + x[:, -{columns}:]"
+        assert_same(session.eval(source), eval(source, {"x": x}))
+
+
 def test_native_code_can_be_collected_in_a_cycle():
     assembly = "define void @kernel(ptr %a, ptr %b, ptr %c, ptr %d) { ret void }"
     for _ in range(20):

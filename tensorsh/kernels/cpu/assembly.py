@@ -205,6 +205,15 @@ class Assembly:
         self._label(f"{name}.end")
         carried[:] = current
 
+    def either(self, condition: Value, then: Callable[[], None], other: Callable[[], None]) -> None:
+        name = f"either{next(self._numbers)}"
+        self.lines.append(f"br {condition}, label %{name}.0, label %{name}.1")
+        for arm, body in enumerate((then, other)):
+            self._label(f"{name}.{arm}")
+            body()
+            self.lines.append(f"br label %{name}.end")
+        self._label(f"{name}.end")
+
     def rarely(self, condition: Value, usual: Value, body: Callable[[], Value]) -> Value:
         """`usual`, unless the condition holds: then the value of a branch that is kept aside."""
         name, before = f"rare{next(self._numbers)}", self._block

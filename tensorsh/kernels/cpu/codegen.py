@@ -23,7 +23,7 @@ from tensorsh.kernels.cpu.tiles import Cursor, Tile, moved
 from tensorsh.kernels.primitives import REDUCTIONS
 from tensorsh.kernels.program import identity
 
-_TERMS_IN_REGISTERS = 8
+TERMS_IN_REGISTERS = 8
 # Hardware stops prefetching at a page's end, and while later stages work on a tile.
 _PREFETCH_BYTES = 4096
 _PREFETCH_COLUMN_BYTES = 1024  # For each of the rows that are read side by side.
@@ -80,6 +80,11 @@ def module(code: Assembly) -> str:
     return _MODULE.format(body="\n".join(code.lines), declarations="\n".join(code.declarations))
 
 
+def _alignment(buffer: Buffer) -> int:
+    """What a streaming store of a vector needs."""
+    return min(64, LANES * buffer.dtype.itemsize)
+
+
 class _Nest:
     """The loops of one stage. What does not vary along the innermost is computed before it."""
 
@@ -93,6 +98,7 @@ class _Nest:
         self.inner = self.kernel.rank - 1
         self.cursors: dict[Buffer, Cursor] = {}
         self.first = constant(1, "i1")  # Whether nothing has been folded into this row yet.
+        self.may_stream = constant(1, "i1")  # Whether no other vector overlaps this one.
         self.last: dict[int, Value] = {}  # Each innermost scan's last value, in every lane.
         along_rows = self.inner in self.kernel.reduced
         self.in_columns = bool(stage.folds) and not stage.scans and not along_rows
@@ -147,7 +153,7 @@ class _Nest:
         with ExitStack() as loops:
             place = {}
             for axis in sorted(domain - {self.inner}):
-                step = word(_TERMS_IN_REGISTERS if axis == unrolled else 1)
+                step = word(TERMS_IN_REGISTERS if axis == unrolled else 1)
                 place[axis] = loops.enter_context(code.loop(word(0), tile.extents[axis], step))
             self.cursors = {buffer: moved(code, start, place) for buffer, start in starts.items()}
             if along_rows:
@@ -162,7 +168,7 @@ class _Nest:
                 return
             invariant = self._body({}, word(0), 1, varying=False)
             if self.inner in domain:
-                self._innermost(invariant)
+                (self._along_row if along_rows else self._elementwise)(invariant)
 
     def _vectors_then_rest(self) -> list[tuple[Value, Value, int]]:
         """The start, the stop and the lanes of the two innermost loops."""
@@ -174,7 +180,7 @@ class _Nest:
         """Each lane has a row of its own, along `axis`. It folds a few terms before it stores."""
         code, folds, top = self.code, self.stage.folds, self.cursors
         left = code.binary("sub", self.tile.extents[axis], first)
-        count = code.intrinsic("smin", left, word(_TERMS_IN_REGISTERS))
+        count = code.intrinsic("smin", left, word(TERMS_IN_REGISTERS))
         for start, stop, lanes in self._vectors_then_rest():
             with code.loop(start, stop, word(lanes)) as index:
                 totals = [self._identity(at, lanes) for at, _ in folds]
@@ -190,7 +196,41 @@ class _Nest:
                 for (at, buffer), total in zip(folds, totals, strict=True):
                     self._accumulate(at, buffer, total, index)
 
-    def _innermost(self, invariant: dict[int, Value]) -> None:
+    def _elementwise(self, invariant: dict[int, Value]) -> None:
+        """Work that can be done twice. So vectors may overlap at the ends of a row, and those
+        between are aligned for a streaming store. Only a short row goes one by one."""
+        code, count = self.code, self.tile.extents[self.inner]
+        last = code.binary("sub", count, LANES)
+        is_short = code.binary("icmp slt", last, 0)
+        start = code.select(is_short, count, self._aligned_start())
+        is_even = code.binary(
+            "icmp eq", code.binary("and", code.binary("or", start, count), LANES - 1), 0
+        )
+        interior = code.intrinsic("smax", code.binary("sub", last, 2 * LANES - 1), word(0))
+        known = {at: code.splat(value, LANES) for at, value in invariant.items()}
+        with code.loop(start, count, word(LANES)) as unclamped:
+            index = code.intrinsic("smax", code.intrinsic("smin", unclamped, last), word(0))
+            # A line that is written both through the cache and past it stalls for a microsecond.
+            inside = code.binary("icmp ult", code.binary("sub", index, LANES), interior)
+            self.may_stream = code.binary("or", inside, is_even)
+            self._prefetch_next_tile(index)
+            self._body(known, index, LANES, varying=True)
+        with code.loop(code.select(is_short, word(0), count), count, word(1)) as index:
+            self._body(invariant, index, 1, varying=True)
+
+    def _aligned_start(self) -> Value:
+        """The index, 0 or a little less, at which the first streaming output is aligned."""
+        for _, buffer in self.stage.stores:
+            if self._stream(buffer).access == "streaming":
+                excess = self._misalignment(buffer, self.cursors[buffer].pointer)
+                return self.code.binary("sdiv", excess, -buffer.dtype.itemsize)
+        return word(0)
+
+    def _misalignment(self, buffer: Buffer, pointer: Value) -> Value:
+        address = self.code.cast("ptrtoint", pointer, "i64")
+        return self.code.binary("and", address, _alignment(buffer) - 1)
+
+    def _along_row(self, invariant: dict[int, Value]) -> None:
         code = self.code
         in_registers = self.inner in self.kernel.reduced
         folds = self.stage.folds if in_registers else []
@@ -308,7 +348,12 @@ class _Nest:
             stored = self.code.pairs(value)
         address = self._address(buffer, index, value.lanes)
         if self._stream(buffer).access == "streaming" and value.lanes > 1:
-            self.code.stream(stored, address, min(64, value.lanes * buffer.dtype.itemsize))
+            aligned = self.code.binary("icmp eq", self._misalignment(buffer, address), 0)
+            self.code.either(
+                self.code.binary("and", aligned, self.may_stream),
+                lambda: self.code.stream(stored, address, _alignment(buffer)),
+                lambda: self.code.store(stored, address),
+            )
         else:
             self.code.store(stored, address)
 

@@ -16,7 +16,7 @@ from tensorsh.kernels.cpu import blocks, codegen, jit, memory, numpy_loops, thre
 from tensorsh.kernels.cpu.loop_order import LANES, Loops, arrange
 from tensorsh.kernels.cpu.memory import address
 from tensorsh.kernels.cpu.stages import Specialisation, Staging, Stream
-from tensorsh.kernels.cpu.tables import tabulate
+from tensorsh.kernels.cpu.tables import Table, tabulate
 from tensorsh.kernels.cpu.tiles import SQUARE_SIDE
 from tensorsh.kernels.legalize import legalize
 from tensorsh.kernels.narrow import HostArray
@@ -90,12 +90,20 @@ class _Launcher:
         task = _in_vectors(
             blocks.extents(loops.shape, loops.axes, budget, whole_rows, loops.least), loops.shape
         )
+        least = list(loops.least)
+        if loops.axes and len(least) - 1 not in loops.axes:  # Narrow strips defeat prefetching.
+            least[-1], least[loops.axes[-1]] = TILE_ELEMENTS, codegen.TERMS_IN_REGISTERS
         tile = _in_vectors(
-            blocks.extents(task, loops.axes, TILE_ELEMENTS, whole_rows, loops.least), task
+            blocks.extents(
+                task, loops.axes, TILE_ELEMENTS, whole_rows, tuple(map(max, least, loops.least))
+            ),
+            task,
         )
 
         streams = [
-            _stream(steps, size, at >= first_output and _streams_out(loops, steps, size))
+            _stream(
+                steps, size, at >= first_output and _streams_out(loops, steps, size, self.tables)
+            )
             for at, (steps, size) in enumerate(zip(loops.strides, sizes, strict=True))
         ]
         for at in range(first_output):
@@ -183,10 +191,12 @@ def _transposed(stream: Stream, steps: Shape, itemsize: int, tile: Shape) -> Str
     return stream
 
 
-def _streams_out(loops: Loops, steps: Shape, itemsize: int) -> bool:
-    """Whether an output should bypass the cache, which needs each vector to be aligned."""
+def _streams_out(loops: Loops, steps: Shape, itemsize: int, tables: list[Table]) -> bool:
+    """Whether an output should bypass the cache, which only its aligned vectors can. The ends of
+    a row are not, nor those of each tile where look-ups cut it up."""
     large = all(steps) and math.prod(loops.shape) * itemsize >= STREAMING_BYTES
-    return large and all(step % memory.ALIGNMENT == 0 for step in steps[:-1])
+    aligned = all(step % memory.ALIGNMENT == 0 for step in steps[:-1])
+    return large and (aligned or (loops.shape[-1] >= TILE_ELEMENTS and not tables))
 
 
 def _in_vectors(block: Shape, within: Shape) -> Shape:

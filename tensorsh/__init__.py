@@ -15,7 +15,7 @@ _services.MODULES.update(
         "to_html": "tensorsh.render",
         "collection_from_dict": "tensorsh.files.given",
         "default_context": "tensorsh.language.builtins.table",
-        "augmented": "tensorsh.language.builtins.operators",
+        "augmented": "tensorsh.language.builtins.semantics.operators",
         "enter": "tensorsh.api.calls",
         "call_from_python": "tensorsh.api.calls",
         "method_names": "tensorsh.api.names",

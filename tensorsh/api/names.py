@@ -10,7 +10,8 @@ from tensorsh.api.calls import call, enter
 from tensorsh.api.signatures import docstring, signature
 from tensorsh.core.dtypes import DType
 from tensorsh.core.tracebacks import entry_point
-from tensorsh.language.builtins import pytorch_habits, table
+from tensorsh.language.builtins import table
+from tensorsh.language.builtins.semantics import pytorch_habits
 from tensorsh.language.evaluator.scopes import CONSTANTS, UNSET, Scope, built_in, unknown_name
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.functions import Builtin

@@ -15,7 +15,7 @@ from tensorsh.core.errors import TensorshError
 from tensorsh.kernels.device import as_slice
 from tensorsh.kernels.node import Node, apply
 from tensorsh.kernels.primitives import LIBRARY
-from tensorsh.ops.accumulation import working_dtype
+from tensorsh.ops.algorithms.accumulation import working_dtype
 
 NamedCall = tuple[Any, ...]  # An op's name and its arguments.
 

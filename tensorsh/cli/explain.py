@@ -11,7 +11,7 @@ from tensorsh.core.errors import TensorshError
 
 def main(arguments: list[str]) -> int:
     options = _parser().parse_args(arguments)
-    from tensorsh.language.builtins.explaining import explained
+    from tensorsh.language.builtins.support.explaining import explained
     from tensorsh.language.session import Session
     from tensorsh.render.values import layout
 

@@ -15,7 +15,7 @@ from tensorsh.ir.op import Op, Traits, known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, apply, maximum, select
 from tensorsh.kernels.primitives import Library
-from tensorsh.ops import error_function
+from tensorsh.ops.algorithms import error_function
 from tensorsh.ops.gradients import flat
 from tensorsh.ops.numbers import as_in_python, on_integers
 

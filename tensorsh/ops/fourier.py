@@ -15,9 +15,9 @@ from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import composite, known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, select
+from tensorsh.ops.algorithms.library_calls import has_non_finite, library_call, nan_where
 from tensorsh.ops.axes import check_axis
 from tensorsh.ops.gradients import gathered
-from tensorsh.ops.library_calls import has_non_finite, library_call, nan_where
 
 Norm = Literal["backward", "ortho", "forward"]
 

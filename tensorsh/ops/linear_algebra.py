@@ -22,8 +22,8 @@ from tensorsh.ir.arguments import like
 from tensorsh.ir.op import AnyOp, composite, known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, Shape, broadcast_shapes, select
+from tensorsh.ops.algorithms.library_calls import any_of, has_non_finite, library_call, nan_where
 from tensorsh.ops.creation import diagonal_offsets
-from tensorsh.ops.library_calls import any_of, has_non_finite, library_call, nan_where
 
 # Whether a pivot comes out as exactly zero depends on the library's order of operations. So a
 # matrix counts as singular once rounding its elements could change its determinant by this part.

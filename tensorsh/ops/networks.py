@@ -15,7 +15,7 @@ from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, apply, literal, maximum, minimum, select
-from tensorsh.ops import error_function
+from tensorsh.ops.algorithms import error_function
 from tensorsh.ops.numbers import on_integers
 
 # Every gate is zero below this. Stopping there gives -0 at -inf, where the product would be NaN.

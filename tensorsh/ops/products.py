@@ -21,11 +21,11 @@ from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, Shape, broadcast_shapes
-from tensorsh.ops import einsum_notation
-from tensorsh.ops.accumulation import matrix_product, working_dtype
+from tensorsh.ops.algorithms import einsum_notation
+from tensorsh.ops.algorithms.accumulation import matrix_product, working_dtype
+from tensorsh.ops.algorithms.contraction import Term, contract
 from tensorsh.ops.arithmetic import multiply
 from tensorsh.ops.axes import drop_axes
-from tensorsh.ops.contraction import Term, contract
 
 
 def _overload(*factors: Any) -> str | None:

@@ -21,8 +21,8 @@ from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import maths
 from tensorsh.kernels.node import Node, Shape, apply, literal, maximum, select
 from tensorsh.kernels.primitives import Reduction
-from tensorsh.ops import scaled_product
-from tensorsh.ops.accumulation import running_sums, summed
+from tensorsh.ops.algorithms import scaled_product
+from tensorsh.ops.algorithms.accumulation import running_sums, summed
 from tensorsh.ops.axes import Axes, check_axes, drop_axes, flat_unless
 from tensorsh.ops.comparisons import where
 from tensorsh.ops.floats import isnan

@@ -15,7 +15,7 @@ from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import known_as, op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node, minimum, select
-from tensorsh.ops import scaled_product
+from tensorsh.ops.algorithms import scaled_product
 from tensorsh.ops.axes import flat_unless
 from tensorsh.ops.indexing import pick
 from tensorsh.ops.reductions import accumulator_dtype

@@ -9,7 +9,7 @@ from tensorsh.compiler.constants import Number
 from tensorsh.core.errors import TensorshError
 from tensorsh.core.shown import Container
 from tensorsh.ir.tensor import Tensor
-from tensorsh.language.builtins import subscripts
+from tensorsh.language.builtins.semantics import subscripts
 from tensorsh.render import to_text
 from tensorsh.render.values import Printed
 from tensorsh.runtime.context import Context

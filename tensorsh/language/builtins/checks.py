@@ -14,7 +14,7 @@ def assert_equal(context: Context, got: Any, want: Any) -> None:
 
     A number or a list takes the tensor's dtype.
     """
-    from tensorsh.language.builtins.assertions import require_equal
+    from tensorsh.language.builtins.support.assertions import require_equal
 
     require_equal(context, got, want)
 
@@ -36,6 +36,6 @@ def assert_close(
     Each element must be within `atol + rtol * abs(want)` or within `ulp`, except for a share of
     `outliers`, and the whole within `rel_l2`. With no bound given, the coarser dtype's apply.
     """
-    from tensorsh.language.builtins.assertions import Bounds, require_close
+    from tensorsh.language.builtins.support.assertions import Bounds, require_close
 
     require_close(context, got, want, Bounds(rtol, atol, ulp, rel_l2, outliers), equal_nan)

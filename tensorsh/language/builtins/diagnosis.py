@@ -26,7 +26,7 @@ def bits(context: Context, x: Any, *dtypes: DType) -> Report:
     With them come its hex, its exact decimal value, its class and the spacing there.
     """
     from tensorsh.diagnosis.bits import bit_fields
-    from tensorsh.language.builtins import pairs
+    from tensorsh.language.builtins.support import pairs
 
     side = pairs.side(context, x)
     if math.prod(side.shape) > _MOST_BITS_ROWS:
@@ -61,7 +61,7 @@ def compare(
     Tuples go item by item, and collections and paths by name.
     """
     from tensorsh.diagnosis.comparison import comparison
-    from tensorsh.language.builtins import pairs, structures
+    from tensorsh.language.builtins.support import pairs, structures
 
     plain = by is None and dtype is None and not logits
     if plain and isinstance(got, Tensor) and isinstance(want, Container | str):
@@ -94,7 +94,7 @@ def sweep(
     A dtype of 32 or 64 bits gets a sample of every binade; `exhaustive` tries all of 32 bits.
     `on` names a framework, such as "torch", to run `f` on.
     """
-    from tensorsh.language.builtins.sweeping import Sweeper
+    from tensorsh.language.builtins.support.sweeping import Sweeper
 
     return Sweeper(context, f, ref, on).over(dtype, exhaustive, low, high)
 
@@ -107,7 +107,7 @@ def explain(
 
     Long runs are folded by call, loop and module; `depth` says how many levels to open.
     """
-    from tensorsh.language.builtins.explaining import explained
+    from tensorsh.language.builtins.support.explaining import explained
     from tensorsh.runtime.interop import PythonFunction
 
     given = (*inputs, *named.values()) if isinstance(f, PythonFunction) else ()

@@ -19,7 +19,7 @@ def export(context: Context, /, function: Function, path: str, **inputs: Any) ->
     A keyword states an input in place of an annotation, as in `x="f32[?, 4]"`, or by an example.
     """
     from tensorsh.bridges.export import export
-    from tensorsh.language.builtins.model_inputs import stated_inputs
+    from tensorsh.language.builtins.support.model_inputs import stated_inputs
 
     if not path.lower().endswith(".onnx"):  # Any other name may be a file of data.
         raise TensorshError(f"cannot write {path}: the name of a model must end in .onnx")

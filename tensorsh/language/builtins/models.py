@@ -65,7 +65,7 @@ def mixed(
     """
     from tensorsh.bridges.models.model import Model
     from tensorsh.diagnosis.mixed import mix
-    from tensorsh.language.builtins.explaining import explained
+    from tensorsh.language.builtins.support.explaining import explained
 
     if not isinstance(m, Model):
         raise TensorshError(f"`mixed` takes a model, not {describe(m)}", "open one with `model`")

@@ -157,7 +157,7 @@ def matmul_quantized(
     arithmetic: Arithmetic | None = None,
 ) -> Any:
     """`a @ b` in f32, or in the dtype of a factor that is a float of 16 bits or more."""
-    from tensorsh.language.builtins.quantized_products import product
+    from tensorsh.language.builtins.support.quantized_products import product
 
     _check_float(dtype)
     plain = (x.dtype for x in (a, b) if isinstance(x, Tensor) and x.dtype.is_float)

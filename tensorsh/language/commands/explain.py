@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @command("EXPR")
 def explain(session: Session, argument: Span) -> Report:
     """Show each step of an expression beside the same step in f64, and mark the one at fault."""
-    from tensorsh.language.builtins.explaining import explained
+    from tensorsh.language.builtins.support.explaining import explained
 
     context = session.context
     random_state = context.random_state

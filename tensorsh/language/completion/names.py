@@ -9,7 +9,7 @@ from typing import Any
 from tensorsh.core.dtypes import DType
 from tensorsh.ir.tensor import Tensor
 from tensorsh.language.builtins import table
-from tensorsh.language.builtins.attributes import TENSOR_ATTRIBUTES, fields
+from tensorsh.language.builtins.semantics.attributes import TENSOR_ATTRIBUTES, fields
 from tensorsh.language.commands.workspace import in_short
 from tensorsh.language.completion.place import Place, parameter_name
 from tensorsh.language.completion.suggestion import Kind, Suggestion

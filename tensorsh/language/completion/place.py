@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tensorsh.language.builtins.attributes import fields
+from tensorsh.language.builtins.semantics.attributes import fields
 from tensorsh.language.evaluator.scopes import UNSET, built_in
 from tensorsh.language.syntax import fstrings
 from tensorsh.language.syntax.lexer import CLOSERS, Token, scan

@@ -8,7 +8,7 @@ from typing import Any
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.tensor import Tensor
-from tensorsh.language.builtins import operators, pytorch_habits
+from tensorsh.language.builtins.semantics import operators, pytorch_habits
 from tensorsh.language.evaluator.formatting import check_length, formatted
 from tensorsh.language.evaluator.scopes import UNSET, Globals, Scope, built_in, unknown_name
 from tensorsh.language.syntax import tree
@@ -88,7 +88,7 @@ class ExpressionEvaluator:
             if type(node) is not tree.Starred:
                 values.append(self.evaluate(node, scope))
                 continue
-            from tensorsh.language.builtins.subscripts import all_items
+            from tensorsh.language.builtins.semantics.subscripts import all_items
 
             value = self.evaluate(node.value, scope)
             self.context.span = node.span
@@ -185,14 +185,14 @@ class ExpressionEvaluator:
         return function
 
     def _attribute(self, node: tree.Attribute, scope: Scope) -> Any:
-        from tensorsh.language.builtins.attributes import attribute
+        from tensorsh.language.builtins.semantics.attributes import attribute
 
         owner = self.evaluate(node.owner, scope)
         self.context.span = node.span
         return attribute(self.context, owner, node.name.name)
 
     def _subscript(self, node: tree.Subscript, scope: Scope) -> Any:
-        from tensorsh.language.builtins.subscripts import get_item
+        from tensorsh.language.builtins.semantics.subscripts import get_item
 
         owner, key = self.evaluate(node.owner, scope), self.evaluate(node.key, scope)
         self.context.span = node.span

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tensorsh.core.dtypes import DType
 from tensorsh.core.errors import AssertionFailure, TensorshError
 from tensorsh.ir.interpreter import Frame
-from tensorsh.language.builtins import operators
+from tensorsh.language.builtins.semantics import operators
 from tensorsh.language.evaluator.expressions import ExpressionEvaluator
 from tensorsh.language.evaluator.functions import UserFunction
 from tensorsh.language.evaluator.replay import Replayer
@@ -105,7 +105,7 @@ class Evaluator(ExpressionEvaluator):
         return self.run_block(node.otherwise, scope)
 
     def _for(self, node: tree.For, scope: Scope) -> Exit | None:
-        from tensorsh.language.builtins.subscripts import items
+        from tensorsh.language.builtins.semantics.subscripts import items
 
         iterable = self.evaluate(node.iterable, scope)
         self.context.span = node.iterable.span
@@ -162,7 +162,7 @@ class Evaluator(ExpressionEvaluator):
             self._store(target, value, scope)
 
     def _update(self, node: tree.Update, scope: Scope) -> None:
-        from tensorsh.language.builtins.subscripts import get_item
+        from tensorsh.language.builtins.semantics.subscripts import get_item
 
         variable, keys = self._path(node.target, scope)
         value = self.evaluate(variable, scope)
@@ -184,7 +184,7 @@ class Evaluator(ExpressionEvaluator):
             self._store_at(variable, keys, value, scope)
 
     def _unpack(self, target: tree.Sequence, value: Any, scope: Scope) -> None:
-        from tensorsh.language.builtins.subscripts import all_items, item_count
+        from tensorsh.language.builtins.semantics.subscripts import all_items, item_count
 
         stars = [at for at, part in enumerate(target.items) if isinstance(part, tree.Starred)]
         count, found = len(target.items) - len(stars), item_count(self.context, value)
@@ -216,7 +216,7 @@ class Evaluator(ExpressionEvaluator):
         return variable, [*keys, self.evaluate(target.key, scope)]
 
     def _store_at(self, variable: tree.Name, keys: list[Any], value: Any, scope: Scope) -> None:
-        from tensorsh.language.builtins.subscripts import get_item, with_item
+        from tensorsh.language.builtins.semantics.subscripts import get_item, with_item
 
         for depth, key in reversed(list(enumerate(keys))):
             reuse = scope.holds_alone(variable.name, keys[:depth])

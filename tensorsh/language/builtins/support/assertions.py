@@ -16,7 +16,7 @@ from tensorsh.diagnosis.comparison.comparison import compare, errors, identical
 from tensorsh.diagnosis.comparison.tolerance import Tolerance, default_tolerance, excess
 from tensorsh.diagnosis.measures import scanning
 from tensorsh.ir.tensor import Tensor
-from tensorsh.language.builtins import pairs, structures
+from tensorsh.language.builtins.support import pairs, structures
 from tensorsh.render import digits
 from tensorsh.render.figures import figure, share, subscript
 from tensorsh.render.layout import Display

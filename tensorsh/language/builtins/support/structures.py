@@ -9,7 +9,7 @@ from tensorsh.core import limits
 from tensorsh.core.errors import AssertionFailure, TensorshError
 from tensorsh.core.phrases import abridged
 from tensorsh.core.shown import Container
-from tensorsh.language.builtins.subscripts import get_item
+from tensorsh.language.builtins.semantics.subscripts import get_item
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.values import describe
 

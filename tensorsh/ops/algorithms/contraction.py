@@ -14,7 +14,7 @@ from tensorsh.compiler.constants import constant, number
 from tensorsh.core.arithmetic import NATIVE, Arithmetic
 from tensorsh.core.dtypes import DType, f32, f64, i32, i64
 from tensorsh.kernels.node import Node, apply, select
-from tensorsh.ops.accumulation import is_exact, matrix_product, summed, working_dtype
+from tensorsh.ops.algorithms.accumulation import is_exact, matrix_product, summed, working_dtype
 from tensorsh.ops.axes import drop_axes
 
 

@@ -1,0 +1,1 @@
+"""What operators, attributes, subscripts and calls mean for each kind of value."""

@@ -1,0 +1,1 @@
+"""The longer lowerings, which several ops build on. No record is defined here."""

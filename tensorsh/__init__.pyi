@@ -1422,8 +1422,8 @@ def assert_close(got: Any, want: Any, rtol: builtins.float | None = None, atol: 
 def verify(got: Any, f: Callable[..., Any], /, *inputs: Any, **named: Any) -> AnyReport:
     """Whether rounding explains how `got` differs from the formula `f(inputs...)`, or it is a bug.
 
-    `got` is a result, a tuple of them, or a function to call on the inputs. It needs no tolerance,
-    and the report is true or false, so `assert verify(...)` is a whole test.
+    `got` is a result, a tuple or a dict of them, or a function to call on the inputs. It needs no
+    tolerance, and the report is true or false, so `assert verify(...)` is a whole test.
 
     In the language: x = f32(linspace(-4, 4, 99)); verify(gelu(x, "tanh"), gelu, x).verdict
     """

@@ -197,6 +197,7 @@ def test_a_gradient_exports_with_the_inputs_of_its_function(tmp_path):
     ts.export(ts.grad(f), tmp_path / "m.onnx")
     model = ReferenceEvaluator(str(tmp_path / "m.onnx"))
     assert model.run(None, {"x": np.float32([1, 3])})[0].tolist() == [2, 6]
+    assert ts.grad(ts.model(tmp_path / "m.onnx"))(x=ts.f32([5])) == 2
 
 
 @pytest.mark.parametrize("leave", [np.sin, np.asarray, np.from_dlpack])

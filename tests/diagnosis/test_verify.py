@@ -221,3 +221,22 @@ def test_a_formula_must_stay_in_the_graph():
     with pytest.raises(ts.TensorshError, match="`item` takes a rounded value"):
         ts.verify(x, lambda x: x - x.mean().item(), x)
     assert ts.verify(x / x.max(), lambda x: x / x.max().item(), x)
+
+
+def test_the_gradients_of_a_dict_are_verified_by_name():
+    weights = {"w": normal("f32", 50), "b": normal("f32", 51)[1:]}
+    backward = ts.grad(lambda p: p["w"] * p["w"] * p["b"])
+    got = {"b": weights["w"] ** 2, "w": weights["w"] * weights["b"]}
+    report = ts.verify(got, backward, weights)
+    assert dict(zip(report.names, map(bool, report.items), strict=True)) == {
+        "['w']": False,
+        "['b']": True,
+    }
+    with pytest.raises(ts.TensorshError, match="names"):
+        ts.verify({"w": got["w"]}, backward, weights)
+
+
+def test_a_formula_draws_no_random_floats():
+    x = normal("f32", 10)
+    with pytest.raises(ts.TensorshError, match="draws random"):
+        ts.verify(x, lambda x: x * (ts.rand(10) > 0.1), x)

@@ -73,6 +73,10 @@ class Model(Function, Report):
         return f"{self.name}({', '.join(map(str, self.inputs))})"
 
     @property
+    def positional(self) -> Sequence[str]:
+        return [port.name for port in self.inputs]
+
+    @property
     def ops(self) -> dict[str, int]:
         """How many nodes there are of each of the framework's ops."""
         return dict(Counter(node.op for node in flattened(self.nodes)).most_common())

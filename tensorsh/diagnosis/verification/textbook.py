@@ -31,8 +31,10 @@ from tensorsh.runtime.tracing import Tracer
 
 def in_textbook_steps(context: Context, graph: Graph) -> Graph:
     floats = [x.dtype for x in graph.inputs if x.dtype.is_float and x.dtype.bits > 8]
-    written = [x for at in graph.applies if not at.site.derivative for x in at.lowered.outputs]
-    states_f64 = any(x.dtype.part is f64 for x in (*graph.inputs, *written))
+    written = [
+        x.dtype for at in graph.applies if not at.site.derivative for x in at.lowered.outputs
+    ]
+    states_f64 = any(x.part is f64 for x in (*written, *(x.dtype for x in graph.inputs)))
     tracer = _Expander(context.runtime, max(floats, key=lambda x: x.eps, default=f32), states_f64)
     with context.using(tracer):
         return tracer.graph(graph.run(tracer))

@@ -54,14 +54,15 @@ class Verdicts(Report):
     ok: bool
     verdict: Outcome  # The most severe.
     items: tuple[Verdict, ...]
+    names: tuple[str, ...]  # The subscripts of each item, such as "[0]" or "['fc.w']".
 
     def __bool__(self) -> bool:
         return self.ok
 
 
-def combined(items: Sequence[Verdict]) -> Verdicts:
+def combined(items: Sequence[Verdict], names: tuple[str, ...]) -> Verdicts:
     outcome = max((item.verdict for item in items), key=_BY_SEVERITY.index)
-    return Verdicts(ok=outcome == "rounding", verdict=outcome, items=tuple(items))
+    return Verdicts(ok=outcome == "rounding", verdict=outcome, items=tuple(items), names=names)
 
 
 def excess_of(spread: Spread, scores: HostArray) -> float:

@@ -22,8 +22,8 @@ STYLES: dict[str, Style] = {"rounding": "good", "inconclusive": "warning", "bug"
 @layout.register(Verdicts)
 def _verdicts(report: Verdicts, display: Display) -> Layout:
     items: list[Layout] = []
-    for at, item in enumerate(report.items):
-        headline = Line(label(f"[{at}] "), _headline(item))
+    for name, item in zip(report.names, report.items, strict=True):
+        headline = Line(label(f"{name} "), _headline(item))
         items += [headline] if item.ok else [headline, *_details(item, display)]
     return Stack(items)
 

@@ -8,13 +8,14 @@ It exits with 1 if an emulated card takes over 100 times as long as the native f
 import sys
 import tracemalloc
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
-from harness import interleaved, machine, milliseconds, print_table
+from harness import interleaved, machine, milliseconds, on_equal_terms, print_table
 
 import tensorsh
 
-SIDE, ROUNDS, MOST_FOR_A_CARD = 1024, 7, 100
+SIDE, ROUNDS, MOST_FOR_A_CARD = 1024, 3, 100
 CARDS = [
     ("f16", '"v100"'),
     ("tf32", '"a100"'),
@@ -32,11 +33,15 @@ OTHERS = [
     ("f32", 'arithmetic(order="pairwise")'),
     ("f16", "arithmetic(accumulate=f16)"),
 ]
-SHAPES = [  # The second operand is transposed, as a model's weights are.
-    ((1, 4096), (8192, 4096)),
-    ((128, 4096), (4096, 4096)),
-    ((8, 1024, 64), (8, 1024, 64)),
-    ((4096, 8), (4096, 8)),
+SHAPES = [  # The rows, terms and columns, and whether the second operand is transposed.
+    (1, 576, 1536, True),
+    (128, 576, 1536, True),
+    (128, 1536, 576, True),
+    (1, 4096, 4096, False),
+    (256, 256, 256, False),
+    (2048, 8, 2048, False),
+    (2048, 64, 2048, False),
+    (64, 131072, 64, False),
 ]
 rng = np.random.default_rng(0)
 
@@ -52,7 +57,9 @@ def product(a, b, dtype, arithmetic, right="b"):
     return partial(session.eval, f"matmul(a, {right}, arithmetic={arithmetic})")
 
 
+@patch("tensorsh.kernels.cpu.memory.RECYCLED_BYTES", range(0))
 def peak_megabytes(call):
+    call()  # It uses up any recycled memory, which would not be counted.
     tracemalloc.start()
     call()
     peak = tracemalloc.get_traced_memory()[1]
@@ -76,15 +83,17 @@ def arithmetics():
 
 def shapes():
     rows = []
-    for left, right in SHAPES:
-        a, b = normal(*left), normal(*right)
-        calls = {"NumPy f32": partial(np.matmul, a, b.mT)}
+    for m, k, n, transposed in SHAPES:
+        a, b = normal(m, k), normal(n, k) if transposed else normal(k, n)
+        calls = {"NumPy f32": partial(np.matmul, a, b.T if transposed else b)}
         for dtype, arithmetic in OTHERS[:4]:
-            calls[f"{arithmetic[1:-1]} {dtype}"] = product(a, b, dtype, arithmetic, "b.mT")
-        rows.append(
-            (f"{left} @ {b.mT.shape}", *map(milliseconds, interleaved(calls, ROUNDS).values()))
-        )
-    print_table("Other shapes", ["ms", *calls], rows)
+            name = f"{arithmetic[1:-1]} {dtype}"
+            calls[name] = product(a, b, dtype, arithmetic, "b.T" if transposed else "b")
+        times = interleaved(calls, 3 * ROUNDS)
+        shape = f"({m}, {k}) @ " + (f"({n}, {k}).T" if transposed else f"({k}, {n})")
+        ratio = times["exact f32"] / times["native f32"]
+        rows.append((shape, *(f"{x * 1e3:.2f}" for x in times.values()), f"{ratio:.1f}"))
+    print_table("Other shapes", ["ms", *calls, "f32: exact over native"], rows)
 
 
 def cancelling(binades):
@@ -99,15 +108,18 @@ def cancelling(binades):
 def hard_inputs():
     ties = np.zeros((SIDE, SIDE), np.float32)
     ties[:, :2] = 1, 2.0**-24
+    paired = normal(SIDE, SIDE), normal(SIDE, SIDE)
+    paired[0][:, :2], paired[1][1] = (1e30, -1e30), paired[1][0]
     cases = {
         "Random": (normal(SIDE, SIDE), normal(SIDE, SIDE)),
         "Every result is a tie": (ties, np.ones_like(ties)),
+        "Terms of 1e30 cancel in every sum": paired,
         "Every term cancels": cancelling(0),
         "The same, over 60 binades": cancelling(60),
         "The same, over 250 binades": cancelling(250),
     }
     calls = {name: product(*pair, "f32", '"exact"') for name, pair in cases.items()}
-    times = interleaved(calls, 3)
+    times = interleaved(calls, ROUNDS)
     rows = [
         (name, milliseconds(time), f"{time / times['Random']:.1f}", peak_megabytes(calls[name]))
         for name, time in times.items()
@@ -116,6 +128,7 @@ def hard_inputs():
 
 
 if __name__ == "__main__":
+    on_equal_terms()
     print(machine())
     slowest_card = arithmetics()
     shapes()

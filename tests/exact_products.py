@@ -51,6 +51,11 @@ def exact_matmul(a, b, name, addend=0.0):
 
 
 def exact_einsum(subscripts, operands, name):
+    if all(np.isfinite(wide(x)).all() for x in operands):
+        wholes, units = zip(*(_in_units(wide(x)) for x in operands), strict=True)
+        totals = np.asarray(np.einsum(subscripts, *wholes), object)
+        sums = [nearest(total * math.prod(units), name) for total in totals.flat]
+        return rounded(sums, name).reshape(totals.shape)
     inputs, output = subscripts.split("->")
     pairs = list(zip(inputs.split(","), map(wide, operands), strict=True))
     sizes = {k: size for labels, x in pairs for k, size in zip(labels, x.shape, strict=True)}
@@ -109,4 +114,10 @@ def operands(kind, name, left, right, seed=0):
 KINDS = [
     *"normal whole sparse awkward scattered underflowing overflowing cancelling tying".split(),
     "one tie",
+]
+
+# Enough to run every kernel of an exact product, for tests that pay to compile each of them.
+EVERY_PATH = [
+    *((kind, "f32") for kind in ("normal", "sparse", "awkward", "tying", "one tie")),
+    *((kind, "bf16") for kind in ("normal", "whole")),
 ]

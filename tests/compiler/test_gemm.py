@@ -25,9 +25,9 @@ NATIVE = 'arithmetic="native", dtype=f32'
 def small_blocks(monkeypatch):
     monkeypatch.setattr(gemm, "COMPILED_TERMS", 1)
     monkeypatch.setattr(launch, "SUMS_BYTES", 1 << 12)
-    launch.Launcher.cache_clear()
+    launch._Launcher.cache_clear()
     yield
-    launch.Launcher.cache_clear()
+    launch._Launcher.cache_clear()
 
 
 def run(source, threads=2, **values):
@@ -162,7 +162,7 @@ def test_a_small_exact_product_is_compiled_once_it_is_hot(monkeypatch):
     a, b = operands("normal", "f32", (3, 4), (4, 5))
     for is_hot in False, False, True:
         assert_same(run("a @ b", a=a, b=b), exact_matmul(a, b, "f32"))
-        assert launch.Launcher.cache_info().currsize == is_hot
+        assert launch._Launcher.cache_info().currsize == is_hot
 
 
 @pytest.mark.skipif("+avx2" not in jit.host().features, reason="runs AVX2 code")

@@ -2,15 +2,14 @@
 
 import numpy as np
 import pytest
-from exact_products import KINDS, exact_matmul, operands
+from exact_products import EVERY_PATH, exact_matmul, operands
 from gpu.arrays import on, whole
 from oracle import assert_same
 
 from tensorsh.kernels.matmul import exact, tiling
 
 
-@pytest.mark.parametrize("name", ["f32", "bf16"])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("kind", "name"), EVERY_PATH)
 def test_a_product_is_exact(card, kind, name):
     a, b = operands(kind, name, (12, 19), (19, 11))
     assert_same(on("gpu", "a @ b", a=a, b=b), exact_matmul(a, b, name))

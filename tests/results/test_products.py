@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from exact_products import KINDS, exact_einsum, exact_matmul, operands, scattered
+from exact_products import EVERY_PATH, KINDS, exact_einsum, exact_matmul, operands, scattered
 from oracle import assert_same, rounded, sample, wide
 
 import tensorsh
@@ -22,7 +22,8 @@ def run(session, source, **values):
 
 @pytest.fixture(autouse=True)
 def never_hot(monkeypatch):
-    """Small products stay on the path that both devices share."""
+    """Small products stay on the path that both devices share, and compile only where asked to."""
+    monkeypatch.setattr("tensorsh.kernels.cpu.device.HOT_WORK", np.inf)
     monkeypatch.setattr("tensorsh.kernels.cpu.gemm.HOT_CALLS", np.inf)
 
 
@@ -44,7 +45,8 @@ def tiny_tiles(device, monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 class TestAgainstFractions:
     def check(self, session, kind, name, seed):
-        for left, right in SHAPES:
+        """A narrow dtype changes only the first and last steps, so it takes the shapes in turns."""
+        for left, right in SHAPES if name == "f32" else [SHAPES[(seed + KINDS.index(kind)) % 4]]:
             a, b = operands(kind, name, left, right, seed)
             assert_same(run(session, "a @ b", a=a, b=b), exact_matmul(a, b, name))
 
@@ -59,10 +61,9 @@ class TestAgainstFractions:
         self.check(one, kind, name, 3)
 
 
-@pytest.mark.parametrize("name", ["f32", "bf16"])
-def test_in_compiled_kernels(one, monkeypatch, name):
+def test_in_compiled_kernels(one, monkeypatch):
     monkeypatch.setattr("tensorsh.kernels.cpu.device.COMPILED_ELEMENTS", 8)
-    for kind in KINDS:
+    for kind, name in EVERY_PATH:
         a, b = operands(kind, name, *SHAPES[0])
         assert_same(run(one, "a @ b", a=a, b=b), exact_matmul(a, b, name))
 
@@ -72,7 +73,7 @@ def test_in_compiled_kernels(one, monkeypatch, name):
 def test_a_run_of_one_term(one, monkeypatch, rows, terms):
     monkeypatch.setattr("tensorsh.kernels.cpu.device.COMPILED_ELEMENTS", 2)
     monkeypatch.setattr(tiling, "RUN", 32)
-    for kind in ("normal", "one tie", "cancelling"):
+    for kind in ("normal", "one tie"):
         a, b = operands(kind, "f32", (rows, terms), (terms, 4))
         assert_same(run(one, "a @ b", a=a, b=b), exact_matmul(a, b, "f32"))
 

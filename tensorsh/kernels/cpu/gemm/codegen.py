@@ -2,7 +2,8 @@
 
 task   its matrices, rows and columns, then each array's offset in bytes
 plan   the terms, the most roundings of one, a `Layout`, and each array's strides
-bases  the address of `a`, `b`, each further input and each output, and then a flag
+bases  the address of `a`, `b`, each further input and each output, and then a flag, which the
+       kernel sets if x86's bf16 dot product may have flushed a subnormal
 
 For each run of terms, it packs a block of `a`, and then `b` strip by strip. Packing converts and
 transposes, so one micro-kernel serves every dtype and layout. Each run is added up in registers,
@@ -14,7 +15,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from tensorsh.core.dtypes import DType, bf16, f32, f64
 from tensorsh.kernels.cpu import jit, memory
@@ -25,7 +26,6 @@ from tensorsh.kernels.matmul import formulas
 from tensorsh.kernels.matmul.runner import Formula
 from tensorsh.kernels.node import Node
 
-T = TypeVar("T")
 Pair = tuple[Value, Value]
 
 RUN = 128  # Packed elements. A strip of so many stays in the first-level cache.
@@ -80,15 +80,15 @@ class Specialisation(NamedTuple):
         return 1 if self.one_row else max(1, registers.count * 3 // 4 // (vectors * width)), vectors
 
 
-class Layout(NamedTuple, Generic[T]):
+class Layout(NamedTuple):
     """The scratch memory, in elements: a row pitch, and the offsets of the parts after `a`."""
 
-    sums_pitch: T
-    band: T
-    b: T
-    sums: T
-    row_squares: T
-    column_squares: T
+    sums_pitch: Value
+    band: Value
+    b: Value
+    sums: Value
+    row_squares: Value
+    column_squares: Value
 
 
 def generate(specialisation: Specialisation, target: jit.Target) -> str:
@@ -207,14 +207,14 @@ class _Block:
         code, (down, across) = self.code, (1, self.pair) if axis else (self.pair, 1)
         lines = [self._line(x, code.add(code.mul(row, down), k), word(0)) for k in range(down)]
         for at, parts in code.in_vectors(lines, count, self.lanes, across):
-            yield at, self._factor(parts, ahead, across)
+            yield at, self._factor(parts, ahead)
 
-    def _factor(self, lines: list[Line], ahead: Value, across: int) -> Value:
+    def _factor(self, lines: list[Line], ahead: Value) -> Value:
         """In f32, unless it is f64. A pair of terms lies in one line, or else in two."""
         code, dtype = self.code, lines[0].dtype
         for line in lines:
             code.prefetch(code.offset(line.pointer, ahead))
-        words, *odd = (code.read(line, across * self.lanes) for line in lines)
+        words, *odd = (code.read(line, self.pair * self.lanes // len(lines)) for line in lines)
         if not self.method.paired:
             decode = partial(formulas.converted, dtype=f64 if dtype is f64 else f32)
             return code.formula(decode, [dtype], words)[0]
@@ -304,7 +304,7 @@ class _Block:
             for k, parts in code.in_vectors(lines, self.depth, self.lanes, self.pair, sums):
                 x = self._load(k)
                 for at, part in enumerate(parts):
-                    y = code.cast("fpext", self._factor([part], ahead, self.pair), self.element)
+                    y = code.cast("fpext", self._factor([part], ahead), self.element)
                     (sums[at],) = self._step([(x, y)], [sums[at]])
                     if self.surveys:
                         sums[count + at] = self._survey(sums[count + at], y)

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorsh.core.dtypes import DType
 from tensorsh.kernels.cpu import jit, memory, threads
-from tensorsh.kernels.cpu.gemm.codegen import PADDING, Layout, Method, Specialisation, generate
+from tensorsh.kernels.cpu.gemm.codegen import PADDING, Method, Specialisation, generate
 from tensorsh.kernels.cpu.gemm.vectors import Registers
 from tensorsh.kernels.matmul.runner import Typed
 from tensorsh.kernels.narrow import HostArray
@@ -32,7 +32,7 @@ def launch(
     arrays = [x.array for x in (*inputs, *outputs)]
     dtypes = [tuple(x.dtype for x in each) for each in (inputs, outputs)]
     layouts = tuple((x.shape, x.strides) for x in arrays)
-    return Launcher(method, *dtypes, layouts, thread_count or threads.available())(arrays)
+    return _Launcher(method, *dtypes, layouts, thread_count or threads.available())(arrays)
 
 
 @lru_cache(maxsize=256)
@@ -41,7 +41,7 @@ def compiled(specialisation: Specialisation, target: jit.Target) -> jit.Compiled
 
 
 @lru_cache(maxsize=512)
-class Launcher:
+class _Launcher:
     """All that can be worked out once for arrays of given shapes and strides."""
 
     def __init__(
@@ -75,16 +75,15 @@ class Launcher:
         room = SUMS_BYTES // (method.total.itemsize * method.places)
         block = _block(shape, terms, room, (height, width), thread_count)
         rows, columns = block[-2] + height + registers.lanes, block[-1] + width
-        pitch, band = (
-            _rounded_up(block[-1], width) + PADDING,
-            max(rows, spec.pitch) * registers.lanes,
-        )
-        sizes = rows * spec.pitch, 2 * band, spec.pitch * width, rows * method.places * pitch, rows
+        # The parts of scratch, in the order of a `Layout`.
+        pitch = block[-1] + PADDING
+        band = 2 * registers.lanes * max(rows, spec.pitch)  # Twice, as it may hold f64.
+        sizes = rows * spec.pitch, band, spec.pitch * width, rows * method.places * pitch, rows
         *starts, end = accumulate(_rounded_up(size, 16) for size in (*sizes, columns))
         self.scratch_bytes = end * method.total.itemsize
         lanes = registers.lanes if spec.by_dots else 1
         roundings = min(terms, spec.run) // lanes + lanes.bit_length() + terms // spec.run
-        plan = terms, roundings, *Layout(pitch, *starts)
+        plan = terms, roundings, pitch, *starts
         self.plan = np.array([*plan, *strides[:, -3:].flat], np.int64)
 
         grid = [-(-size // extent) for size, extent in zip(shape, block, strict=True)]
@@ -115,21 +114,20 @@ class Launcher:
 def _block(shape: Shape, terms: int, room: int, unit: Shape, thread_count: int) -> Shape:
     """A task's extent along each axis. It has no bearing on the order of any sum."""
     *others, matrices, m, n = shape
+    batch = math.prod(shape[:-2])
     cost = (m + 8) * (n + 8) * (terms + 16)  # Moving an element takes as long as several products.
-    wanted = min(
-        2 * thread_count * (thread_count > 1), math.prod(shape[:-2]) * cost // _TASK_COST.start
-    )
+    wanted = min(2 * thread_count, batch * cost // _TASK_COST.start) if thread_count > 1 else 1
     down = across = 1
     while True:
         rows, columns = _rounded_up(-(-m // down), unit[0]), _rounded_up(-(-n // across), unit[1])
         fits = rows * columns <= room and max(rows, columns) <= _WIDEST
-        if (rows, columns) == unit or (fits and math.prod(shape[:-2]) * down * across >= wanted):
+        if (rows, columns) == unit or (fits and batch * down * across >= wanted):
             break
         if columns > unit[1] and (columns >= rows or rows == unit[0]):
             across += 1 + across // 8
         else:
             down += 1 + down // 8
-    count = min(_TASK_COST.stop // cost, math.prod(shape[:-2]) // max(wanted, 1), matrices)
+    count = min(_TASK_COST.stop // cost, batch // max(wanted, 1), matrices)
     return (*[1] * len(others), max(count, 1), rows, columns)
 
 

@@ -31,12 +31,15 @@ class NativeProduct(NamedTuple):
         operands, threads = (Typed(a, self.left), Typed(b, self.right)), self.run.options.threads
         paired = self.left is self.right is bf16 and "+avx512bf16" in jit.host().features
         method = Method(f32, (_rounded, self.dtype), paired=paired)
-        if launch(method, operands, [result], threads):
+        if launch(method, operands, [result], threads):  # It may have flushed a subnormal.
             launch(method._replace(paired=False), operands, [result], threads)
         return result.array
 
 
 class ExactProduct(exact.ExactProduct):
+    """The estimate and its bound come from one pass. A few results in doubt are redone by
+    compensated sums, and many by the same kernel in fixed point."""
+
     def __call__(self, a: Array, b: Array, addend: Array | None = None) -> Array:
         shape, threads = result_shape(a, b), self.run.options.threads
         result, doubtful = memory.allocate(shape, self.dtype), memory.allocate(shape, bool_)

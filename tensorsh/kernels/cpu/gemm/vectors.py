@@ -42,10 +42,6 @@ class Vectors(Assembly):
         self.add, self.sub, self.mul = (partial(self.binary, op) for op in ("add", "sub", "mul"))
         self._spare = self.emit("ptr", 1, f"alloca [{self.lanes} x i64], align 64")
 
-    def field(self, table: str, at: Value | int, element: str = "i64") -> Value:
-        index = at if isinstance(at, Value) else word(at)
-        return self.load(element, 1, self.offset(Value("ptr", 1, table), index, "i64"))
-
     def in_vectors(
         self,
         lines: Sequence[Line],
@@ -89,9 +85,6 @@ class Vectors(Assembly):
         self.store(stored, self._spare if line.count else line.pointer)
         if line.count:
             self._copy(self._spare_line(line.dtype, x.lanes), line)
-
-    def prefetch(self, pointer: Value, level: int = 2) -> None:
-        self.call("llvm.prefetch.p0", pointer, *(constant(x, "i32") for x in (0, 4 - level, 1)))
 
     def only_if(self, condition: Value, body: Callable[[], object]) -> None:
         self.rarely(condition, word(0), lambda: (body(), word(0))[1])

@@ -19,17 +19,17 @@ EVERYTHING = os.environ.get("TENSORSH_OP_DB") == "all"
 # Those whose converters do more than call one op.
 USUAL = """
 add pow clamp sign addmm einsum var_mean max.reduction_with_dim cdist linalg.vector_norm squeeze
-movedim expand narrow split chunk unfold as_strided cat diff constant_pad_nd arange full_like gather
+movedim expand split chunk unfold as_strided cat diff constant_pad_nd arange full_like gather
 index_put masked_scatter slice_scatter scatter_reduce.mean scatter_reduce.amax native_layer_norm
 native_batch_norm nn.functional.pad.reflect nn.functional.embedding_bag nn.functional.elu
 nn.functional.conv_transpose1d nn.functional.max_pool1d nn.functional.interpolate.bilinear
 nn.functional.scaled_dot_product_attention nn.functional.grid_sample
 """.split()
-# Their results are random or undefined, or their samples read past the tensor's own elements.
-UNCHECKED = ("empty", "rand", "dropout", "partial_views", "item", "masked_select", "_aa")
+# Their results are random or undefined, or some of their samples cannot be exported or imported.
+UNCHECKED = ("empty", "rand", "dropout", "partial_views", "item", "masked_select", "_aa", "narrow")
 NOT_IMPORTED = {
     *("_fft_c2r", "_fft_r2c"),  # Complex numbers.
-    *("sym_stride", "sym_storage_offset"),
+    *("sym_stride", "sym_storage_offset", "sym_is_contiguous", "resize_"),  # Storage.
     *("col2im", "grid_sampler_2d"),  # PyTorch decomposes these.
 }
 

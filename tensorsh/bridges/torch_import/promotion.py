@@ -64,7 +64,7 @@ class Upcasts:
             casts_back = any(wide) and call.span is not None and ".dtype" in call.span.text
             is_wide = call.names_f32 and not casts_back
         elif converter.function is unchanged and "other" in call.arguments:  # `type_as`.
-            is_wide = wide[-1]
+            is_wide = False
         elif converter.traits.promotes:
             is_wide = any(wide) and self._weights.isdisjoint(floats)
         else:

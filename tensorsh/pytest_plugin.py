@@ -6,7 +6,7 @@ pytest imports this in every run of every project, so NumPy waits until a script
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +40,22 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "tensorsh: a .tsh script, on one device and in one mode")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+    """Show in full a verdict that failed an `assert`, which pytest would cut to one line."""
+    report = yield
+    if report.failed and call.excinfo and call.excinfo.errisinstance(AssertionError):
+        from tensorsh.core.shown import Report
+
+        # pytest keeps the parts of a failed assertion among the frame's variables.
+        values = call.excinfo.traceback[-1].locals.values()
+        verdicts = {
+            id(x): x for x in values if isinstance(x, Report) and not getattr(x, "ok", True)
+        }
+        report.sections += [("tensorsh", repr(x)) for x in verdicts.values()]
+    return report
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Script | None:

@@ -77,3 +77,16 @@ def test_modules():
     )
     done, results = run_pytest()
     assert results == {"test_other::test_modules": []}, done.stdout
+
+
+def test_a_failed_verdict_is_shown_in_full(write, run_pytest):
+    write(
+        "test_kernel.py",
+        """import tensorsh as ts
+def test_exp():
+    x = ts.f32(ts.linspace(0, 1, 50))
+    assert ts.verify(ts.exp(x) * 1.01, ts.exp, x)
+""",
+    )
+    done, _ = run_pytest()
+    assert re.search(r"- tensorsh -+\nbug: .*\nrelative L2 +0.01\n", done.stdout), done.stdout

@@ -17,20 +17,20 @@ _small_calls: Counter[tuple[DType, ...]] = Counter()
 
 
 def product_for(node: Node) -> Product | None:
-    terms, dtype, name = node.args[0].shape[-1], node.dtype, node.arithmetic.name
+    terms, dtype, is_exact = node.args[0].shape[-1], node.dtype, node.arithmetic.name == "exact"
     if dtype.is_integer or dtype is f64 or node.arithmetic.is_emulated or terms > _LONGEST_SUM:
         return None
     if node.size * terms < COMPILED_TERMS:
         dtypes = dtype, *(x.dtype for x in node.args)
-        _small_calls[dtypes] += name == "exact"
-        if name != "exact" or _small_calls[dtypes] <= HOT_CALLS:
+        _small_calls[dtypes] += is_exact
+        if not is_exact or _small_calls[dtypes] <= HOT_CALLS:
             return None
-    return _products()[name]
+    return _product(is_exact)
 
 
 @cache
-def _products() -> dict[str, Product]:
+def _product(is_exact: bool) -> Product:
     """Imported on first use, because loading LLVM is slow."""
     from tensorsh.kernels.cpu.gemm.products import ExactProduct, NativeProduct
 
-    return {"exact": ExactProduct, "native": NativeProduct}
+    return ExactProduct if is_exact else NativeProduct

@@ -76,8 +76,10 @@ class Specialisation(NamedTuple):
     def micro_tile(self, registers: Registers) -> tuple[int, int]:
         """The rows, and the vectors across, whose sums fill three quarters of the registers."""
         width = self.method.total.itemsize // 4 * self.method.places
-        vectors = max(1, registers.count // 8 // width)
-        return 1 if self.one_row else max(1, registers.count * 3 // 4 // (vectors * width)), vectors
+        vectors = max(1, registers.number // 8 // width)
+        return 1 if self.one_row else max(
+            1, registers.number * 3 // 4 // (vectors * width)
+        ), vectors
 
 
 class Layout(NamedTuple):
@@ -218,7 +220,7 @@ class _Block:
         if not self.method.paired:
             decode = partial(formulas.converted, dtype=f64 if dtype is f64 else f32)
             return code.formula(decode, [dtype], words)[0]
-        words = code.interleaved(words, *odd, range(self.lanes)) if odd else words
+        words = code.interleaved(words, odd[0], range(self.lanes)) if odd else words
         return code.reinterpreted(words, "float", self.lanes)
 
     def _survey(self, found: Value, x: Value) -> Value:
@@ -292,7 +294,7 @@ class _Block:
         return results + [add(x, y, total) for (x, y), total in zip(factors, sums, strict=True)]
 
     def _dots(self, b: _Matrix) -> None:
-        code, count = self.code, Registers.of(self.code.target).count // 8
+        code, count = self.code, Registers.of(self.code.target).number // 8
         last = code.sub(self.columns, 1)  # The spare sums of the last group repeat it.
         with code.loop(word(0), self.columns, word(count)) as left:
             columns = [code.add(left, k) for k in range(count)]
@@ -330,8 +332,8 @@ class _Block:
                     code.store(norm, self._scratch(start, at))
         with code.loop(word(0), self.rows, word(1)) as row:
             lines = [self._line(x, row, word(0)) for x in self.arrays[2:]]
-            for at, varies in enumerate(self.spec.by_column):
-                lines[at] = lines[at] if varies else lines[at]._replace(stride=None)
+            for k, varies in enumerate(self.spec.by_column):
+                lines[k] = lines[k] if varies else lines[k]._replace(stride=None)
             for column, parts in code.in_vectors(lines, self.columns, self.lanes):
                 values = [self._load(self._sums(row, at), column) for at in range(method.places)]
                 if method.norms:

@@ -50,7 +50,7 @@ def redo(arrays: Sequence[Typed], places: HostArray, thread_count: int | None) -
         del held
 
     threads.share(work, -(-len(table) // step), thread_count)
-    return places[table[:, 0] != 0]
+    return np.extract(table[:, 0], places)
 
 
 @lru_cache(maxsize=64)

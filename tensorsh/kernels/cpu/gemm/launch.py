@@ -30,9 +30,9 @@ def launch(
 ) -> bool:
     """Fill the outputs from `a`, `b` and further inputs, which broadcast. Gives the flag."""
     arrays = [x.array for x in (*inputs, *outputs)]
-    dtypes = [tuple(x.dtype for x in each) for each in (inputs, outputs)]
+    given, made = (tuple(x.dtype for x in each) for each in (inputs, outputs))
     layouts = tuple((x.shape, x.strides) for x in arrays)
-    return _Launcher(method, *dtypes, layouts, thread_count or threads.available())(arrays)
+    return _Launcher(method, given, made, layouts, thread_count or threads.available())(arrays)
 
 
 @lru_cache(maxsize=256)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,7 +20,8 @@ from tensorsh.kernels.node import Node
 WORTH_REDOING_ALL = 1 / 32  # The share of the results that is in doubt.
 
 
-class NativeProduct(NamedTuple):
+@dataclass
+class NativeProduct:
     run: Runner
     left: DType
     right: DType
@@ -81,8 +82,8 @@ def _rounded(dtype: DType, total: Node) -> list[Node]:
 
 def _rounded_within(dtype: DType, *nodes: Node) -> list[Node]:
     """Any addend comes last, and is the only f32."""
-    *bounded, addend = nodes if nodes[-1].dtype is f32 else (*nodes, None)
-    return formulas.rounded_within(dtype, addend, *bounded)
+    addend = nodes[-1] if nodes[-1].dtype is f32 else None
+    return formulas.rounded_within(dtype, addend, *(x for x in nodes if x is not addend))
 
 
 def _rounded_digits(places: int, radix: float, *nodes: Node) -> list[Node]:

@@ -17,7 +17,7 @@ from tensorsh.kernels.program import Program
 
 class Registers(NamedTuple):
     lanes: int  # The 32-bit lanes of one vector register.
-    count: int
+    number: int
 
     @staticmethod
     def of(target: jit.Target) -> Registers:
@@ -32,7 +32,7 @@ class Line(NamedTuple):
     dtype: DType
     pointer: Value
     stride: Value | None  # None if one element stands for all.
-    count: Value | None  # None if it is known to be dense and long enough.
+    length: Value | None  # None if it is known to be dense and long enough.
 
 
 class Vectors(Assembly):
@@ -54,12 +54,12 @@ class Vectors(Assembly):
         `across` elements. The first loop takes the whole, dense vectors, so it tests nothing."""
         whole = count
         for line in lines:
-            if line.stride and line.count:
-                dense = self.select(self._is_dense(line), line.count, word(0))
+            if line.stride and line.length:
+                dense = self.select(self._is_dense(line), line.length, word(0))
                 whole = self.intrinsic("smin", whole, self.binary("sdiv", dense, across))
         whole = self.binary("and", self.intrinsic("smax", whole, word(0)), -lanes)
         unchecked = [
-            x._replace(stride=x.stride and word(x.dtype.itemsize), count=None) for x in lines
+            x._replace(stride=x.stride and word(x.dtype.itemsize), length=None) for x in lines
         ]
         for start, stop, each in (word(0), whole, unchecked), (whole, count, lines):
             with self.loop(start, stop, word(lanes), carried) as at:
@@ -74,7 +74,7 @@ class Vectors(Assembly):
             self._copy(line, self._spare_line(line.dtype, lanes))
             return self._spare
 
-        if line.stride and line.count:
+        if line.stride and line.length:
             source = self.rarely(self._is_irregular(line, lanes), source, collected)
         x = self.load(element, lanes if line.stride else 1, source)
         return self.binary("icmp ne", x, 0) if line.dtype is bool_ else x
@@ -82,8 +82,8 @@ class Vectors(Assembly):
     def write(self, line: Line, x: Value) -> None:
         """As many lanes as the line has room for."""
         stored = self.cast("zext", x, _stored(line.dtype))
-        self.store(stored, self._spare if line.count else line.pointer)
-        if line.count:
+        self.store(stored, self._spare if line.length else line.pointer)
+        if line.length:
             self._copy(self._spare_line(line.dtype, x.lanes), line)
 
     def only_if(self, condition: Value, body: Callable[[], object]) -> None:
@@ -114,7 +114,7 @@ class Vectors(Assembly):
 
     def _rest(self, line: Line, start: Value) -> Line:
         pointer = self.offset(line.pointer, self.mul(start, line.stride or 0))
-        return line._replace(pointer=pointer, count=line.count and self.sub(line.count, start))
+        return line._replace(pointer=pointer, length=line.length and self.sub(line.length, start))
 
     def _spare_line(self, dtype: DType, lanes: int) -> Line:
         return Line(dtype, self._spare, word(dtype.itemsize), word(lanes))
@@ -124,14 +124,16 @@ class Vectors(Assembly):
         return self.binary("icmp eq", line.stride, line.dtype.itemsize)
 
     def _is_irregular(self, line: Line, lanes: int) -> Value:
-        assert line.count
+        assert line.length
         return self.binary(
-            "icmp slt", self.select(self._is_dense(line), line.count, word(0)), lanes
+            "icmp slt", self.select(self._is_dense(line), line.length, word(0)), lanes
         )
 
     def _copy(self, source: Line, target: Line) -> None:
-        assert source.count and target.count
-        with self.loop(word(0), self.intrinsic("smin", source.count, target.count), word(1)) as at:
+        assert source.length and target.length
+        with self.loop(
+            word(0), self.intrinsic("smin", source.length, target.length), word(1)
+        ) as at:
             x = self.load(_stored(source.dtype), 1, self._rest(source, at).pointer)
             self.store(x, self._rest(target, at).pointer)
 

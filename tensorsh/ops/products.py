@@ -200,7 +200,7 @@ einsum.defvjp(_of_einsum)
 
 def _product_dtype(*operands: Operand) -> DType:
     dtype = result_dtype(*operands)
-    compute_dtype(dtype)  # It refuses a dtype that is only for storage.
+    compute_dtype(dtype)  # Raises for a dtype that is only for storage.
     floats = [x.dtype for x in operands if isinstance(x, Node) and x.dtype.is_float]
     if floats and not dtype.is_complex and max(x.bits for x in floats) <= 8:
         return f32

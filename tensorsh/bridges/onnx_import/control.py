@@ -30,8 +30,8 @@ class Body(NamedTuple):
     nodes: tuple[Operation, ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    outer: tuple[str, ...]  # What it reads of the graphs around it.
-    types: tuple[Any, ...]  # As its outputs are declared.
+    outer: tuple[str, ...]  # The values that it captures from enclosing graphs.
+    types: tuple[Any, ...]  # The declared types of its outputs.
 
 
 class Bound(NamedTuple):

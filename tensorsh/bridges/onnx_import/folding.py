@@ -31,7 +31,7 @@ def is_small(dtype: DType, size: int) -> bool:
 
 
 def folded(op: str, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Array | None:
-    """None where it is for the tensors' ops to compute the result, or to say what is wrong."""
+    """None if the node cannot be folded. Its converter then computes it, or raises."""
     if op not in _FOLDS or not all(x is None or type(x) is np.ndarray for x in inputs):
         return None
     try:

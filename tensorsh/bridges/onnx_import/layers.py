@@ -279,7 +279,7 @@ def _group_norm(
     stash_type: int = 1,
     call: NodeInfo,
 ) -> Any:
-    if call.opset < 21:  # They were for each group.
+    if call.opset < 21:  # The scale and the bias were given per group.
         scale, bias = (ops.repeat(part, x.shape[1] // num_groups) for part in (scale, bias))
     return ops.groupnorm(x, num_groups, scale, bias, epsilon)
 

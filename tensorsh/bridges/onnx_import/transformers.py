@@ -161,7 +161,7 @@ def _multi_head_attention(
     mask_filter_value: float = -10000.0,
 ) -> Any:
     parts, hidden = [q, k, v], q.shape[-1]
-    if bias is not None:  # Keys and values that already have heads have had their bias.
+    if bias is not None:  # Keys and values that are already split into heads include it.
         biases = ops.split(bias, (hidden, 2 * hidden))
         parts = [x + b if x.ndim == 3 else x for x, b in zip(parts, biases, strict=True)]
     q, k, v = (_heads(x, num_heads) for x in parts)

@@ -16,7 +16,7 @@ from tensorsh.ir.ambient import ops
 from tensorsh.ir.tensor import Tensor
 from tensorsh.ir.value import NoValues
 
-# Ours have the same names and meanings, unless another name follows a colon.
+# Each is our op of the same name, or the op that is named after a colon.
 _UNARY = """
 abs absolute acos acosh asin asinh atan atanh arccos arccosh arcsin arcsinh arctan arctanh ceil cos
 cosh erf erfc exp exp2 expm1 floor fix log log10 log1p log2 neg negative reciprocal rsqrt sigmoid
@@ -83,7 +83,7 @@ def _div(x: Any, other: Any, rounding_mode: str | None = None) -> Any:
 def _pow(x: Any, exponent: Any) -> Any:
     if type(x) is not Tensor or type(exponent) is not Tensor or x.dtype.is_float:
         return ops.power(x, exponent)
-    # A negative power of an integer is 0, unless that is 1 or -1.
+    # A negative power of an integer is 0, unless the base is 1 or -1.
     negative = ops.where(abs(x) == 1, ops.power(x, exponent & 1), 0)
     return ops.where(exponent < 0, negative, ops.power(x, ops.maximum(exponent, 0)))
 
@@ -96,7 +96,7 @@ def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Any:
 
 @imports("sign sgn")
 def _sign(x: Tensor) -> Any:
-    """PyTorch's is 0 at NaN."""
+    """PyTorch's `sign` is 0 at NaN."""
     return x if x.dtype is bool_ else ops.where(ops.isnan(x), 0, ops.sign(x))
 
 

@@ -10,7 +10,7 @@ from tensorsh.bridges.models.execution import Execution, Operation
 from tensorsh.bridges.models.model import Model, Port
 from tensorsh.bridges.torch_import.converter import Converter, unchanged
 from tensorsh.bridges.torch_import.functional import functional
-from tensorsh.bridges.torch_import.program import Body, Call, Meta, Program, Ref, reads
+from tensorsh.bridges.torch_import.program import Body, Meta, OpCall, Program, Ref, reads
 from tensorsh.bridges.torch_import.promotion import Upcasts, operand_casts
 from tensorsh.bridges.torch_import.sizes import SizeCheck, parsed
 from tensorsh.bridges.torch_import.table import converter_of
@@ -32,7 +32,7 @@ class Unsupported(TensorshError):
 
 
 def rewritten(program: Program) -> Body:
-    """Its functional form, from the user's inputs to the user's outputs."""
+    """The program's functional form, from the user's inputs to the user's outputs."""
     return functional(program, program.body._replace(outputs=[x for _, x in program.outputs]))
 
 
@@ -46,7 +46,7 @@ def build(name: str, program: Program, body: Body, weights: Mapping[str, Entry])
         if value in used
     }
     nodes = [*builder.size_check(inputs)]
-    outputs, copies = list[Port](), list[Call]()
+    outputs, copies = list[Port](), list[OpCall]()
     for (output, _), result in zip(program.outputs, body.outputs, strict=True):
         if type(result) is Ref and result.name not in builder.names:
             outputs.append(builder.port(output, result.name))
@@ -54,7 +54,7 @@ def build(name: str, program: Program, body: Body, weights: Mapping[str, Entry])
         own = f"%output%{len(copies)}"  # It is a constant, or has a name already.
         if type(result) is Ref and result.name in program.metas:
             program.metas[own] = program.metas[result.name]
-        copies.append(Call("alias", "default", {"self": result}, (own,), output, "", None))
+        copies.append(OpCall("alias", "default", {"self": result}, (own,), output, "", None))
         outputs.append(builder.port(output, own))
     nodes += builder.nodes([*body.calls, *copies])
     origin = f"PyTorch {program.version.partition('+')[0]}".strip()
@@ -91,11 +91,11 @@ class _Builder:
         check, names = SizeCheck(dynamic, self.program.ranges), tuple(x for x, _ in dynamic)
         return [Operation("inputs", "check_sizes", names, (), check)] if dynamic else []
 
-    def nodes(self, calls: Sequence[Call]) -> list[Operation]:
+    def nodes(self, calls: Sequence[OpCall]) -> list[Operation]:
         return [node for call in calls if (node := self._node(call))]
 
-    def _node(self, call: Call) -> Operation | None:
-        """A call that changes nothing needs none."""
+    def _node(self, call: OpCall) -> Operation | None:
+        """None for a call that only renames its operand."""
         converter = converter_of(call.op, call.overload)
         assert converter
         in_f32 = self._upcasts.add(call, converter)
@@ -119,7 +119,7 @@ class _Builder:
             dtype=f32 if in_f32 else None,
         )
 
-    def _only_renames(self, call: Call) -> bool:
+    def _only_renames(self, call: OpCall) -> bool:
         """An output of the model has its name already, and needs a node to give it."""
         (output,), operand = call.outputs, call.operand
         if type(operand) is not Ref or output in self.names or operand.name not in self.metas:
@@ -136,7 +136,7 @@ class _Builder:
 
 
 class _Branch:
-    """A branch or a loop's body. Its ops are given all that it reads."""
+    """A branch or a loop's body. It captures nothing: all that it reads is passed in."""
 
     def __init__(self, inputs: list[str], nodes: list[Operation], outputs: list[str]) -> None:
         self.inputs, self.nodes, self.outputs = inputs, nodes, outputs
@@ -148,7 +148,7 @@ class _Branch:
 class _Compute:
     """One call. All that the recorded types decide is worked out once, here."""
 
-    def __init__(self, call: Call, converter: Converter, metas: Mapping[str, Meta]) -> None:
+    def __init__(self, call: OpCall, converter: Converter, metas: Mapping[str, Meta]) -> None:
         self.inputs = list(dict.fromkeys(reads(call.arguments.values())))
         self._function = converter.function
         self._results = [(bool(x), metas.get(x)) for x in call.outputs]

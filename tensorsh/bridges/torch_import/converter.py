@@ -1,7 +1,7 @@
 """A converter applies our ops for one of ATen's, whatever the overload.
 
 It takes the first argument by position, and the others by their names in ATen's schema. A `dtype`
-that is left out is that of the result. A result may be a function that gives it, which is called
+that is left out is that of the result. A result may be a thunk, which is called
 only if something reads it. Each result is then cast to the dtype that PyTorch recorded.
 """
 
@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
-from tensorsh.bridges.torch_import.program import Call
+from tensorsh.bridges.torch_import.program import OpCall
 from tensorsh.ir.tensor import Tensor
 
 # Whether its result shares its operand's memory. A reshape does only if the strides allow it.
@@ -23,7 +23,7 @@ class Traits(NamedTuple):
     aliases: Aliasing = "never"
     promotes: bool = False  # Its operands are first cast to their common dtype, by PyTorch's rules.
     has_effect: bool = False  # It runs even if nothing reads it.
-    # From constant arguments to the reason why it cannot take them, if any.
+    # Given the constant arguments, returns why they are unsupported, or None.
     refuses: Callable[..., str | None] | None = None
 
 
@@ -35,7 +35,7 @@ class Converter:
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
-    def refusal(self, call: Call) -> str | None:
+    def refusal(self, call: OpCall) -> str | None:
         try:
             positional, named = self.spread(call.arguments)
             self.signature.bind(*positional, **named)
@@ -45,7 +45,7 @@ class Converter:
         return f"{call.op} {reason}" if reason else None
 
     def spread(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """An argument whose name is a number has none, and one that is None is left out."""
+        """The first argument and the numbered ones are positional. A None is left out."""
         items = list(arguments.items())
         count = max(sum(name.isdigit() for name in arguments), 1)
         return [x for _, x in items[:count]], {k: x for k, x in items[count:] if x is not None}

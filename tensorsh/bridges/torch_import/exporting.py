@@ -36,7 +36,7 @@ _HINT = "PyTorch cannot decompose these into ops that tensorsh has"
 
 
 def exported_model(source: Any, examples: Sequence[Any], named: Mapping[str, Any]) -> Model:
-    """Of a module, a function or an exported program."""
+    """The model of a module, a function or an exported program."""
     name = getattr(source, "__name__", type(source).__name__)
     if not isinstance(source, ExportedProgram):
         source = _exported(name, source, examples, named)
@@ -101,7 +101,7 @@ def _theirs(value: Any, device: torch.device | None) -> Any:
 
 
 def _program(exported: ExportedProgram) -> Program:
-    """Through the JSON that `torch.export.save` would write, so that one importer serves both."""
+    """It goes through the JSON of `torch.export.save`, so one importer serves files too."""
     try:
         serializer = serialize.GraphModuleSerializer(exported.graph_signature, [])
         module = serialize._dataclass_to_dict(serializer.serialize(exported.graph_module))
@@ -130,7 +130,7 @@ def _tree(spec: Any) -> dict[str, Any]:
 
 
 def _decomposed(exported: ExportedProgram) -> ExportedProgram:
-    """With the ops that we lack written in others. Those that we have stay whole."""
+    """Decompose only the ops that have no converter."""
 
     def is_ours(op: Any) -> bool:
         name = op.overloadpacket.__name__
@@ -142,7 +142,7 @@ def _decomposed(exported: ExportedProgram) -> ExportedProgram:
     try:
         with warnings.catch_warnings(action="ignore"):
             return exported.run_decompositions(table)
-    except Exception:  # Then the ops that we lack are named as they stand.
+    except Exception:  # The unsupported ops are then reported as they are.
         return exported
 
 
@@ -156,7 +156,7 @@ class _Snapshot(Entry):
 
 
 def _weights(exported: ExportedProgram, program: Program) -> dict[str, Entry]:
-    """Copies, since training writes to the module's own. Tied weights share one."""
+    """Copies, because training changes the module's weights. Tied weights share one."""
     tensors: dict[str, Any] = {**exported.state_dict, **exported.constants}
     copies: dict[Any, Tensor] = {}
     entries: dict[str, Entry] = {}

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorsh.bridges.torch_import.converter import Converter, unchanged
-from tensorsh.bridges.torch_import.program import Body, Call, Meta, Program, Ref, reads
+from tensorsh.bridges.torch_import.program import Body, Meta, OpCall, Program, Ref, reads
 from tensorsh.bridges.torch_import.table import converter_of, functional_name
 from tensorsh.core.dtypes import i64
 from tensorsh.ir.arguments import replaced
@@ -20,7 +20,7 @@ _NO_GRAD, _AUTOCAST = "higher_order.wrap_with_set_grad_enabled", "higher_order.w
 
 
 def functional(program: Program, body: Body) -> Body:
-    """With only the calls that its outputs need. What cannot run is added to the refusals."""
+    """Drops dead calls too. Unsupported ops are added to `program.refusals`."""
     rewriter = _Rewriter(program)
     rewriter.add(body.calls)
     outputs = rewriter.resolved(body.outputs)
@@ -30,13 +30,13 @@ def functional(program: Program, body: Body) -> Body:
 class _Rewriter:
     def __init__(self, program: Program) -> None:
         self.program, self.metas = program, program.metas
-        self.calls: list[Call] = []
+        self.calls: list[OpCall] = []
         self._same: dict[str, Any] = {}  # Other names for a value.
         self._contents: dict[str, str] = {}  # The value that a tensor now holds, if it has changed.
-        self._views: dict[str, tuple[str, Call]] = {}  # Each one's parent, and how it is taken.
+        self._views: dict[str, tuple[str, OpCall]] = {}  # Each one's parent, and how it is taken.
         self._taken_from: dict[str, str] = {}  # What its parent held at that time.
 
-    def add(self, calls: Sequence[Call]) -> None:
+    def add(self, calls: Sequence[OpCall]) -> None:
         for call in calls:
             arguments = replaced([*call.arguments.values()], Ref, self._canonical)
             call = call._replace(arguments=dict(zip(call.arguments, arguments, strict=True)))
@@ -64,7 +64,7 @@ class _Rewriter:
     def _canonical(self, x: Ref) -> Any:
         return self._same.get(x.name, x)
 
-    def _emit(self, call: Call) -> Call:
+    def _emit(self, call: OpCall) -> OpCall:
         arguments = [
             functional(self.program, x) if type(x) is Body else x
             for x in self.resolved([*call.arguments.values()])
@@ -74,7 +74,7 @@ class _Rewriter:
         )
         return self.calls[-1]
 
-    def _inline(self, call: Call) -> None:
+    def _inline(self, call: OpCall) -> None:
         arguments = [*call.arguments.values()]
         at = next(at for at, x in enumerate(arguments) if type(x) is Body)
         body = arguments[at]
@@ -90,20 +90,20 @@ class _Rewriter:
             else:
                 self._same[name] = result
 
-    def _aliases(self, call: Call, converter: Converter) -> bool:
+    def _aliases(self, call: OpCall, converter: Converter) -> bool:
         if converter.traits.aliases != "if_possible":
             return converter.traits.aliases == "always"
         before, after = self.metas[call.operand.name], self.metas[call.outputs[0]]
         copies = call.arguments.get("copy") or before.dtype is not after.dtype
         return not copies and _runs(before) == _runs(after)
 
-    def _view(self, call: Call) -> None:
+    def _view(self, call: OpCall) -> None:
         taken = self._emit(call)
         for name in call.outputs:
             self._views[name] = call.operand.name, taken
             self._taken_from[name] = taken.operand.name
 
-    def _as_strided(self, call: Call) -> None:
+    def _as_strided(self, call: OpCall) -> None:
         """Its strides count stored elements, so it is a view of the base in memory order."""
         base, _ = self._path(call.operand.name)
         meta, offset = self.metas[base], self.metas[call.operand.name].offset
@@ -131,14 +131,14 @@ class _Rewriter:
                 self._taken_from[name] = now
         return self._contents.get(name, name)
 
-    def _again(self, view: Call, name: str, operand: str, meta: Meta) -> str:
-        """One output of a view, of another operand."""
+    def _again(self, view: OpCall, name: str, operand: str, meta: Meta) -> str:
+        """Apply a view again to another operand, for one of its outputs."""
         fresh = self._fresh(name, meta)
         outputs = tuple(fresh if x == name else "" for x in view.outputs)
         self.calls.append(view.on(operand)._replace(outputs=outputs))
         return fresh
 
-    def _write(self, call: Call) -> None:
+    def _write(self, call: OpCall) -> None:
         target = call.operand.name
         (value,) = self._emit(call).outputs
         fresh = self._fresh(value, self.metas[target])
@@ -162,7 +162,7 @@ class _Rewriter:
             self._taken_from[target] = self._read(self._views[target][0])
         self._contents[target] = fresh
 
-    def _path(self, name: str) -> tuple[str, list[tuple[str, Call]]]:
+    def _path(self, name: str) -> tuple[str, list[tuple[str, OpCall]]]:
         """A tensor's base, and the views that lead from there to it."""
         path = []
         while name in self._views:
@@ -176,7 +176,7 @@ class _Rewriter:
         return fresh
 
 
-def _another(call: Call, op: str, output: str, /, **arguments: Any) -> Call:
+def _another(call: OpCall, op: str, output: str, /, **arguments: Any) -> OpCall:
     """Another op at the same place in the source."""
     return call._replace(op=op, overload="default", arguments=arguments, outputs=(output,))
 
@@ -192,7 +192,7 @@ def _runs(meta: Meta) -> list[tuple[int, int]]:
     return runs
 
 
-def _live(calls: Sequence[Call], outputs: list[Any]) -> list[Call]:
+def _live(calls: Sequence[OpCall], outputs: list[Any]) -> list[OpCall]:
     """An output that nothing reads loses its name."""
     needed, kept = set(reads(outputs)), []
     for call in reversed(calls):

@@ -67,7 +67,7 @@ def _embedding(
 @imports("gather")
 def _gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Any:
     """The index may be smaller than `x` along any axis, and is never broadcast."""
-    if index.ndim != x.ndim:  # Only an empty one may be.
+    if index.ndim != x.ndim:  # Only an empty index may differ in rank.
         return ops.zeros(index.shape, x.dtype)
     window = [slice(None if k == dim % x.ndim else n) for k, n in enumerate(index.shape)]
     return ops.take_along_axis(x[tuple(window)], index, dim)
@@ -154,7 +154,7 @@ def _embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int = -1,
 ) -> Any:
-    """Rows that belong to no bag go to one more, which is dropped."""
+    """Rows that belong to no bag go to an extra bag, which is dropped."""
     count = offsets.shape[0] - include_last_offset
     bags = ops.searchsorted(offsets, ops.arange(indices.size), "right") - 1
     rows = ops.take(weight, indices, 0)

@@ -173,7 +173,7 @@ def _convolution(
 
 
 def _windowed(theirs: str, ours: str, **fixed: Any) -> None:
-    """Ours takes PyTorch's parameters, by the same names."""
+    """Our op takes PyTorch's parameters, by the same names."""
 
     def convert(x: Tensor, **arguments: Any) -> Any:
         return getattr(ops, ours)(x, **{k: _each(v) for k, v in arguments.items()}, **fixed)

@@ -43,15 +43,15 @@ class Meta(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...] = ()
     offset: int = 0
-    formulas: tuple[str | None, ...] = ()  # Of the dynamic sizes, as SymPy writes them.
+    formulas: tuple[str | None, ...] = ()  # The dynamic sizes, as SymPy writes them.
 
 
-class Call(NamedTuple):
+class OpCall(NamedTuple):
     op: str  # "add" for ATen's `add.Tensor`. An op of another namespace keeps that.
     overload: str
     arguments: dict[str, Any]  # By their names in the op's schema, and in its order.
     outputs: tuple[str, ...]
-    name: str  # Its module's path, or in the top module its own.
+    name: str  # Its module's path, or its own name in the top module.
     module: str
     span: Span | None
     names_f32: bool = False  # Whether its source is `.float()`, or has `float32` in its line.
@@ -60,19 +60,19 @@ class Call(NamedTuple):
     def operand(self) -> Any:
         return next(iter(self.arguments.values()), None)
 
-    def on(self, operand: str) -> Call:
-        """With another first argument."""
+    def on(self, operand: str) -> OpCall:
+        """The same call with another first argument."""
         return self._replace(arguments=self.arguments | {next(iter(self.arguments)): Ref(operand)})
 
 
 class Body(NamedTuple):
     inputs: list[str]
-    calls: list[Call]
+    calls: list[OpCall]
     outputs: list[Any]
 
 
 class Program:
-    """`refusals` gathers what it has that tensorsh lacks, so that all can be named at once."""
+    """`refusals` lists its unsupported features, so that one error can name them all."""
 
     def __init__(self, fields: Json) -> None:
         module = fields["graph_module"]
@@ -114,7 +114,7 @@ class Program:
         _check_order(body)
         return body
 
-    def _call(self, node: Json, scope: str) -> Call:
+    def _call(self, node: Json, scope: str) -> OpCall:
         target = node["target"].removeprefix("torch.ops.")
         op, _, overload = target.rpartition(".") if target.count(".") > 1 else (target, "", "")
         arguments = {
@@ -133,7 +133,7 @@ class Program:
         is_float = metadata.get("torch_fn", "").endswith(".float")
         names_f32 = is_float or bool(span and _NAMES_F32.search(span.text))
         op = op.removeprefix("aten.")
-        return Call(op, overload, arguments, outputs, module or str(own), module, span, names_f32)
+        return OpCall(op, overload, arguments, outputs, module or str(own), module, span, names_f32)
 
     def _argument(self, argument: Json, scope: str) -> Any:
         ((kind, value),) = argument.items()
@@ -197,7 +197,7 @@ def _check_order(body: Body) -> None:
 
 
 def _example(size: Json) -> int:
-    """A size that the data decides has no example. Any above 1 says as much about a layout."""
+    """A data-dependent size has no example. Any size above 1 gives the same layout."""
     known = size["as_expr"]["hint"] if "as_expr" in size else size
     return int(known["as_int"]) if known else 2
 

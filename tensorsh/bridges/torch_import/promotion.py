@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from tensorsh.bridges.torch_import.converter import Converter, unchanged
-from tensorsh.bridges.torch_import.program import Call, Meta, Ref, reads
+from tensorsh.bridges.torch_import.program import Meta, OpCall, Ref, reads
 from tensorsh.core.dtypes import DType, bool_, f32, i64, promote
 from tensorsh.ir.arguments import leaves
 
@@ -15,11 +15,11 @@ _SELECTORS = ("condition", "mask")
 _OPERANDS = ("other", "exponent", "min", "max")  # Those that may be numbers, besides the first.
 
 
-def operand_casts(call: Call, metas: Mapping[str, Meta]) -> dict[str, DType]:
+def operand_casts(call: OpCall, metas: Mapping[str, Meta]) -> dict[str, DType]:
     """The operands that are not in the common dtype, with that dtype.
 
-    Tensors with axes decide it. Those without count only if they are of a higher kind (bool,
-    integer, float), and numbers likewise after them.
+    Tensors with axes decide it. Tensors without axes count only if they are of a higher kind
+    (bool, integer, float), and numbers only if they are of a higher kind than both.
     """
     given = {k: x for k, x in call.arguments.items() if k not in _SELECTORS}
     names = [x.name for x in leaves([*given.values()], Ref) if x.name in metas]
@@ -51,8 +51,8 @@ class Upcasts:
         self._metas, self._weights = metas, set(weights)
         self._modules: dict[str, str] = {}  # The module of each value that is in f32.
 
-    def add(self, call: Call, converter: Converter) -> bool:
-        """Take the next call, and say whether it is one."""
+    def add(self, call: OpCall, converter: Converter) -> bool:
+        """Record the next call, and return whether it must run in f32."""
         metas = self._metas
         if not any(metas[x].dtype is f32 for x in call.outputs if x in metas):
             return False

@@ -31,7 +31,7 @@ def _plain(name: str) -> Callable[..., Any]:
 
 
 def _logical(name: str) -> Callable[..., Any]:
-    """These alone read an empty list of axes as none."""
+    """Unlike other reductions, these reduce nothing for an empty list of axes."""
     return lambda x, dim=None, keepdim=False: getattr(ops, name)(x, dim, keepdims=keepdim)
 
 

@@ -55,7 +55,7 @@ def parsed(formula: str) -> Linear | None:
 
 @dataclass
 class SizeCheck:
-    """What a node computes that reads every input and gives nothing."""
+    """The body of a node that checks the inputs' sizes. It has no outputs."""
 
     inputs: Sequence[tuple[str, Sequence[Linear | None]]]
     ranges: Mapping[str, tuple[int | None, int | None]]

@@ -76,7 +76,7 @@ class Assembly:
         return self.emit(then.element, then.lanes, f"select {condition}, {then}, {otherwise}")
 
     def intrinsic(self, name: str, *arguments: Value, like: Value | None = None) -> Value:
-        """Call one whose result has the type of `like`, by default of its first argument."""
+        """The result has the type of `like`, which defaults to the first argument."""
         like = like or arguments[0]
         call = self._declared(like.type, f"llvm.{name}.{_suffix(like)}", arguments)
         return self.emit(like.element, like.lanes, call)
@@ -99,7 +99,7 @@ class Assembly:
         return self.shuffle(first, [0] * lanes)
 
     def shuffle(self, x: Value, picks: Sequence[int], more: Value | None = None) -> Value:
-        """Some lanes of `x`, whose numbering goes on into `more`."""
+        """Pick lanes from the concatenation of `x` and `more`."""
         if len(picks) == 1:
             return self.emit(x.element, 1, f"extractelement {x}, i32 {picks[0]}")
         mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
@@ -215,7 +215,7 @@ class Assembly:
         self._label(f"{name}.end")
 
     def rarely(self, condition: Value, usual: Value, body: Callable[[], Value]) -> Value:
-        """`usual`, unless the condition holds: then the value of a branch that is kept aside."""
+        """`usual`, or the value of a cold branch if the condition holds."""
         name, before = f"rare{next(self._numbers)}", self._block
         weights = '!prof !{!"branch_weights", i32 1, i32 2000}'
         self.lines.append(f"br {condition}, label %{name}, label %{name}.end, {weights}")

@@ -110,7 +110,7 @@ class _Nest:
         self.ahead = self._distances_to_next_tile() if is_longest else {}
 
     def _work(self, stage: Stage) -> int:
-        """Its steps for each vector."""
+        """The number of steps for each vector."""
         return len(stage.folds) + sum(self.inner in self.axes[at] for at in stage.computes)
 
     def _distances_to_next_tile(self) -> dict[Buffer, Value]:
@@ -197,7 +197,7 @@ class _Nest:
                     self._accumulate(at, buffer, total, index)
 
     def _elementwise(self, invariant: dict[int, Value]) -> None:
-        """Work that can be done twice. So vectors may overlap at the ends of a row, and those
+        """The work is idempotent, so vectors may overlap at the ends of a row, and those
         between are aligned for a streaming store. Only a short row goes one by one."""
         code, count = self.code, self.tile.extents[self.inner]
         last = code.binary("sub", count, LANES)

@@ -29,7 +29,7 @@ _WORK_OF_A_CALL = 1 << 12
 _CALLS_OF_A_LAUNCH = 6  # What launching native code costs, in calls to NumPy.
 
 _TILES_PER_THREAD = 4
-_PRODUCTS_PER_CALL = 1 << 34  # So that Ctrl-C is heard between calls to BLAS.
+_PRODUCTS_PER_CALL = 1 << 34  # So that Ctrl-C is handled between calls to BLAS.
 
 
 class CpuDevice(Device):
@@ -77,7 +77,7 @@ class CpuDevice(Device):
         return interpreter
 
     def for_tiles(self, each: Callable[[int, Options], None], count: int, options: Options) -> None:
-        """Given enough, each thread takes whole tiles, so that their copies are shared too."""
+        """With enough tiles, each thread takes whole ones, so that copying is parallel too."""
         if count < _TILES_PER_THREAD * (options.threads or threads.available()):
             return super().for_tiles(each, count, options)
 
@@ -131,7 +131,7 @@ class CpuDevice(Device):
 
 @cache
 def _native() -> Any:
-    """It loads LLVM, which is slow."""
+    """Imported on first use, because loading LLVM is slow."""
     from tensorsh.kernels.cpu import native
 
     return native

@@ -12,7 +12,6 @@ from tensorsh.kernels.cpu import memory, threads
 from tensorsh.kernels.narrow import HostArray
 
 TASK_BYTES = 1 << 20
-STREAMING_BYTES = 1 << 24  # A larger result would only push its source out of the cache.
 
 
 def gather(x: HostArray, indices: Sequence[HostArray], thread_count: int | None) -> HostArray:
@@ -27,7 +26,7 @@ def gather(x: HostArray, indices: Sequence[HostArray], thread_count: int | None)
     rows, targets = (array.reshape(-1, math.prod(trailing)) for array in (x, result))
     places, count = places.ravel(), max(1, TASK_BYTES // rows[0].nbytes)
     take = _take
-    if result.nbytes >= STREAMING_BYTES and rows[0].nbytes % memory.ALIGNMENT == 0:
+    if result.nbytes >= memory.STREAMING_BYTES and rows[0].nbytes % memory.ALIGNMENT == 0:
         from tensorsh.kernels.cpu import row_copy
 
         take, places = row_copy.take, places.clip(0, len(rows) - 1).astype(np.int64)

@@ -16,6 +16,7 @@ from tensorsh.kernels.node import Shape
 
 ALIGNMENT = 64
 RECYCLED_BYTES = range(1 << 20, 1 << 31)
+STREAMING_BYTES = 1 << 24  # A larger result would only push the inputs out of the cache.
 _CHECKED_BYTES = 1 << 29
 
 

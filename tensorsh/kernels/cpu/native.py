@@ -14,7 +14,7 @@ import numpy as np
 from tensorsh.kernels import maths
 from tensorsh.kernels.cpu import blocks, codegen, jit, memory, numpy_loops, threads
 from tensorsh.kernels.cpu.loop_order import LANES, Loops, arrange
-from tensorsh.kernels.cpu.memory import address
+from tensorsh.kernels.cpu.memory import STREAMING_BYTES, address
 from tensorsh.kernels.cpu.stages import Specialisation, Staging, Stream
 from tensorsh.kernels.cpu.tables import Table, tabulate
 from tensorsh.kernels.cpu.tiles import SQUARE_SIDE
@@ -27,8 +27,7 @@ from tensorsh.kernels.program import Kernel, Ramp, c_strides
 TASK_ELEMENTS = 1 << 19
 TILE_ELEMENTS = 1 << 10
 _FOLDED_RUN = 1 << 13  # A longer run of additions would loosen the error bound of a sum.
-STREAMING_BYTES = 1 << 24  # A larger output would only push the inputs out of the cache.
-_SHUFFLED_SPACINGS = (-1, 2, 3, 4)  # Loading all and picking some is faster than a gather.
+_SHUFFLED_SPACINGS = (-1, 2, 3, 4)  # A wide load and a shuffle are faster than a gather.
 _SLOT_PADDING = 320  # Keeps slots off each other's cache sets, and NumPy from seeing an overlap.
 
 
@@ -85,7 +84,7 @@ class _Launcher:
         # Long rows that lie across memory would not fit in scratch, where a scan keeps little.
         if math.prod(smallest) > 4 * blocks.CACHED_ELEMENTS and not scans:
             loops = arrange(kernel.shape, kernel.axes, strides, None)
-        # Ctrl-C is heard between tasks, so those of a slow program are smaller.
+        # Ctrl-C is handled between tasks, so those of a slow program are smaller.
         budget = TASK_ELEMENTS // (1 + sum(step.op in LIBRARY for step in program.steps) // 8)
         task = _in_vectors(
             blocks.extents(loops.shape, loops.axes, budget, whole_rows, loops.least), loops.shape
@@ -183,7 +182,7 @@ def _stream(steps: Shape, itemsize: int, streaming: bool) -> Stream:
 
 
 def _transposed(stream: Stream, steps: Shape, itemsize: int, tile: Shape) -> Stream:
-    """Turning squares of a tile is faster than a gather for each vector."""
+    """Transposing squares of a tile is faster than a gather for each vector."""
     for axis, step in enumerate(steps[:-1]):
         is_square = min(tile[axis], tile[-1]) >= SQUARE_SIDE
         if stream.access == "strided" and step == itemsize > 0 and is_square:
@@ -192,15 +191,15 @@ def _transposed(stream: Stream, steps: Shape, itemsize: int, tile: Shape) -> Str
 
 
 def _streams_out(loops: Loops, steps: Shape, itemsize: int, tables: list[Table]) -> bool:
-    """Whether an output should bypass the cache, which only its aligned vectors can. The ends of
-    a row are not, nor those of each tile where look-ups cut it up."""
+    """Whether an output should bypass the cache, which only aligned vectors can. The ends of a
+    row are unaligned, and so are the ends of each tile where look-ups split the row."""
     large = all(steps) and math.prod(loops.shape) * itemsize >= STREAMING_BYTES
     aligned = all(step % memory.ALIGNMENT == 0 for step in steps[:-1])
     return large and (aligned or (loops.shape[-1] >= TILE_ELEMENTS and not tables))
 
 
 def _in_vectors(block: Shape, within: Shape) -> Shape:
-    """A block that cuts the innermost axis, cut between two vectors."""
+    """If a block splits the innermost axis, round that extent down to whole vectors."""
     return block if block[-1] == within[-1] else (*block[:-1], max(LANES, block[-1] & -LANES))
 
 

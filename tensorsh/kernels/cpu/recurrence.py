@@ -29,8 +29,8 @@ from tensorsh.kernels.program import Program
 Access = Literal["same", "contiguous", "strided"]  # How an array lies along the lanes.
 
 LANES = 16
-VECTORISED_TERMS = 1 << 18  # Fewer do not repay compiling for their own layout.
-TASK_TERMS = 1 << 22  # Ctrl-C is heard between tasks.
+VECTORISED_TERMS = 1 << 18  # With fewer terms, code for one layout is not worth compiling.
+TASK_TERMS = 1 << 22  # Ctrl-C is handled between tasks.
 _TASK_LANES = 256
 
 
@@ -55,7 +55,7 @@ def run(
         parts = [x[..., part, :, :] for x in arrays]
         if parts[0].size:
             accesses = tuple(_access(x, -3) if lanes > 1 else "strided" for x in parts)
-            _deal_out(_compiled(program, width, accesses, lanes, jit.host()), parts, thread_count)
+            _run_tasks(_compiled(program, width, accesses, lanes, jit.host()), parts, thread_count)
 
 
 def _access(x: HostArray, axis: int) -> Access:
@@ -63,7 +63,7 @@ def _access(x: HostArray, axis: int) -> Access:
     return "same" if not stride else "contiguous" if stride == x.itemsize else "strided"
 
 
-def _deal_out(code: jit.Compiled, arrays: list[HostArray], thread_count: int | None) -> None:
+def _run_tasks(code: jit.Compiled, arrays: list[HostArray], thread_count: int | None) -> None:
     """Each array's last axes are the rows, the lanes, the steps, and the terms of a step."""
     *others, rows, lanes, steps, width = arrays[1].shape
     task_lanes = min(lanes, _TASK_LANES)

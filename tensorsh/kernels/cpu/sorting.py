@@ -1,4 +1,4 @@
-"""Sort integers along the last axis in short calls to NumPy, between which Ctrl-C is heard."""
+"""Sort integers along the last axis in short calls to NumPy, between which Ctrl-C is handled."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from tensorsh.kernels.program import Program, Step
 
 Axes = frozenset[int]
 _CALLS = LIBRARY | {"lookup"}  # A plain loop over a tile looks up faster than vector gathers do.
-_STEPS_WORTH_SAVING = 4  # Fewer, such as widening a bf16, are done again instead.
+_STEPS_WORTH_SAVING = 4  # A value of fewer steps, such as a widened bf16, is recomputed.
 
 
 class Stream(NamedTuple):
@@ -48,7 +48,7 @@ class Buffer(NamedTuple):
     axes: Axes
 
 
-class Call(NamedTuple):
+class LibraryCall(NamedTuple):
     step: Step
     arguments: list[Buffer]
     result: Buffer
@@ -62,7 +62,7 @@ class Stage(NamedTuple):
     stores: list[tuple[int, Buffer]]
     folds: list[tuple[int, Buffer]]  # Reductions, and their accumulators.
     scans: dict[int, Buffer]  # The scans among `computes`, and their last values.
-    calls: list[Call]
+    calls: list[LibraryCall]
 
     def buffers(self) -> list[Buffer]:
         written = [buffer for _, buffer in (*self.stores, *self.folds, *self.scans.items())]
@@ -135,7 +135,7 @@ class Staging:
                 arguments = [self._scratch(arg, self.axes[at]) for arg in step.args]
                 stage.stores.extend(zip(step.args, arguments, strict=True))
                 self._saved[at] = self._scratch(at)
-                stage.calls.append(Call(step, arguments, self._saved[at]))
+                stage.calls.append(LibraryCall(step, arguments, self._saved[at]))
             elif step.op in REDUCTIONS and kernel.whole_rows:
                 self._saved[at] = self._scratch(at)
                 self._stage(self._ready[at] - 1).folds.append((at, self._saved[at]))

@@ -32,7 +32,7 @@ def _quota() -> int:
 def share(work: Callable[[Iterator[int]], None], tasks: int, threads: int | None) -> None:
     """Call `work` on each thread, all drawing on one supply of task numbers.
 
-    The caller is one of the threads, so it hears Ctrl-C between two tasks.
+    The caller is one of the threads, so it handles Ctrl-C between two tasks.
     """
     supply = iter(range(tasks))
     if tasks == 1:

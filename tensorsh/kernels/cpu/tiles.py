@@ -8,7 +8,7 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from tensorsh.kernels.cpu.assembly import Assembly, Value, word
-from tensorsh.kernels.cpu.stages import Buffer, Call, Staging
+from tensorsh.kernels.cpu.stages import Buffer, LibraryCall, Staging
 
 SQUARE_SIDE = 16
 _SCRATCH, _CALL_ARGUMENTS = Value("ptr", 1, "%scratch"), Value("ptr", 1, "%call")
@@ -53,7 +53,7 @@ class Tile(NamedTuple):
         return reduce(partial(self.code.binary, "mul"), extents, word(unit))
 
     def transpose(self, source: Buffer, target: Buffer) -> None:
-        """Copy an operand that lies across the innermost loop, in squares turned in registers."""
+        """Copy an operand that lies across the innermost loop, by transposes in registers."""
         code, inner = self.code, self.staging.kernel.rank - 1
         across = self.staging.kernel.operands[source.number].across
         side = min(SQUARE_SIDE, 64 // source.dtype.itemsize)
@@ -93,11 +93,11 @@ class Tile(NamedTuple):
             pointer = code.offset(pointer, corner.strides[down])
         return rows
 
-    def call(self, call: Call) -> None:
+    def call(self, call: LibraryCall) -> None:
         count = self.elements(call.result.axes)
         (self._look_up if call.step.op == "lookup" else self._call_numpy)(call, count)
 
-    def _look_up(self, call: Call, count: Value) -> None:
+    def _look_up(self, call: LibraryCall, count: Value) -> None:
         code, table = self.code, self.streams[call.step.position].pointer
         (keys, key), (results, entry) = (
             (self.cursor(buffer).pointer, f"i{8 * buffer.dtype.itemsize}")
@@ -111,7 +111,7 @@ class Tile(NamedTuple):
                 found = code.load(entry, 1, code.offset(table, index, entry))
                 code.store(found, code.offset(results, at, entry))
 
-    def _call_numpy(self, call: Call, count: Value) -> None:
+    def _call_numpy(self, call: LibraryCall, count: Value) -> None:
         """Run NumPy's own inner loop on the tile: `loop(pointers, &count, strides, data)`."""
         code, buffers = self.code, [*call.arguments, call.result]
         fields = [self.cursor(buffer).pointer for buffer in buffers]

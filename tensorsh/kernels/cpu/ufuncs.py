@@ -1,4 +1,4 @@
-"""Each fusible primitive as a NumPy call, mended where NumPy's answer is not the required one."""
+"""Each fusible primitive as a NumPy call, corrected where NumPy's semantics differ."""
 
 from __future__ import annotations
 

@@ -45,7 +45,7 @@ class GpuDevice(Device):
         self.blas_dtypes = (*tensor_cores.dtypes_of(card.architecture), dtypes.f32, dtypes.f64)
         self._scope = Scope(cupy, card.ordinal)
         self._launcher = Launcher(cupy, compiler, card.processors)
-        self.synchronize()  # A card that cannot be used says so now.
+        self.synchronize()  # Raises now if the card cannot be used.
 
     @property
     def capacity(self) -> int:
@@ -210,7 +210,7 @@ class GpuDevice(Device):
 
 
 def _with_plain_strides(x: Array) -> Array:
-    """A dense array counts as such with any stride along an axis of size 1, even a negative one.
+    """An array counts as dense whatever its stride along an axis of size 1, even a negative one.
     CuPy would hand that stride to cuBLAS."""
     if x.flags.c_contiguous:
         return x.reshape((-1,)).reshape(x.shape)

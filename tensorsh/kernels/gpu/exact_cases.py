@@ -1,4 +1,4 @@
-"""Mend CUDA's f64 functions where the result may be exact: its `pow(2, 11)` is not 2048.
+"""Correct CUDA's f64 functions where the result may be exact: its `pow(2, 11)` is not 2048.
 
 Those results are computed to far more than 53 bits and rounded once. The other functions have an
 exact result only at 0, 1 and inf, which CUDA gets right, and its `fmod` is always exact.
@@ -27,8 +27,10 @@ from tensorsh.kernels.primitives import Primitive
 from tensorsh.kernels.program import slow_path
 
 
-def mended(node: Node) -> Node:
-    return _MENDS[node.op](node, *node.args) if node.op in _MENDS and node.dtype is f64 else node
+def corrected(node: Node) -> Node:
+    if node.dtype is f64 and node.op in _CORRECTIONS:
+        return _CORRECTIONS[node.op](node, *node.args)
+    return node
 
 
 def _is_whole(x: Node) -> Node:
@@ -39,8 +41,8 @@ def _is_positive_finite(x: Node) -> Node:
     return (x > 0) & (x < math.inf)
 
 
-def _exp2(cudas: Node, x: Node) -> Node:
-    return select(_is_whole(x), ldexp(ONE.high, x), cudas)
+def _exp2(estimate: Node, x: Node) -> Node:
+    return select(_is_whole(x), ldexp(ONE.high, x), estimate)
 
 
 def _precise_log(x: Node) -> DoubleDouble:
@@ -53,18 +55,18 @@ def _precise_log(x: Node) -> DoubleDouble:
     return DoubleDouble.of(guess) + step + DoubleDouble.of(-k) * LN_2
 
 
-def _logarithm(log_of_e: DoubleDouble, cudas: Node, x: Node) -> Node:
-    nearly_whole = abs(cudas - apply("rint", cudas)) < 2.0**-40
-    return slow_path(nearly_whole, cudas, lambda x: (_precise_log(x) * log_of_e).high, x)
+def _logarithm(log_of_e: DoubleDouble, estimate: Node, x: Node) -> Node:
+    nearly_whole = abs(estimate - apply("rint", estimate)) < 2.0**-40
+    return slow_path(nearly_whole, estimate, lambda x: (_precise_log(x) * log_of_e).high, x)
 
 
-def _power(cudas: Node, x: Node, y: Node) -> Node:
+def _power(estimate: Node, x: Node, y: Node) -> Node:
     # An exact power has an exponent of n / 1024. From 2 on, its base has at most 27 bits.
     short = (x.bits & ((1 << 26) - 1)).eq(0) | (abs(y) < 2)
     may_be_exact = short & _is_whole(y * 1024) & (abs(y) < 2048)
-    ordinary = _is_positive_finite(abs(x)) & cudas.eq(cudas)
-    result = slow_path(may_be_exact & ordinary, cudas, _precise_power, abs(x), y)
-    return copysign(select(abs(x).eq(1) & ordinary, 1, result), cudas)
+    ordinary = _is_positive_finite(abs(x)) & estimate.eq(estimate)
+    result = slow_path(may_be_exact & ordinary, estimate, _precise_power, abs(x), y)
+    return copysign(select(abs(x).eq(1) & ordinary, 1, result), estimate)
 
 
 def _precise_power(x: Node, y: Node) -> Node:
@@ -72,17 +74,17 @@ def _precise_power(x: Node, y: Node) -> Node:
     return ldexp((ONE + rest).high, k)
 
 
-def _hypot(cudas: Node, a: Node, b: Node) -> Node:
+def _hypot(estimate: Node, a: Node, b: Node) -> Node:
     largest = maximum(abs(a), abs(b))
     _, k = double.any_near_one(largest)
     a, b = ldexp(a, k), ldexp(b, k)
     square = two_product(a, a) + two_product(b, b)
     root = apply("sqrt", square.high)
     root = root + (square + two_product(root, -root)).high / (2 * root)
-    return select(_is_positive_finite(largest), ldexp(root, -k), cudas)
+    return select(_is_positive_finite(largest), ldexp(root, -k), estimate)
 
 
-_MENDS: dict[Primitive, Callable[..., Node]] = {
+_CORRECTIONS: dict[Primitive, Callable[..., Node]] = {
     "exp2": _exp2,
     "log2": partial(_logarithm, LOG2_E),
     "log10": partial(_logarithm, LOG10_E),

@@ -23,7 +23,7 @@ _MOST_BLOCKS = (1 << 31) - 1
 
 
 class _Launch(NamedTuple):
-    """What is the same whenever a kernel meets operands that lie alike in memory."""
+    """All that can be worked out once for a kernel on operands with given strides."""
 
     function: Any
     grid: tuple[int]

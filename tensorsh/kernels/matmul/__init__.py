@@ -50,7 +50,7 @@ def multiply(
     if own:
         product = own(runner, left, right, node.dtype)
     elif node.dtype.is_integer:
-        side = device.tile_side // 2  # No BLAS helps here, and Ctrl-C is heard between calls.
+        side = device.tile_side // 2  # No BLAS helps here, and Ctrl-C is handled between calls.
         product = partial(in_tiles, device, side, partial(_integer_product, device, side))
     elif node.arithmetic.name == "exact":
         product = ExactProduct(runner, left, right, node.dtype)

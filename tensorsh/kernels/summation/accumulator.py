@@ -21,7 +21,7 @@ from tensorsh.kernels.summation import bits
 from tensorsh.kernels.summation.bits import F64_PRECISION
 from tensorsh.kernels.summation.space import Space, fold, operand, scan
 
-BLOCK_RESULTS = 1 << 19  # So many are worked on at once,
+BLOCK_RESULTS = 1 << 19  # The results that are computed at once,
 _BLOCK_DIGITS = 1 << 22  # unless they would have more digits than this.
 _PLACES_PER_PASS = 10
 _PLACES_PER_SCALING = 16  # The bits of many more would underflow when a term is scaled.
@@ -35,7 +35,7 @@ def row_sums(space: Space, terms: Program, precision: int) -> Array:
     count, width = len(space.operands), _digit_width(space.length)
     survey = _survey(terms)
     span, *facts = space.run(survey, (False,) * len(survey.outputs))
-    places, result = _places(space, span, width), span  # The spans have served: reuse the memory.
+    places, result = _places(space, span, width), span  # The result reuses `span`'s memory.
     rounding = _rounding(places, precision, _fraction_places(width) * (len(terms.outputs) - 1))
     kept = [axis for axis in range(len(space.shape)) if axis not in space.axes]
     for block in space.blocks(kept, _block_results(places)):
@@ -152,8 +152,8 @@ def _digits_of(
 
 @lru_cache(maxsize=256)
 def _digits(terms: Program, count: int, places: int, summed: bool, skips: bool) -> Program:
-    """So many digits of each term, starting some bits below its row's top. If it `skips`, a last
-    output counts the bits from the top within which these digits leave nothing more."""
+    """`places` digits of each term, from a given offset below its row's top. With `skips`, a last
+    output gives the offset at which the next non-zero bit may lie."""
     top, skipped, width = (operand(count + at, i64) for at in range(3))
     x = bits.widened(terms.graph()[0])
     digits = _cut(x, top - skipped, width, places)

@@ -1,7 +1,7 @@
 """Sums in f64 with a rigorous error bound, which settles the rounding of nearly every row.
 
 Rounding is monotonic: if both ends of an interval round alike, so does the exact sum within it.
-That cannot settle a tie, but ties come of short significands, whose f64 sum can be shown exact.
+That cannot settle a tie, but ties come from short significands, whose f64 sum can be shown exact.
 """
 
 from __future__ import annotations

@@ -19,7 +19,7 @@ from tensorsh.kernels.program import Kernel, Program, Ramp, Step, row_shape
 Block = tuple[slice, ...]
 _Schedule = tuple[list[tuple[Kernel, list[int]]], list[int]]
 
-_SHALLOW = 64  # Additions. A lower bound on them would gain too little to ask the device for.
+_SHALLOW = 64  # Additions. A tighter bound than this is not worth asking the device for.
 _RAMP = Program((Step("index", i64, (), 0),), (0,))
 
 

@@ -11,9 +11,9 @@ from tensorsh.core.dtypes import BY_NAME, f32, i64
 from tensorsh.core.phrases import counted
 from tensorsh.files.reports import Change, Difference, Kind, Labels
 from tensorsh.render.digits import element
-from tensorsh.render.figures import bar, figure, subscript
+from tensorsh.render.figures import Cell, bar, figure, subscript
 from tensorsh.render.layout import Display, Layout, Line, Piece, Stack, Style, Table, comment
-from tensorsh.render.reports.listings import Cell, clipped, folded, some
+from tensorsh.render.reports.listings import clipped, folded, some
 
 ROWS_SHOWN = 20
 

@@ -10,7 +10,7 @@ from tensorsh.kernels.matmul import Product
 from tensorsh.kernels.node import Node
 
 COMPILED_TERMS = 1 << 16  # A product with fewer terms in all is not worth compiling.
-HOT_CALLS = 500  # Unless they come so often. Only an exact product may change its way like that.
+HOT_CALLS = 500  # A small exact product is compiled after this many calls. Its bits do not change.
 _LONGEST_SUM = 1 << 20  # The kernel leaves each sum to one thread and one call.
 
 _small_calls: Counter[tuple[DType, ...]] = Counter()

@@ -28,9 +28,9 @@ from tensorsh.kernels.node import Node
 
 Pair = tuple[Value, Value]
 
-RUN = 128  # Packed elements. A strip of so many stays in the first-level cache.
+RUN = 128  # Packed elements. A strip of this length stays in the L1 cache.
 _ONE_ROW_RUN, _DOT_RUN = 8, 4096
-_ONE_ROW_STRIPS_AHEAD = 4  # To prefetch. One is enough where a strip is more work.
+_ONE_ROW_STRIPS_AHEAD = 4  # The prefetch distance. With more rows, one strip is enough.
 PADDING = 16  # Keeps rows off each other's cache sets.
 _WHOLE_BIAS = 1.5 * 2.0**52  # Whatever is added to it is rounded to a whole number.
 # Products of bf16 values from 2**-56 up are multiples of 2**-126, so no sum of them is subnormal.
@@ -38,7 +38,7 @@ _LEAST_PAIRED = (bf16.bias - 56) << bf16.fraction_bits
 
 
 class Method(NamedTuple):
-    """How a product is added up, and what is made of its sums."""
+    """How a product is accumulated, and the epilogue that is applied to its sums."""
 
     total: DType  # The accumulators' dtype, f32 or f64.
     finish: tuple[Formula, *tuple[Hashable, ...]]  # It gets the sums, any norms, and the inputs.

@@ -1,4 +1,4 @@
-"""Cut a product into blocks that fit the cache, compile its kernel, and deal out the blocks."""
+"""Cut a product into blocks that fit the cache, compile its kernel, and run them on threads."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tensorsh.kernels.node import Shape
 
 SUMS_BYTES = 1 << 19  # One block's sums, which should stay in the L2 cache.
 _WIDEST = 4096
-_TASK_COST = range(1 << 22, 1 << 28)  # Less does not repay a thread, and more delays Ctrl-C.
+_TASK_COST = range(1 << 22, 1 << 28)  # Less is not worth a thread, and more delays Ctrl-C.
 
 _local = threading.local()
 
@@ -28,7 +28,10 @@ _local = threading.local()
 def launch(
     method: Method, inputs: Sequence[Typed], outputs: Sequence[Typed], thread_count: int | None
 ) -> bool:
-    """Fill the outputs from `a`, `b` and further inputs, which broadcast. Gives the flag."""
+    """Fill the outputs from `a`, `b` and further inputs, which broadcast.
+
+    Returns whether a paired method may have flushed a subnormal.
+    """
     arrays = [x.array for x in (*inputs, *outputs)]
     given, made = (tuple(x.dtype for x in each) for each in (inputs, outputs))
     layouts = tuple((x.shape, x.strides) for x in arrays)
@@ -132,8 +135,8 @@ def _block(shape: Shape, terms: int, room: int, unit: Shape, thread_count: int) 
 
 
 def _scratch(size: int) -> int:
-    """The address of this thread's own, which it keeps, as fresh pages would cost more than a
-    small product does."""
+    """The address of this thread's scratch memory. It is kept between calls, because page faults
+    would cost more than a small product does."""
     if size > getattr(_local, "size", 0):
         _local.buffer = np.zeros(size + memory.ALIGNMENT, np.uint8)
         _local.start = _rounded_up(memory.address(_local.buffer), memory.ALIGNMENT)

@@ -70,6 +70,8 @@ def test_values_and_dtypes(name, dtype):
     op, dtype = op_db()[name], getattr(torch, dtype)
     if dtype not in op.supported_dtypes("cpu"):
         pytest.skip("PyTorch lacks it")
+    if name == "topk" and dtype is torch.int32:
+        pytest.skip("PyTorch leaves the order of ties open")
     torch.manual_seed(0)
     samples = [x for x in op.sample_inputs("cpu", dtype) if not is_refused(x)]
     samples = samples[:: -(-len(samples) // (8 if EVERYTHING else 4))]

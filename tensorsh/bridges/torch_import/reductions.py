@@ -149,6 +149,8 @@ imports("linear")(lambda x, weight, bias=None: ops.linear(x, weight, bias))
 
 @imports("addmm")
 def _addmm(x: Tensor, mat1: Tensor, mat2: Tensor, beta: float = 1, alpha: float = 1) -> Any:
+    if x.dtype.is_integer:
+        alpha, beta = int(alpha), int(beta)
     if alpha == beta == 1:
         return ops.matmul(mat1, mat2, add=x)
     product = ops.matmul(mat1, mat2) * alpha

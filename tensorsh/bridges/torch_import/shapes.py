@@ -232,6 +232,8 @@ def _arange(start: Any, end: Any = None, step: Any = 1, dtype: DType | None = No
 
 @imports("linspace.default")
 def _linspace(start: Any, end: Any, steps: int, dtype: DType | None = None) -> Any:
+    if dtype and dtype.is_integer:
+        start, end = int(start), int(end)
     return ops.linspace(start, end, steps)
 
 

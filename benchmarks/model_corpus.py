@@ -175,7 +175,7 @@ FAULTS = {
     "activation": (("Erf", "Sigmoid"), _op("Tanh")),
     "slope": (("LeakyRelu",), _attribute("alpha", 0.01)),
     "padding": (("Conv",), _attribute("pads", [0, 0, 2, 2])),
-    "padding counted": (("AveragePool",), _attribute("count_include_pad", 1)),
+    "padding counted": (("/AveragePool",), _attribute("count_include_pad", 1)),
     "operand in f16": (PRODUCTS, _through_f16),
 }
 

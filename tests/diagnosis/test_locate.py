@@ -76,7 +76,8 @@ def test_the_example_is_found_from_the_command_line(tmp_path, capsys):
     assert (
         cli.main(["locate", "b.got.safetensors", "b.onnx", "--inputs", "b.inputs.safetensors"]) == 1
     )
-    assert "the first wrong node is /block.2/norm" in capsys.readouterr().out
+    shown = capsys.readouterr().out
+    assert "the first wrong node is /block.2/norm" in shown and "times as far off" in shown
     assert cli.main(["locate", "model.onnx", "model.onnx", *inputs]) == 0
     np.savez("other.npz", y=np.arange(3.0), z=np.arange(4.0))
     for got in ("other.npz", "absent.onnx", "onnxruntim", "h100"):
@@ -133,7 +134,7 @@ def test_what_is_not_compared_is_not_ok(want):
         report = ts.locate(got, want, X)
         assert (bool(report), report.verdict, report.first) == (False, "inconclusive", "")
     assert report.unmatched == ("b",) and "19 of want's 20 nodes" in repr(report)
-    assert not ts.locate(want, want, X[:0])
+    assert not ts.locate(want, want, X[:0]) and not ts.locate(want, want, X * np.nan)
     assert "f32[8, 5], not f32[8, 32]" in repr(ts.locate(noise[:, :5], want, X))
     with pytest.raises(TensorshError, match="made from other inputs"):
         ts.locate({"x": X + 1, **tensors}, want, X)

@@ -124,7 +124,7 @@ class Judge:
         want, a, b = self.want, ours.values(), got.values()
         mask = masked(a, b) & (a != b)
         if not (got.dtype.is_float and mask.any()) or value in want.graph.outputs:
-            return np.zeros_like(mask)
+            return np.zeros(mask.shape, bool)
         where = want.runtime.upload(mask, bool_)
         swapped = self.context.apply("where", where, want.typed(value, got), want.tensors[value])
         after = want.rerun({value: swapped})
@@ -179,4 +179,4 @@ def _negligible(ours: Tensor, got: Tensor, dtype: DType | None) -> HostArray:
     a, b = np.abs(ours.values()), np.abs(got.values())
     least = dtype.smallest_normal if dtype and got.dtype.is_float else 0
     tiny = np.asarray((a < least) & (b < least) & (a != b))
-    return tiny & bool(tiny.any() and np.minimum(a, 1).mean() > _FAR_LARGER * least)
+    return np.asarray(tiny & (tiny.any() and np.minimum(a, 1).mean() > _FAR_LARGER * least))

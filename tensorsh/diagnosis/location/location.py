@@ -120,7 +120,8 @@ class _Walk:
         # An unmatched tensor may be a wrong one, unless the outputs are right.
         has_outputs = covered.issuperset(want.graph.outputs)
         has_all = covered.issuperset(rows) and not (unmatched or got.unread or got.is_whole)
-        is_decided = any(math.prod(x.shape) for x in rows) and (has_outputs or has_all)
+        is_blank = all(_is_blank(want.tensors[x]) for x in want.graph.outputs)
+        is_decided = bool(rows) and not is_blank and (has_outputs or has_all)
         outcome: Outcome = "bug" if wrong else "rounding" if is_decided else "inconclusive"
         ends = [x for x in want.graph.outputs if x in self.pairs]
         notes = [
@@ -142,6 +143,7 @@ class _Walk:
             quantized=_is_quantized(model) and not _is_quantized(want.function),
             untouched=None,
             notes=(*got.notes, *notes),
+            _is_blank=is_blank,
             _first=first,
             _save=save,
         )
@@ -176,6 +178,11 @@ class _Walk:
         changed = want.context.apply("cast", want.runtime.upload(moved, f64), value.dtype)
         after = want.rerun({value: changed}) | {value: changed}
         return max(rel_l2(after[x], want.tensors[x]) for x in want.graph.outputs)
+
+
+def _is_blank(x: Tensor) -> bool:
+    """Whether it has no number to compare."""
+    return bool(np.isnan(x.values()).all())
 
 
 def _is_light(subgraph: Graph) -> bool:

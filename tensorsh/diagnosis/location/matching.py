@@ -87,7 +87,7 @@ class _Matcher:
                 if (laid := self._laid_out(tensor, want.tensors[x])) is not None
             ]
             if options:
-                value, pair = min(options, key=lambda x: self._gap(*x, want.tensors))
+                value, pair = min(options, key=lambda x: self._gap(x[0], x[1], want.tensors))
                 named.setdefault(value, pair)
         return pairs | {x: y for x, y in named.items() if not self._misleads(x, named)}
 
@@ -214,8 +214,8 @@ class _Names:
         for x, path in paths.items():
             for operand in want.subgraph(x, paths).inputs:
                 readers[operand].append(path)
-        for x in want.outputs:
-            readers[x.value].append(())
+        for x in want.graph.outputs:
+            readers[x].append(())
         # In a function, a label is source text, which may stand for many ops.
         for x, point in reversed(want.points.items()):
             if point.name or (x.source and x.source.site.name):

@@ -57,6 +57,7 @@ class Location(Report):
     quantized: bool
     untouched: Untouched | None
     notes: tuple[str, ...]
+    _is_blank: bool  # Whether the outputs of want are empty or all NaN.
     _first: Row | None
     _save: Callable[[str], list[str]] | None
 

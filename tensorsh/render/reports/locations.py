@@ -48,6 +48,8 @@ def _headline(report: Location) -> Line:
         checked = report.nodes - len(report.unchecked)
         extent = f"all {checked:,}" if not report.unchecked else f"{checked:,} of {report.nodes:,}"
         return Line(word, f": rounding explains the own error of {extent} nodes")
+    if report._is_blank:
+        return Line(word, ": for these inputs, the outputs of want are empty or all NaN")
     if not report.rows:
         return Line(word, ": no tensor of got matches one of want, by name or by value")
     if report.untouched and report.untouched.verdict == "inconclusive":
@@ -67,7 +69,7 @@ def _facts(report: Location, display: Display) -> Iterator[tuple[str, list[Line]
             yield "first", text(first.name)
         elif len(first.nodes) > 1:
             yield "from", text(first.nodes[0])
-        if first._verdict and first._verdict.verdict == "bug" and not report.quantized:
+        if first._verdict is not None and first._verdict.verdict == "bug" and not report.quantized:
             yield "own error", text(sentence(first._verdict))
         if first.cause:
             yield "cause", text(first.cause)

@@ -180,7 +180,8 @@ def test_a_mask_may_be_another_number_only_where_that_is_harmless():
     assert ts.locate(attend(-1e4, ts.negative), attend(-2e4, ts.negative), X).first == "scores"
 
 
-def test_functions_are_matched_by_value(session):
+def test_functions_are_matched_by_value():
+    session = ts.Session(mode="graph")
     session.run(
         "x = f32(sin(arange(256).reshape(8, 32)))\n"
         "w = f32(cos(arange(1024).reshape(32, 32) ** 2))\n"

@@ -78,6 +78,6 @@ def _opened(context: Context, text: str) -> Any:
             return target_named(text)
         except TensorshError as error:
             if not os.path.isdir(expanded(text)):
-                error.cause = f"`{text}` is neither a file nor a framework: {error.cause}"
+                error.cause = f"`{text}` is neither a file nor a framework"
                 raise
     return collection_of(context, text)

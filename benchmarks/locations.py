@@ -131,7 +131,7 @@ def time_minilm(length):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 105))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 103))
     parser.add_argument("--family", nargs="+", default=FAMILIES)
     parser.add_argument("--form", nargs="+", default=[*FORMS, *RUNTIMES])
     parser.add_argument("--list", action="store_true", help="show the wrong reports")

@@ -8,12 +8,12 @@ It exits with 1 if an emulated card takes over 100 times as long as the native f
 import sys
 import tracemalloc
 from functools import partial
-from unittest.mock import patch
 
 import numpy as np
 from harness import interleaved, machine, milliseconds, on_equal_terms, print_table
 
 import tensorsh
+from tensorsh.kernels.cpu import memory
 
 SIDE, ROUNDS, MOST_FOR_A_CARD = 1024, 3, 100
 CARDS = [
@@ -57,9 +57,8 @@ def product(a, b, dtype, arithmetic, right="b"):
     return partial(session.eval, f"matmul(a, {right}, arithmetic={arithmetic})")
 
 
-@patch("tensorsh.kernels.cpu.memory.RECYCLED_BYTES", range(0))
 def peak_megabytes(call):
-    call()  # It uses up any recycled memory, which would not be counted.
+    memory._spare.clear()  # Recycled memory would not be counted.
     tracemalloc.start()
     call()
     peak = tracemalloc.get_traced_memory()[1]

@@ -72,7 +72,7 @@ class Plan:
                     slots[slot] = array
                 del arrays
             elif work.op == "routine":
-                slots[writes[0]] = work.routine(device, options, work, operands)
+                slots[writes[0]] = device.routine(work, operands, options)
             elif work.op == "gather":
                 slots[writes[0]] = device.pick(operands[0], operands[1:], options.threads)
             elif work.op == "exact_cumsum":

@@ -102,7 +102,7 @@ class Device(ABC):
         return self.xp.array(array, order="C", copy=True)
 
     def compact(self, array: Array) -> Array:
-        """A copy in memory of its own, in which what was broadcast still is."""
+        """A copy in memory of its own, in which broadcast axes stay broadcast."""
         copy = self.copy(distinct_part(array))
         return copy if copy.shape == array.shape else self.xp.broadcast_to(copy, array.shape)
 
@@ -118,10 +118,9 @@ class Device(ABC):
         """Index the leading axes with i64 arrays that broadcast together and are within bounds."""
         return self.xp.asarray(x[tuple(indices)], order="C")
 
-    @np.errstate(all="ignore")
-    def call(self, function: Callable[..., Array], *arguments: Any) -> Array:
-        """`function(xp, *arguments)`, which calls the array module on f64 or c128, in C order."""
-        return self.xp.ascontiguousarray(function(self.xp, *arguments))
+    def routine(self, node: Node, operands: list[Array], options: Options) -> Array:
+        """Run host code that directs the device. It may use `xp` and its arrays directly."""
+        return node.routine(self, options, node, operands)
 
     def run(self, node: Node, operands: Sequence[Array]) -> Array:
         """Run a view or an opaque primitive, by the method of its name."""
@@ -161,7 +160,7 @@ class Device(ABC):
         return result
 
     def concatenate(self, node: Node, *parts: Array) -> Array:
-        """CuPy's own cuts the strides of many parts to 32 bits."""
+        """Not `xp.concatenate`: with many parts, CuPy truncates their strides to 32 bits."""
         result, start = self.allocate(node.shape, node.dtype), 0
         for part in parts:
             stop = start + part.shape[node.axis]

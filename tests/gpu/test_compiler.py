@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from gpu.arrays import whole
+from gpu.arrays import on, whole
 
 import tensorsh
 from tensorsh import TensorshError
 from tensorsh.core import dtypes
 from tensorsh.kernels import primitives
-from tensorsh.kernels.gpu import compiler, layout
+from tensorsh.kernels.gpu import compiler, layout, recurrence
 from tensorsh.kernels.gpu.compiler import Nvrtc, compile_cached
 from tensorsh.kernels.gpu.launcher import Launcher
 from tensorsh.kernels.gpu.source import generate
@@ -88,6 +88,26 @@ def test_every_primitive_compiles(nvrtc):
         kernel = Kernel(program, (9,), (), [(9,)] * len(program.outputs))
         variant = layout.lay_out(kernel, [layout.Memory((9,), (1,), dtype.itemsize), None], 1)[0]
         assert ".entry fused" in ptx(nvrtc, (program, variant))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "source"),
+    [
+        ("f32", "cumsum(x[0], arithmetic=arithmetic())"),
+        ("bf16", "matmul(x, y.T, arithmetic=arithmetic(accumulate=bf16))"),
+        ("f16", 'matmul(x, y.T, arithmetic="a100")'),
+    ],
+)
+def test_a_recurrence_compiles(nvrtc, emulator, monkeypatch, dtype, source):
+    sources, write = [], recurrence.generate
+
+    def recorded(*description):
+        sources.append(write(*description))
+        return sources[-1]
+
+    monkeypatch.setattr(recurrence, "generate", recorded)
+    on("gpu", source, x=whole(2, 8, dtype=dtype), y=whole(2, 8, dtype=dtype))
+    assert {nvrtc(90).compile(text)[:4] for text in sources} == {b"\x7fELF"}
 
 
 def test_nothing_is_flushed_contracted_or_approximated(nvrtc, kernels_of, monkeypatch):

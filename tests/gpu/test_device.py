@@ -168,6 +168,21 @@ def test_a_stream_chosen_with_use_stays_current(card):
         cupy.cuda.Stream.null.use()
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "conv1d(x, x[..., :2])",
+        "cumsum(x, 2, arithmetic=arithmetic())",
+        "index_add(x, 0, [1, 1], x)",
+        "real(fft(x))",
+    ],
+)
+def test_a_routine_runs_on_its_own_card_and_stream(emulator, source):
+    x = whole(2, 3, 4)
+    with open_device("gpu:1").xp.cuda.Stream(non_blocking=True):
+        assert_same(on("gpu:1", source, x=x), on("cpu", source, x=x))
+
+
 def test_many_views_with_long_strides_are_joined(card):
     x = card.allocate((2, 1 << 31), u8)[:, :9]
     x[...] = card.upload(np.arange(18, dtype=np.uint8).reshape(2, 9))

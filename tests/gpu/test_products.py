@@ -108,6 +108,11 @@ def test_serial_sums(card, function):
     assert_same(on("gpu", f"{function}(x, 0, arithmetic=arithmetic())", x=x), want)
 
 
+def test_serial_sums_of_a_vector(card):
+    x = operands("normal", "f32", (1, 30), (1, 1))[0][0]
+    assert_same(on("gpu", "cumsum(x, arithmetic=arithmetic())", x=x), np.add.accumulate(x))
+
+
 @pytest.mark.parametrize("rows", [1, 5])
 def test_a_product_of_one_term(card, rows):
     a, b = whole(rows, 1), whole(1, 4)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -80,7 +80,7 @@ class GpuDevice(Device):
         return outputs
 
     def fuses_rows(self, shape: Shape, axes: Shape) -> bool:
-        # Rows that are long, or that lie across memory, are better cut up between many blocks.
+        # Long or strided rows are faster when split between many blocks.
         length = math.prod(shape[axis] for axis in axes)
         return length == math.prod(shape[min(axes) :]) and length <= LONGEST_RESIDENT_ROW
 
@@ -93,7 +93,7 @@ class GpuDevice(Device):
     def adopt(self, foreign: Any, dtype: DType) -> Array | None:
         if not dlpack.carries(dtype) or not self._holds(foreign):
             return None
-        # The owner's current stream has to stay current, as that is the one that ours waits for.
+        # Keep the caller's stream current here, since our stream must wait for it.
         with self._scope.card:
             if isinstance(foreign, self.xp.ndarray):
                 self._scope.stream.wait_event(self.xp.cuda.get_current_stream().record())
@@ -104,7 +104,7 @@ class GpuDevice(Device):
     def _holds(self, foreign: Any) -> bool:
         try:
             kind, ordinal = foreign.__dlpack_device__()
-        except (AttributeError, BufferError):  # JAX has no answer for an array on several cards.
+        except (AttributeError, BufferError):  # JAX raises for an array on several cards.
             return False
         return kind in (dlpack.CUDA, dlpack.CUDA_MANAGED) and ordinal == self.card.ordinal
 
@@ -146,9 +146,9 @@ class GpuDevice(Device):
             wide = rows and x.data.ptr % 8 == x.shape[-1] * x.itemsize % 8 == 0
             return super().pick(x.view("u8") if wide else words(x), indices).view(x.dtype)
 
-    def call(self, function: Callable[..., Array], *arguments: Any) -> Array:
+    def routine(self, node: Node, operands: list[Array], options: Options) -> Array:
         with self._scope:
-            return super().call(function, *arguments)
+            return super().routine(node, operands, options)
 
     def run(self, node: Node, operands: Sequence[Array]) -> Array:
         with self._scope:
@@ -198,7 +198,7 @@ class GpuDevice(Device):
                 for x in (a, b)
             )
             return tensor_cores.multiply(self.xp, *self._for_blas(a, b), dtype, shape)
-        # For lone matrices CuPy may use TF32, if it has been told to, or its own flushing kernels.
+        # Without a batch axis, CuPy may use TF32 if enabled, or kernels that flush subnormals.
         # A batch always goes to cuBLAS in full precision, but has its transposed operands copied.
         reduced = self.xp._core.get_compute_type("float32") not in _FULL_PRECISION
         if len(shape) == 2 and dtype is dtypes.f32 and (reduced or shape == (1, 1)):

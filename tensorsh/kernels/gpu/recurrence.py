@@ -17,10 +17,11 @@ BLOCK = 128
 _SOURCE = """#include "prelude.cuh"
 constexpr int RANK = {rank}, ARRAYS = {arrays};
 
-// The states come first. An array's last two strides are along the steps and their terms.
+// The states are the first array. The last size is the number of steps, and an array's last two
+// strides are along the steps and along the terms of a step.
 struct Arguments {{
   char* base[ARRAYS];
-  i64 stride[ARRAYS][RANK + 2], size[RANK], sums, steps;
+  i64 stride[ARRAYS][RANK + 2], size[RANK + 1], sums;
 }};
 
 extern "C" __global__ void __launch_bounds__({block}) {entry}(const Arguments a) {{
@@ -31,10 +32,11 @@ extern "C" __global__ void __launch_bounds__({block}) {entry}(const Arguments a)
   for (int axis = RANK - 1; axis >= 0; rest /= a.size[axis--])
     for (int k = 0; k < ARRAYS; ++k) at[k] += rest % a.size[axis] * a.stride[k][axis];
   {state} state = read((const {state}*)at[0]);
-  for (i64 step = 0; step < a.steps; ++step) {{
+  const i64 steps = a.size[RANK];
+  for (i64 step = 0; step < steps; ++step) {{
     {body}
     for (int k = 0; k < ARRAYS; ++k) at[k] += a.stride[k][RANK];
-    if (a.stride[0][RANK] || step == a.steps - 1) write(({state}*)at[0], state);
+    if (a.stride[0][RANK] || step == steps - 1) write(({state}*)at[0], state);
   }}
 }}
 """
@@ -64,8 +66,8 @@ def generate(program: Program, rank: int, arrays: int, width: int, architecture:
 
 
 def arguments(arrays: Sequence[Array]) -> np.ndarray[tuple[int], np.dtype[np.void]]:
-    """The struct, from arrays whose axes before the last two are the same."""
+    """The kernel's `Arguments`. The arrays have one shape, apart from their last two axes."""
     *space, steps, _ = arrays[1].shape
     strides = [stride for x in arrays for stride in x.strides]
-    fields = np.array([*(x.data.ptr for x in arrays), *strides, *space, math.prod(space), steps])
+    fields = np.array([*(x.data.ptr for x in arrays), *strides, *space, steps, math.prod(space)])
     return np.frombuffer(fields.tobytes(), np.dtype((np.void, fields.nbytes)))

@@ -42,9 +42,10 @@ def library_call(
     ]
 
 
+@np.errstate(all="ignore")
 def _launch(launcher: Launcher, *arguments: Any) -> Array:
-    arrays = [x.array for x in arguments if isinstance(x, Tensor)]
-    return launcher.device.call(_packed, arrays, *arguments[len(arrays) :])
+    xp, arrays = launcher.device.xp, [x.array for x in arguments if isinstance(x, Tensor)]
+    return xp.ascontiguousarray(_packed(xp, arrays, *arguments[len(arrays) :]))
 
 
 def _packed(

@@ -16,6 +16,8 @@ FLAGS = [
     *["-shared", "-fPIC", "-pipe", "-ffp-contract=off", "-fno-strict-aliasing"],
     *os.environ.get("CXXFLAGS", "-Og").split(),
 ]
+# Without g++'s extensions, such as arrays of size 0, which NVRTC refuses.
+DIALECT = ["-std=c++17", "-pedantic-errors"]
 EPILOGUE = """
 extern "C" const int argument_bytes = sizeof(Arguments), has_barriers = {has_barriers};
 extern "C" void run_thread(const Arguments* arguments) {{ {entry}(*arguments); }}
@@ -60,7 +62,8 @@ def traffic():
 class HostCompiler:
     def __init__(self, architecture):
         self.architecture = architecture
-        self.identity = repr((architecture, FLAGS, EPILOGUE, (HERE / "intrinsics.cuh").read_text()))
+        intrinsics = (HERE / "intrinsics.cuh").read_text()
+        self.identity = repr((architecture, FLAGS, DIALECT, EPILOGUE, intrinsics))
 
     def compile(self, source):
         path = _new_path()
@@ -68,7 +71,7 @@ class HostCompiler:
         macros = ["-D__device__=", f"-D__CUDA_ARCH__={self.architecture}0"]
         options = [*macros, "-I", _workshop().name, "-o", path]
         done = subprocess.run(
-            ["g++", *FLAGS, *options, "-std=c++17", "-nostdlib", "-Wl,-Bsymbolic", "-xc++", "-"],
+            ["g++", *FLAGS, *DIALECT, *options, "-nostdlib", "-Wl,-Bsymbolic", "-xc++", "-"],
             input=source,
             capture_output=True,
             text=True,

@@ -29,7 +29,7 @@ def assign(cupy: Any, target: Array, index: tuple[Any, ...], values: Array) -> N
 
 
 def _last_of_each(cupy: Any, positions: list[Array], shape: tuple[int, ...]) -> Array:
-    """Where each distinct place is named for the last time."""
+    """The position of the last occurrence of each distinct index."""
     flat = positions[0]
     for array, size in zip(positions[1:], shape[1:], strict=False):
         flat = flat * size + array

@@ -36,7 +36,7 @@ _CONVERSIONS = {
 
 
 def for_card(program: Program, architecture: int) -> Program:
-    """Legalize a program. A card's fp8 conversions saturate, so they are of no use."""
+    """Legalize a program. A card's fp8 conversions saturate, so they are not used."""
     program = Program.of(rewrite(maths.expand(program).graph(), exact_cases.corrected))
     legal = legalize(program, (f16, bf16) if architecture >= 80 else (f16,))
     return Program.of(rewrite(legal.graph(), _with_bf16_rounding))

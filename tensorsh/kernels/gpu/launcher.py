@@ -23,15 +23,15 @@ _MOST_BLOCKS = (1 << 31) - 1
 
 
 class _Launch(NamedTuple):
-    """All that can be worked out once for a kernel on operands with given strides."""
+    """The cached launch configuration of a kernel, for operands with given strides."""
 
     function: Any
     grid: tuple[int]
     block: tuple[int]
     layout: bytes
     arguments: np.dtype[Any]  # CuPy passes an array of one element by value.
-    reductions: list[int]  # The outputs that come in parts, if any do,
-    fold: Kernel | None  # and the kernel that finishes them.
+    reductions: list[int]  # The outputs that are reductions.
+    fold: Kernel | None  # Combines their partial results, if rows are cut into parts.
 
 
 class Launcher:

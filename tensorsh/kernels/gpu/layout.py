@@ -1,11 +1,11 @@
-"""Lay a kernel's space out over threads, given where its operands are in memory.
+"""Map a kernel's iteration space onto threads, given the strides of its operands.
 
 Axes that every operand steps through alike are merged. What is left is cut into rows, each row into
 parts, and each part into chunks; prelude.cuh has the terms. There are four forms:
 
     map       No reduction. All is one row, and each thread takes a chunk or a few.
-    rows      A team sweeps a part of a row, and folds what its threads found.
-    columns   The same where rows lie side by side in memory: a thread sweeps several at once.
+    rows      A team of threads reduces a part of a row.
+    columns   The reduced axis is strided, so each thread reduces several neighbouring rows.
     resident  A team holds a whole row in registers, so it can scan it and use its reductions.
 """
 
@@ -29,17 +29,17 @@ _WARP = 32
 _BLOCK = 256
 _LARGEST_BLOCK = 1024
 _THREADS_PER_PROCESSOR = 2048
-_RESIDENT_ELEMENTS = 16  # For each thread at least, to spread the cost of a fold.
+_RESIDENT_ELEMENTS = 16  # The minimum for each thread, to amortise the reduction.
 _MOST_ELEMENTS = 32  # For each thread at once.
 _CHUNKS_WORTH_A_PART = 16  # For each thread.
 _TILE_BYTES = 64
-_SMALL = 1 << 12  # Up to so many elements, the plainest kernel is as fast and compiles sooner.
+_SMALL = 1 << 12  # Up to this many elements, a scalar kernel is as fast and compiles sooner.
 _MOST_UNROLLED_STEPS = 2400
 _NARROW_INDEX = 1 << 31
 
 
 class Memory(NamedTuple):
-    """How an array, or a ramp, meets the space."""
+    """The memory layout of an operand: an array or a ramp."""
 
     shape: Shape
     strides: Shape  # In elements.
@@ -60,8 +60,9 @@ class Variant(NamedTuple):
     unroll: int  # The chunks that a thread loads before it uses any.
     team: int  # The threads that share a part of a row.
     wide: bool  # Whether indices need 64 bits.
-    outer: int  # So many leading axes number the rows.
-    # Operands with the same strides share a walk. A stride is 0, 1, or None for an argument.
+    outer: int  # The number of leading axes that index the rows.
+    # A walk is a tuple of strides, shared by the operands that have it. Each stride is 0, 1, or
+    # None if it is passed at run time.
     walks: tuple[tuple[int | None, ...], ...]
     operands: tuple[Access | None, ...]  # None for a number.
     outputs: tuple[Access, ...]
@@ -82,9 +83,9 @@ class Variant(NamedTuple):
 class Layout(NamedTuple):
     variant: Variant
     blocks: int
-    parts: int  # If more than 1, each reduction gives so many partial results for each row.
+    parts: int  # The number of partial results that each reduction gives for a row.
     sum_depth: int  # The most additions that a term goes through, the folding of parts included.
-    arguments: bytes  # The `Extent`, the sizes, and the strides that the variant leaves open.
+    arguments: bytes  # The `Extent`, the sizes, and the run-time strides.
 
 
 class _Axis(NamedTuple):
@@ -111,7 +112,7 @@ def lay_out(kernel: Kernel, operands: Sequence[Memory | None], processors: int) 
     elif form == "resident":
         parts = 1
     else:
-        # A team leaves one partial result, so teams can come in several waves, which even out.
+        # A team writes only one partial result, so several waves are cheap and balance the load.
         busy = processors * _THREADS_PER_PROCESSOR * (1 if form == "columns" else 4)
         parts = max(1, min(_ceil(busy, rows * team), chunks // (team * _CHUNKS_WORTH_A_PART)))
 
@@ -160,7 +161,7 @@ def _split(kernel: Kernel, arrays: Sequence[Memory]) -> tuple[Form, list[_Axis],
         return "map", [], _merged(list(axes.values())) or [_Axis(1, (1,) * len(arrays))]
     form: Form = "resident"
     if not kernel.needs_whole_rows:
-        # Follow the array that has the most bytes through its memory.
+        # Order the axes by the strides of the array with the most bytes.
         lead = max(range(len(arrays)), key=lambda at: _bytes_touched(arrays[at]))
         order = sorted(axes, key=lambda k: -abs(axes[k].strides[lead]) or -math.inf)
         axes = {k: axes[k] for k in order}
@@ -182,7 +183,7 @@ def _merged(axes: Sequence[_Axis]) -> list[_Axis]:
 
 
 def _tiled(axes: list[_Axis], lanes: int, arrays: Sequence[Memory]) -> list[_Axis]:
-    """If an operand is transposed, give each warp a tile, so that it uses all that it fetches."""
+    """If an operand is transposed, give each warp a tile, so that its loads are coalesced."""
     *leading, last = axes
     for at, array in enumerate(arrays):
         across = [k for k, axis in enumerate(leading) if abs(axis.strides[at]) == 1]
@@ -194,7 +195,7 @@ def _tiled(axes: list[_Axis], lanes: int, arrays: Sequence[Memory]) -> list[_Axi
 
 
 def _cut(axis: _Axis, most: int) -> tuple[_Axis, _Axis]:
-    """An axis as two: of its tiles, and within a tile."""
+    """Split an axis into one that counts tiles and one within a tile."""
     size = math.gcd(axis.size, most)
     tiles = _Axis(axis.size // size, tuple(stride * size for stride in axis.strides))
     return tiles, _Axis(size, axis.strides)
@@ -224,7 +225,7 @@ def _team(form: Form, chunks: int, lanes: int, unroll: int, small: bool) -> tupl
     """The size of a team, and the unrolling that goes with it."""
     if form in ("map", "columns"):
         return _BLOCK if form == "map" else 1, unroll
-    if small:  # Two sizes serve all, so that little is compiled.
+    if small:  # Only two team sizes, so that few variants are compiled.
         team = _WARP if chunks <= _WARP else _BLOCK
     elif form == "rows":
         team = min(_power_of_two(_ceil(chunks, unroll)), _BLOCK)

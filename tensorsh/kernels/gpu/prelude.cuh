@@ -1,4 +1,4 @@
-// What every generated kernel is written in terms of.
+// The types and functions that every generated kernel uses.
 
 typedef signed char i8;
 typedef short i16;
@@ -77,7 +77,7 @@ struct Extent {
   i64 rows, parts, chunks;
 };
 
-// Where a thread is in all that. It takes the chunks `first`, `first + step`, ... of its row.
+// A thread's row and part. It takes the chunks `first`, `first + step`, ... of its row.
 template <int TEAM, class Index> struct Place {
   Index row, part, first, step;
   bool leads;
@@ -86,7 +86,7 @@ template <int TEAM, class Index> struct Place {
     const Index team = thread / TEAM, member = thread % TEAM, rows = (Index)extent.rows;
     part = team < rows ? 0 : team / rows;
     row = team - part * rows;
-    // The last block may have teams to spare. They get no chunk, but must reach every barrier.
+    // The last block may have unused teams. They get no chunk, but must reach every barrier.
     const bool needed = part < (Index)extent.parts;
     first = needed ? part * TEAM + member : (Index)extent.chunks;
     step = (Index)extent.parts * TEAM;

@@ -55,7 +55,7 @@ class Scope:
     def _translated(self, error: Exception) -> Exception:
         text = str(error).strip().partition("\n")[0]
         if any(mark in text for mark in _OUT_OF_MEMORY):
-            # This came from outside CuPy's pool, which may be sitting on free memory.
+            # This came from outside CuPy's pool, which may hold freed blocks.
             with suppress(RuntimeError):
                 self._cupy.get_default_memory_pool().free_all_blocks()
             return MemoryError(text)

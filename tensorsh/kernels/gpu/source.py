@@ -19,7 +19,7 @@ ENTRY = "fused"
 
 
 def generate(program: Program, variant: Variant, architecture: int) -> str:
-    """A kernel of one argument: 8 bytes for each number and array, and then the layout's own."""
+    """A kernel of one argument: 8 bytes for each number and array, then `Layout.arguments`."""
     return _Writer(program, variant, architecture).text()
 
 
@@ -200,7 +200,7 @@ class _Writer:
                 self._emit(f"store({address}, y{position}{self._spacing(access)});")
 
     def _store_rows(self) -> None:
-        """The results for a row's parts lie one whole output apart."""
+        """Store one result for each row. Partial results have the layout (parts, rows)."""
         for position, at in enumerate(self.outputs):
             if self._is_whole(position):
                 continue

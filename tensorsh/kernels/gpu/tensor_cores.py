@@ -42,8 +42,8 @@ def multiply(cupy: Any, a: Array, b: Array, dtype: DType, shape: Shape) -> Array
 
 
 def _place(x: Array, storage: int) -> tuple[int, int, int, int, int]:
-    """Whether it is transposed, its address and type, and the strides of a line and a matrix."""
+    """Whether it is transposed, its address, type, leading dimension and batch stride."""
     *batch, rows, columns = x.shape
     transposed = not x.flags.c_contiguous
-    apart = rows * columns if math.prod(batch) > 1 else 0
-    return int(transposed), x.data.ptr, storage, rows if transposed else columns, apart
+    batch_stride = rows * columns if math.prod(batch) > 1 else 0
+    return int(transposed), x.data.ptr, storage, rows if transposed else columns, batch_stride

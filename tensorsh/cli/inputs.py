@@ -32,7 +32,7 @@ def file_parser(command: str, operands: str, description: str) -> argparse.Argum
     add("--dtype", action="append", help="of raw bytes or text; twice, of A and of B")
     add("--shape", type=shape, help="of raw bytes or text, as in 2,3,-1")
     add("--offset", type=int, metavar="BYTES", help="where raw bytes start")
-    add("--skip", type=int, metavar="LINES", help="lines of text to pass over")
+    add("--skip", type=int, metavar="LINES", help="lines of text to skip")
     add("--columns", type=_columns, help="of text, by name or from 0, as in loss,2")
     add("--delimiter", metavar="CHARACTER", help="of text")
     add("--decimal", choices=["point", "comma"], help="the decimal mark of text")

@@ -14,7 +14,7 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
     from tensorsh.magics.tensor import TensorMagics
 
     if TensorMagics.__name__ in shell.magics_manager.registry:
-        return  # `%reload_ext` should not cost the variables.
+        return  # `%reload_ext` keeps the variables.
     magics = TensorMagics(shell)
     shell.register_magics(magics)
     shell.Completer.custom_matchers.append(Matcher(magics.namespaces).tensorsh)

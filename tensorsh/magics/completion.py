@@ -1,4 +1,4 @@
-"""Tab, in a `%%tensor` cell and after `%tensor`."""
+"""Tab completion in a `%%tensor` cell and after `%tensor`."""
 
 from __future__ import annotations
 

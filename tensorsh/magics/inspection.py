@@ -1,4 +1,4 @@
-"""Shift+Tab, in a `%%tensor` cell and after `%tensor`."""
+"""Help for Shift+Tab in a `%%tensor` cell and after `%tensor`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tensorsh.runtime.values import Function
 
 
 class Inspector:
-    """Takes over a kernel's `do_inspect`. IPython's own hooks see a name, but not its cell."""
+    """Replaces a kernel's `do_inspect`. IPython's own hooks see a name, but not its cell."""
 
     def __init__(self, namespaces: Namespaces, kernel: Any) -> None:
         self.namespaces, self.python = namespaces, kernel.do_inspect

@@ -1,7 +1,7 @@
-"""How the session's variables and the notebook's meet: a name that Python has is Python's.
+"""Share the notebook's variables with the session. A Python variable takes precedence.
 
-Every input reads such a name afresh, and an assignment to it ends with the input. So no value can
-be stale, however Python has changed it.
+Every input (a cell or a line) reads Python's variables again, and an assignment to one expires
+when the input ends. So no value can be stale, however Python has changed it.
 """
 
 from __future__ import annotations
@@ -30,10 +30,10 @@ _LIBRARIES = {"builtins", "math", "numpy", "scipy", "torch", "jax", "jaxlib", "c
 class Namespaces:
     def __init__(self, session: Session, shell: InteractiveShell) -> None:
         self.session, self.shell = session, shell
-        self._expired: dict[str, str] = {}  # The cell of each assignment that ended with its input.
+        self._expired: dict[str, str] = {}  # The cell of each expired assignment.
 
     def readable(self, local: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """The notebook's data and functions, and a calling function's. IPython's own are not."""
+        """The data and functions of the notebook and of a calling function, without IPython's."""
         own = self.shell.user_ns_hidden
         return {
             name: value
@@ -83,7 +83,7 @@ class Namespaces:
         )
 
     def _note_expired(self, read: set[str]) -> None:
-        """Tell, once, a reader who may have expected the value that tensorsh assigned."""
+        """Print a note, once, when a cell reads a name whose assignment has expired."""
         for name in sorted(read & self._expired.keys()):
             print(
                 f"note: `{name}` is Python's here, not what tensorsh assigned in "
@@ -112,7 +112,7 @@ def _is_readable(name: str, value: Any) -> bool:
 
 
 def _is_data(value: Any) -> bool:
-    kind = type(value)  # Asking the value itself could run a lazy object's code.
+    kind = type(value)  # `isinstance` on the value could run a lazy object's code.
     if issubclass(kind, list | tuple):
         return not value or issubclass(type(value[0]), list | tuple) or _is_data(value[0])
     known = issubclass(

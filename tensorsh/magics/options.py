@@ -10,7 +10,7 @@ from tensorsh.core.errors import Source, Span, TensorshError, did_you_mean
 USAGE = "%%tensor [-o NAME,...] [--device DEVICE] [--mode MODE] [--arithmetic NAME]"
 FLAGS = ("-o", "--device", "--mode", "--arithmetic")
 
-# On a line of code `-o` is a negation, so only these can be told from it.
+# Before code, `-o` would be ambiguous with a negation, so only these are allowed.
 _SETTING = re.compile(
     r"""\s*--(device|mode|arithmetic)(?:=|\s+)(["']?)(\w+\((?:[^()]|\([^()]*\))*\)|[^\s"']+)\2"""
 )
@@ -40,7 +40,7 @@ def leading_options(line: str, with_outputs: bool = False) -> Options:
 
 
 def cell_options(line: str, cell_name: str, line_number: int) -> Options:
-    """The options after `%%tensor`, where nothing else but a comment may stand."""
+    """The options after `%%tensor`, which only a comment may follow."""
     options = leading_options(line, with_outputs=True)
     if not options.rest or options.rest.startswith("#"):
         return options

@@ -29,7 +29,7 @@ class Output:
     def install(self) -> None:
         """Have IPython show tensorsh's values as a `%%tensor` cell does.
 
-        Its formatters go by type, and cannot tell a float or a tuple of ours from Python's.
+        Its formatters dispatch on type, and cannot tell a float or a tuple of ours from Python's.
         """
         formatter: Any = self.shell.display_formatter
         by_type = formatter.format
@@ -46,7 +46,7 @@ class Output:
 
     def show(self, value: Any) -> None:
         if isinstance(value, Printed) and not any(map(_is_report, value.values)):
-            # A thousand lines from a loop belong in one stream, not in a thousand outputs.
+            # Printed lines go to one stream, or a loop would make an output for each.
             print(to_text(value, self.session.display))
         else:
             _publish(self._bundles(value))

@@ -1,4 +1,4 @@
-"""Where tensorsh code stands in a notebook's cells."""
+"""Find the position of tensorsh code in a notebook's cells."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Cursor(NamedTuple):
 
 
 def cursor_in(cell: str, position: int) -> Cursor | None:
-    """None where the text is Python's."""
+    """None if the cursor is in Python code."""
     before, after = cell[:position], cell[position:]
     line = before.rpartition("\n")[2]
     if magic := _CELL_MAGIC.match(before):

@@ -50,8 +50,8 @@ class TensorMagics(Magics):
         expression in it. `-o` then assigns those variables in the notebook too.
 
         The options are `--device` (cpu, gpu, gpu:N), `--mode` (pynative, graph) and `--arithmetic`
-        (exact, native, h100, ...). They last for that input, and so does an assignment to a name
-        that Python has too, unless `-o` hands it back.
+        (exact, native, h100, ...). They apply to that cell or line only. So does an assignment to
+        a Python variable, unless `-o` names it.
         `%tensor :help` lists the functions and the commands.
         """
         start = running_magic(self.shell, line)
@@ -66,7 +66,7 @@ class TensorMagics(Magics):
         return None
 
     def _line(self, options: Options, start: Location, local: Mapping[str, Any]) -> Any:
-        """Show what a script would, except the last value, which is Python's to keep or show."""
+        """Show what a script would, except the last value, which is returned to Python."""
         if not options.rest:
             hint = "try `%tensor f16(0.1)` or `%tensor :help`; `%%tensor` takes a whole cell"
             raise TensorshError("`%tensor` needs code on its line", hint)
@@ -104,14 +104,14 @@ class TensorMagics(Magics):
                 self.namespaces.joined(local, options.outputs, start.cell),
             ):
                 self.session.run(start.padded(code), start.cell)
-                self.session.runtime.device.synchronize()  # So that `%time` tells the truth.
+                self.session.runtime.device.synchronize()  # So that `%time` includes the GPU's work.
         except TensorshError as error:
             if error.span and error.cause.startswith(("unknown name", "unknown function")):
                 error.hint = self._hint(error.span.text, local) or error.hint
             raise
 
     def _hint(self, name: str, local: Mapping[str, Any]) -> str | None:
-        """What the notebook knows of a name that the session does not."""
+        """A hint for a name that the session lacks but the notebook has."""
         python, readable = {**self.shell.user_ns, **local}, self.namespaces.readable(local)
         if name in readable:
             return f"the notebook's `{name}` is data, which cannot be called"

@@ -65,7 +65,7 @@ class Member(NamedTuple):
         return io.BufferedReader(_Inflating(self, offset))
 
     def located(self) -> tuple[Region, int]:
-        """Where to read any part of it from without going through what is before that."""
+        """Its region and offset: the file itself, unless the member is compressed."""
         source, info = self.archive.source, self.archive.zip.getinfo(self.name)
         if info.compress_type != zipfile.ZIP_STORED or info.flag_bits & 1:
             return self, 0

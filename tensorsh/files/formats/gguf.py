@@ -1,4 +1,4 @@
-"""GGUF. The gguf package dequantises; its reader maps the file and takes seconds, so not that."""
+"""GGUF. The gguf package only dequantises here: its reader maps the file and takes seconds."""
 
 from __future__ import annotations
 
@@ -146,7 +146,7 @@ class _Header:
         return struct.unpack(f"<{code}", self.take(struct.calcsize(f"<{code}")))[0]
 
     def count(self) -> int:
-        """How many of something follow, each at least a byte long."""
+        """The number of items that follow. Each takes at least a byte."""
         count: int = self.number("Q")
         self.source.require(self.position + count, "its header")
         self.values += count
@@ -180,6 +180,6 @@ class _Header:
 
 
 def _shortest(value: float) -> float:
-    """An f32 as the short decimal that it was made from."""
+    """The shortest decimal that rounds to this f32."""
     short = float(f"{value:.6g}")
     return short if struct.pack("<f", short) == struct.pack("<f", value) else value

@@ -77,7 +77,7 @@ def parse(
         offset = stream.tell()
     shape = checked_shape(source, name, sizes)
     itemsize = itemsize_of(descr)
-    if itemsize is None:  # A pickle follows, whose end only reading it would find.
+    if itemsize is None:  # A pickle follows, and its length is not recorded.
         raw, hint = raw_bytes(name, region, offset, size - offset), "they are pickled"
         return Unsupported(name, "objects", shape, [raw], repr(descr), hint), size
     end = offset + math.prod(shape) * itemsize
@@ -101,7 +101,7 @@ def array(
     itemsize = itemsize_of(descr) or 0
 
     def view(dtype: DType, *inner: int) -> Entry:
-        """Each element as so many of another dtype, along a last axis."""
+        """Reinterpret each element as several of another dtype, along a new last axis."""
         entry = Dense(name, dtype, (*shape, *inner), region, offset, descr[:1] == ">")
         steps = tuple(accumulate(shape, mul, initial=math.prod(inner)))[:-1]
         return Strided(entry, entry.shape, steps + (1,) * len(inner)) if fortran else entry

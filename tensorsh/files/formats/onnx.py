@@ -82,7 +82,7 @@ class Listed(Entry):
             if self.stored_as in WIDENED:
                 array = array.astype(self.dtype.storage)
             stored: HostArray = array.view(self.dtype.storage).reshape(self.shape)
-        except Exception as error:  # Protobuf, onnx and NumPy each have their own.
+        except Exception as error:  # Protobuf, onnx and NumPy raise different types.
             raise self.source.truncated(
                 f"`{self.name}` cannot be decoded ({error!s:.60})"
             ) from None
@@ -109,7 +109,7 @@ def read(source: Source, request: Request) -> Collection:
 
 
 class Channels(NamedTuple):
-    """How a node spreads a tensor's scales along an axis: one for each place, or in blocks."""
+    """How a node applies a tensor's scales along an axis: per channel or per block."""
 
     axis: int
     block: int  # 0 for none.

@@ -1,4 +1,4 @@
-"""Walk the fields of a protobuf message in a file, passing over their data without reading it."""
+"""Walk the fields of a protobuf message in a file, without reading their data."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Wire:
         self.fields_seen = 0
 
     def fields(self, message: Span) -> Iterator[tuple[int, int | Span]]:
-        """Each field's number, with its value if that is an integer, and else where it lies."""
+        """Each field's number, with its value if that is an integer, and else its span."""
         position = message.start
         while position < message.end:
             self.fields_seen += 1
@@ -52,7 +52,7 @@ class Wire:
             yield number, value
 
     def integers(self, value: int | Span, most: int) -> list[int]:
-        """A repeated field's, which may be packed. Any after the first `most` are left out."""
+        """The first `most` values of a repeated field, which may be packed."""
         if isinstance(value, int):
             return [value]
         found: list[int] = []

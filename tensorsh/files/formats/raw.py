@@ -1,4 +1,4 @@
-"""Bare bytes, little-endian and in C order, as `fwrite` and `tofile` leave them."""
+"""Bare bytes, little-endian and in C order, as `fwrite` and `tofile` write them."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def read(source: Source, request: Request) -> Collection:
     if spare:
         raise TensorshError(
             f"{path} has {source.size - offset:,} bytes, which are not a whole number of {dtype}",
-            "if it starts with a header, pass over that with `offset=`",
+            "if it starts with a header, skip that with `offset=`",
         )
     entry = Dense(stem(path), dtype, request.shaped((count,), path), source, offset)
     return Collection(path, [entry], bare=True)

@@ -39,7 +39,7 @@ _DTYPES = {
     "C64": dtypes.c64,
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
-# Unreadable, but they can go from one file to another.
+# These cannot be loaded, but can be copied between files.
 _COPIED = {"F6_E2M3": "F6_E2M3", "F6_E3M2": "F6_E3M2"}
 
 

@@ -1,4 +1,4 @@
-"""What to tell the user of the calls that a pickle asks for, none of which is made."""
+"""Notes and warnings about the calls in a pickle. None of the calls is ever made."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _UNDERSTOOD = re.compile(
     r"|torch\.(Size|device|serialization\._get_layout|torch_version\.TorchVersion)"
     r"|torch\._(utils|tensor)\._rebuild_\w+"
 )
-# No such list is complete, so it only decides what is said first and loudest.
+# No such list is complete, so it only decides which calls get a warning.
 _DANGEROUS = re.compile(
     rf"{_BUILTINS}(eval|exec|execfile|compile|open|file|__import__|breakpoint|globals|setattr)"
     r"|(os|posix|nt|sys|subprocess|commands|pty|shutil|runpy|importlib|imp|ctypes|code|pdb|bdb"

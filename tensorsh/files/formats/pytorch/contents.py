@@ -21,7 +21,7 @@ _SECOND_NAMES = ("_flat_weights", "_flat_weight_refs")  # An RNN's, for its own 
 
 
 class Contents:
-    """A few bytes of pickle can refer to one list ever more often, so its length bounds work."""
+    """Shared references can expand exponentially, so the pickle's length limits the work."""
 
     def __init__(self, storages: Storages, length: int) -> None:
         self.storages, self.source = storages, storages.source
@@ -42,7 +42,7 @@ class Contents:
         return entries, metadata
 
     def _leaves(self, name: str, value: Any, in_object: bool) -> Iterator[Leaf]:
-        """Objects refer to one another freely, so what is in them has only its first name."""
+        """Objects may be shared or cyclic, so their contents get only their first name."""
         self._spend(len(name) // 100 + _weight(value))
         self.source.check_limit(len(self.parents), limits.NESTING, "levels of nesting")
         if type(value) is bytes and any(map(_is_foreign, self.parents)):
@@ -78,7 +78,7 @@ class Contents:
         tensor, states = unwrapped(value)
         entry = self.storages.entry(name, tensor)
         if isinstance(entry, Unsupported) and entry.parts is None:
-            # Whatever it is, it is all that its maker is given.
+            # Its constructor's arguments and its state are all that there is to compare.
             self.parents.append(Built("an unreadable tensor"))
             first_names, self.first_names = self.first_names, {}
             leaves = list(self._leaves("", (tensor.arguments, tensor.state), in_object=False))

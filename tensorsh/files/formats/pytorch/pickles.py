@@ -1,8 +1,8 @@
 """Read a pickle as data, with nothing imported and nothing called.
 
 A restricted `pickle.Unpickler` would still allocate whatever a length or a memo index asks for,
-and hash keys nested deeply enough to crash. Here an object is only a record of how it was to be
-made, and a dict is a list of pairs.
+and hash keys nested deeply enough to crash. Here an object is only a record of its constructor
+call, and a dict is a list of pairs.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ class Global(NamedTuple):
 
 
 class Built:
-    """An object: who was to make it and from what, and what was then to be put in it."""
+    """An object that is never built: its constructor, arguments, state and items."""
 
     __slots__ = ("arguments", "items", "maker", "pairs", "state")
 
@@ -147,7 +147,7 @@ class Unpickler:
         return self.persistent[-1]
 
     def _call(self, function: Any, arguments: Any) -> Any:
-        """Some calls only spell a value that the protocol has no opcode for."""
+        """Some calls only encode a value that the protocol has no opcode for."""
         call = _built(function, arguments)
         match call.maker.replace("__builtin__.", "builtins."), call.arguments:
             case "builtins.getattr", [Global(owner), str(attribute)]:
@@ -167,7 +167,7 @@ class Unpickler:
         return call
 
     def _take(self, count: int | None) -> tuple[Any, ...]:
-        """So many values off the stack, or all since the last mark."""
+        """Pop this many values, or all since the last mark."""
         start = self.marks.pop() if count is None else len(self.stack) - count
         if start < 0:
             raise ValueError("its stack is empty")

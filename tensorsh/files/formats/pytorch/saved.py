@@ -120,7 +120,7 @@ def _collection(
 
 
 def _stray(name: str, region: Region, offset: int, size: int) -> Entry:
-    """A storage that no named tensor lies in, as bytes, so that no data escapes a comparison."""
+    """A storage that no named tensor uses, as bytes, so that a comparison still covers it."""
     return raw_bytes(f"unnamed.{name}", region, offset, size)
 
 

@@ -173,7 +173,7 @@ class Storages(NamedTuple):
         )
 
         def elements(dtype: DType, *inner: int) -> Entry:
-            """Each element as so many of another dtype, along a last axis."""
+            """Reinterpret each element as several of another dtype, along a new last axis."""
             if in_order:
                 return Dense(name, dtype, (*shape, *inner), region, offset, self.big_endian)
             count = math.prod(inner)
@@ -222,7 +222,7 @@ class _Negated(Entry):
 
 
 def numpy_scalar(value: Any) -> Value:
-    """None unless it is one, of a plain dtype."""
+    """The value of a NumPy scalar of a plain dtype, or None for anything else."""
     match value:
         case Built(maker=maker, arguments=[dtype, data]) if maker.endswith("multiarray.scalar"):
             entry = _numpy_entry("", (), dtype, data, False)

@@ -1,4 +1,4 @@
-"""CSV, TSV and columns parted by spaces."""
+"""CSV, TSV and space-separated columns."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a cell of a text file can say."""
+"""Classify and normalise the cells of a text file."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _FORMS = {
 
 
 def plain(cell: str, mark: str) -> str | None:
-    """A number as Python spells it, if the cell is one with this decimal mark."""
+    """The cell in Python's syntax, if it is a number with this decimal mark."""
     cell = cell.strip(BLANK).lower().translate(_SIGNS)
     if found := _FORMS[mark].fullmatch(cell):
         sign, whole, fraction, exponent = found.groups()

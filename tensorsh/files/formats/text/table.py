@@ -16,10 +16,10 @@ from tensorsh.files.source import Source
 
 Row = tuple[int, list[str]]  # The number of its line, and its cells.
 
-_DELIMITERS = "\t;|, "  # Where several fit as well, the first. A space stands for any run of them.
+_DELIMITERS = "\t;|, "  # The first wins a tie. A space stands for any run of whitespace.
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 100, 1 << 20
 _JUDGED = 4000  # Characters of each line, when choosing the delimiter.
-_COLUMNS_HINT = "`columns=` picks the columns that hold numbers, and `skip=` passes over lines"
+_COLUMNS_HINT = "`columns=` picks the columns that hold numbers, and `skip=` skips lines"
 
 
 class Table:
@@ -76,7 +76,7 @@ class Table:
         return [f"{self.source.path}: {note}" for note in (*passed, *self.remarks)]
 
     def _lines(self) -> Iterator[str]:
-        """Every line, so that their numbers hold, but an empty one for each that is not data."""
+        """Every line. Those that are not data are blanked, which keeps the line numbers."""
         # A header in another encoding does no harm, and such bytes elsewhere are not a number.
         file = io.TextIOWrapper(self.source.stream(), "utf-8-sig", "replace")
         skip = self.request.skip or 0
@@ -100,7 +100,7 @@ class Table:
             raise self.fault(line, f"it cannot be split ({error})", "is a quote open?") from None
 
     def _likeliest_delimiter(self) -> str:
-        """The one that splits the most lines into nothing but numbers, or else into some.
+        """The delimiter that gives the most all-numeric lines, or else partly numeric ones.
 
         `csv.Sniffer` counts characters, and so splits `1,5;2,5` at its decimal commas.
         """
@@ -110,7 +110,7 @@ class Table:
             rows = (cells for line in lines for _, cells in self._split([line], delimiter))
             filled = [[x.strip() for x in row[:40] if not is_blank(x)] for row in rows if row[1:]]
             numeric = [row for row in filled if any(map(is_value, row))]
-            # In `1,5 250,5`, the `5 250` is not a number with its thousands apart.
+            # In `1,5 250,5`, the `5 250` is not a number with a thousands separator.
             spaced = " " if delimiter in ",\t" else "\0"
             whole = sum(all(is_value(x) and spaced not in x for x in row) for row in numeric)
             return whole, len(numeric)
@@ -170,7 +170,7 @@ class Table:
             raise self.fault(
                 line,
                 f"`{_excerpt(cells)}` may be data, or the numbers of the columns",
-                f"`skip={line}` passes over it, and `skip={line - 1}` keeps it",
+                f"`skip={line}` drops it, and `skip={line - 1}` keeps it",
             )
         return indexed
 
@@ -201,7 +201,7 @@ class Table:
                 line,
                 f"it has {counted(found, 'cell')}, but line {self.first_line} has "
                 f"{filled.stop}: {_excerpt(cells)}",
-                "every row must be as long as the first; `skip=` passes over lines at the top",
+                "every row must be as long as the first; `skip=` drops lines at the top",
             )
         return [cells[at] for at in self.columns]
 

@@ -45,7 +45,7 @@ def parse(table: Table, request: Request) -> HostArray:
 
 
 def _mark(table: Table) -> str:
-    """The decimal mark, from the first cell that reads with only one of them."""
+    """The decimal mark, from the first cell that is unambiguous."""
     unsure: dict[str, tuple[int, str]] = {}  # Such as 1,234 and 1.234.
     for line, cells in table.rows():
         if "." in (text := "".join(cells)) or "," in text:
@@ -55,7 +55,7 @@ def _mark(table: Table) -> str:
                     if point is None or comma is None:
                         return "," if point is None else "."
                     unsure.setdefault("," if "," in cell else ".", (line, cell))
-    # Semicolons are what a spreadsheet turns to where the comma is the decimal mark.
+    # Spreadsheets use semicolons in locales where the comma is the decimal mark.
     usual, other = ",." if table.delimiter == ";" else ".,"
     if other in unsure and usual not in unsure:
         line, cell = unsure[other]

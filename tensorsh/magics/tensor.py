@@ -104,7 +104,7 @@ class TensorMagics(Magics):
                 self.namespaces.joined(local, options.outputs, start.cell),
             ):
                 self.session.run(start.padded(code), start.cell)
-                self.session.runtime.device.synchronize()  # So that `%time` includes the GPU's work.
+                self.session.runtime.device.synchronize()  # So that `%time` includes GPU work.
         except TensorshError as error:
             if error.span and error.cause.startswith(("unknown name", "unknown function")):
                 error.hint = self._hint(error.span.text, local) or error.hint

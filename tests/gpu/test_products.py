@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from exact_products import EVERY_PATH, exact_matmul, operands
 from gpu.arrays import on, whole
-from oracle import assert_same
+from oracle import assert_same, rounded
 
 from tensorsh.kernels.matmul import exact, tiling
 
@@ -65,6 +65,13 @@ def test_native_products_in_every_layout(card, dtype):
     }.items():
         source = f'{casts}; matmul({pair}, dtype=f32, arithmetic="native")'
         assert_same(on("gpu", source, **given), want)
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_a_native_product_is_rounded_to_its_dtype(card, dtype):
+    a, b = whole(5, 400, dtype=dtype), whole(400, 6, dtype=dtype)
+    want = rounded(a.astype(float) @ b.astype(float), dtype)
+    assert_same(on("gpu", 'matmul(a, b, arithmetic="native")', a=a, b=b), want)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,8 @@ class NativeProduct:
             and holds(dtype, right)
         )
         self.stored = f32 if self.common is tf32 else self.common
-        self.converts = not (left is right is self.stored is dtype)
+        # BLAS gives f32 for narrow operands, so a narrow result always needs rounding.
+        self.converts = dtype.is_narrow or not (left is right is self.stored is dtype)
 
     def __call__(self, a: Array, b: Array) -> Array:
         return in_tiles(self.run.device, tile_side(self.run.device, a, b), self._tile, a, b)

@@ -27,6 +27,7 @@ class Task(NamedTuple):
 
 
 _Pass = Callable[[Sequence[Node]], list[Node]]
+_MOVES = VIEWS | {"input", "scatter"}
 _LEAST_SHARE = 8  # A view of less than this part of its base would keep the rest alive for nothing.
 
 
@@ -35,7 +36,8 @@ class Plan:
 
     def __init__(self, outputs: Sequence[Node], device: Device) -> None:
         ops = {node.op for node in topological(outputs)}
-        for run_pass in _passes_for(ops):
+        only_moves = ops <= _MOVES  # As indexing in a loop does, with a new plan at every step.
+        for run_pass in () if only_moves else _passes_for(ops):
             outputs = run_pass(verified(outputs))
         verified(outputs)
         self.device = device
@@ -45,7 +47,7 @@ class Plan:
         self.initial: list[Any] = []
         self.numbers: list[tuple[int, Any]] = []  # Slots, and the data of their scalar constants.
         self._slots: dict[Node, int] = {}
-        self._schedule(outputs, fuse(outputs, device.fuses_rows))
+        self._schedule(outputs, {} if only_moves else fuse(outputs, device.fuses_rows))
         self.outputs = [self._slot(node) for node in outputs]
         self._compacted = [at for at, node in enumerate(outputs) if _is_small_view(node)]
         del self._slots
@@ -148,6 +150,8 @@ _shared: dict[Hashable, tuple[Plan, dict[int, int]]] = {}
 def shared_plan(outputs: Sequence[Node], device: Device) -> Plan:
     """Graphs that differ only in their scalar constants share their tasks, and so their kernels."""
     places = {node: at for at, node in enumerate(topological(outputs))}
+    if all(node.op != "constant" for node in places):
+        return Plan(outputs, device)
     numbers: dict[int, int] = {}  # By the identity of their data, which every pass keeps.
     values, structure = [], []
     for node in places:
@@ -160,8 +164,6 @@ def shared_plan(outputs: Sequence[Node], device: Device) -> Plan:
             attr = numbers.setdefault(id(attr), len(numbers))
         args = [places[arg] for arg in node.args]
         structure.append((node.op, node.dtype, node.shape, attr, node.origin, *args))
-    if not values:
-        return Plan(outputs, device)
     key = device, *structure, *[places[node] for node in outputs]
     found = _shared.get(key)
     if found is None:

@@ -29,7 +29,10 @@ Key = tuple[Any, ...]
 @op("view", "arange(6).reshape(2, 3)[:, ::-1]", listed=False)
 def index(x: Node, key: Any) -> Node:
     """`x[key]`, with all of NumPy's indexing. An index out of bounds is an error."""
-    found = _selection(key, x.shape)
+    return _selected(x, _selection(key, x.shape))
+
+
+def _selected(x: Node, found: _Selection) -> Node:
     view = views.reshape(views.sliced(x, found.ranges), found.shape)
     return _gathered(view, found.arrays, found.in_place) if found.arrays else view
 
@@ -52,7 +55,8 @@ def _(dy: Tensor, y: Tensor, x: Tensor, key: Key) -> Tensor:
 @op("update", "x = zeros(3); x[1:] = 5; x", listed=False)
 def index_put(x: Node, key: Any, values: Node) -> Node:
     """`x` with `values`, of its dtype, at `key`. Of repeated indices, the last wins."""
-    found, shape = _selection(key, x.shape), index.function(x, key).shape
+    found = _selection(key, x.shape)
+    shape = _selected(x, found).shape
     while values.ndim > len(shape) and values.shape[0] == 1:
         values = views.reshape(values, values.shape[1:])
     check_broadcasts_to(values.shape, shape)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tensorsh import kernels
-from tensorsh.core.errors import Source, TensorshError
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.source import Source
 from tensorsh.language.session import Session
 from tensorsh.language.syntax.lexer import scan
 from tensorsh.language.syntax.scripts import read_script

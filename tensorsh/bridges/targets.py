@@ -12,7 +12,8 @@ from types import ModuleType
 from typing import NamedTuple
 
 from tensorsh.core import arithmetic
-from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.phrases import did_you_mean
 from tensorsh.kernels import available_devices
 
 TENSORSH = "tensorsh"

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from tensorsh.cli import UsageError
 from tensorsh.core import dtypes
-from tensorsh.core.errors import TensorshError, printable
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.text import printable
 from tensorsh.files.collection import Collection
 from tensorsh.files.opening import open_pair, open_path
 from tensorsh.files.reading import FORMATS

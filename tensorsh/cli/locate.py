@@ -6,7 +6,7 @@ import argparse
 import sys
 
 from tensorsh.cli import FAILED, MISUSED, inputs, output
-from tensorsh.core.errors import printable
+from tensorsh.core.text import printable
 
 _DESCRIPTION = """Find the first node whose own error rounding does not explain. The status is 0 if
 there is none, 1 if there is one, and 2 if there is no verdict, as when nothing matches."""

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 from tensorsh import __version__
 from tensorsh.cli import FAILED, UsageError, report
 from tensorsh.core import limits
-from tensorsh.core.errors import Source, TensorshError, did_you_mean
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.phrases import did_you_mean
+from tensorsh.core.source import Source
 from tensorsh.language.syntax.scripts import decode_script, read_script
 from tensorsh.render.terminal import show
 

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from time import perf_counter
 
 from tensorsh.cli import FAILED, INTERRUPTED, UsageError, say, unexpected
-from tensorsh.core.errors import TensorshError, printable, text_width
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.text import printable, text_width
 from tensorsh.language.syntax.scripts import read_script
 from tensorsh.render.layout import Display, Line, Piece, Style, comment
 from tensorsh.render.terminal import display_for, error_text, paint

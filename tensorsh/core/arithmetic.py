@@ -6,7 +6,8 @@ from dataclasses import dataclass, fields
 from typing import Literal
 
 from tensorsh.core.dtypes import DType, f16, f32
-from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.phrases import did_you_mean
 from tensorsh.core.tensor_cores import ALIASES, CARDS
 
 NAMES = ("exact", "native", *CARDS, *ALIASES)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
 
-from tensorsh.core.errors import printable
+from tensorsh.core.text import printable
 
 Advance = Callable[[int], None]
 

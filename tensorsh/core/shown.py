@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tensorsh.core.errors import Span, TensorshError
+from tensorsh.core.errors import TensorshError
 from tensorsh.core.services import service
+from tensorsh.core.source import Span
 
 
 class Shown:

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensorsh.core.dtypes import DType
-from tensorsh.core.errors import TensorshError, UnknownKey, did_you_mean
+from tensorsh.core.errors import TensorshError, UnknownKey
+from tensorsh.core.phrases import did_you_mean
 from tensorsh.core.shown import Container
 from tensorsh.files.entry import Entry, Unsupported
 from tensorsh.files.metadata import Metadata

@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
-from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.phrases import did_you_mean
 
 HEADER_BYTES = 1 << 27
 TENSORS = 1 << 20

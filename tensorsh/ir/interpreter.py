@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tensorsh.core.errors import Span, TensorshError
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.source import Span
 
 if TYPE_CHECKING:
     from tensorsh.ir.op import AnyOp, Definition

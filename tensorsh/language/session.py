@@ -10,7 +10,8 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from tensorsh.core.arithmetic import EXACT, NAMES, Arithmetic
-from tensorsh.core.errors import Source, Span, TensorshError, UnknownKey
+from tensorsh.core.errors import TensorshError, UnknownKey
+from tensorsh.core.source import Source, Span
 from tensorsh.core.tracebacks import entry_point
 from tensorsh.ir import ambient
 from tensorsh.kernels import open_device

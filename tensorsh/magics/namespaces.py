@@ -13,7 +13,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tensorsh.core.dtypes import DType
-from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.phrases import did_you_mean
 from tensorsh.core.shown import Shown
 from tensorsh.language.evaluator.scopes import UNSET, built_in
 from tensorsh.language.session import Session

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from tensorsh.core.errors import Source, Span, TensorshError, did_you_mean
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.phrases import did_you_mean
+from tensorsh.core.source import Source, Span
 
 USAGE = "%%tensor [-o NAME,...] [--device DEVICE] [--mode MODE] [--arithmetic NAME]"
 FLAGS = ("-o", "--device", "--mode", "--arithmetic")

@@ -14,7 +14,8 @@ from IPython.core.magic import (
     no_var_expand,
 )
 
-from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.phrases import did_you_mean
 from tensorsh.language.session import Session
 from tensorsh.magics.namespaces import Namespaces
 from tensorsh.magics.options import Options, cell_options, leading_options

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-from tensorsh.core.errors import printable, text_width
+from tensorsh.core.text import printable, text_width
 
 # What a piece of text means. The terminal and the notebook each choose how that looks.
 Style = Literal[

@@ -8,7 +8,8 @@ import sys
 from itertools import accumulate
 from typing import Any, TextIO
 
-from tensorsh.core.errors import TensorshError, printable, text_width
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.text import printable, text_width
 from tensorsh.render.layout import (
     Display,
     Ink,

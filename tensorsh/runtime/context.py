@@ -8,7 +8,8 @@ from types import FrameType
 from typing import Any
 
 from tensorsh.core.dtypes import DType
-from tensorsh.core.errors import Span, TensorshError
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.source import Span
 from tensorsh.ir import ambient
 from tensorsh.ir.interpreter import Frame, Interpreter, Site
 from tensorsh.ir.op import Definition

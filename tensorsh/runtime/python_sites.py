@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import islice, zip_longest
 from types import CodeType, FrameType
 
-from tensorsh.core.errors import Source, Span
+from tensorsh.core.source import Source, Span
 from tensorsh.core.tracebacks import is_ours
 from tensorsh.ir.interpreter import Frame, Site
 

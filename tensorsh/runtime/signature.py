@@ -17,8 +17,8 @@ from typing import (
 
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.core import dtypes
-from tensorsh.core.errors import TensorshError, did_you_mean
-from tensorsh.core.phrases import counted
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.phrases import counted, did_you_mean
 from tensorsh.ir.op import Definition, Op
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Node

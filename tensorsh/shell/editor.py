@@ -23,7 +23,7 @@ from prompt_toolkit.lexers import PygmentsLexer
 from prompt_toolkit.output import ColorDepth, create_output
 from prompt_toolkit.styles import Style
 
-from tensorsh.core.errors import printable
+from tensorsh.core.text import printable
 from tensorsh.language.commands.examples import CONTINUATION, PROMPT
 from tensorsh.language.completion import complete
 from tensorsh.language.syntax.highlight import TensorshLexer

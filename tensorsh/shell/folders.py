@@ -7,7 +7,7 @@ import sys
 
 from platformdirs import user_config_dir, user_state_dir
 
-from tensorsh.core.errors import printable
+from tensorsh.core.text import printable
 
 
 def startup_path() -> str:

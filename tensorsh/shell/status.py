@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 
 from tensorsh.core.arithmetic import EXACT
-from tensorsh.core.errors import printable
+from tensorsh.core.text import printable
 from tensorsh.language.completion.place import OpenCall, Place
 from tensorsh.render.digits import duration
 from tensorsh.runtime.functions import Builtin

@@ -4,7 +4,7 @@ import pytest
 from pygments import token
 
 from tensorsh import TensorshError
-from tensorsh.core.errors import did_you_mean
+from tensorsh.core.phrases import did_you_mean
 from tensorsh.language.completion import complete
 from tensorsh.language.syntax.highlight import TensorshLexer
 

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensorsh
-from tensorsh.core.errors import IncompleteInput, Source, TensorshError
+from tensorsh.core.errors import IncompleteInput, TensorshError
+from tensorsh.core.source import Source
 from tensorsh.language.syntax import tree
 from tensorsh.language.syntax.lexer import scan
 from tensorsh.language.syntax.parser import parse

@@ -71,8 +71,8 @@ def test_an_unrelated_run_imports_next_to_nothing(write, run_pytest):
 def test_modules():
     assert "numpy" not in sys.modules
     ours = {name for name in sys.modules if name.startswith("tensorsh")}
-    core = {"tensorsh.core", "tensorsh.core.errors", "tensorsh.core.services"}
-    assert ours == {"tensorsh", "tensorsh.pytest_plugin", *core}
+    core = {f"tensorsh.core.{name}" for name in ("errors", "services", "source", "text")}
+    assert ours == {"tensorsh", "tensorsh.core", "tensorsh.pytest_plugin", *core}
 """,
     )
     done, results = run_pytest()

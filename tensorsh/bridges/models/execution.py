@@ -10,7 +10,8 @@ import numpy as np
 from tensorsh.bridges.models.casting import Casting, Constants, Retyping
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType
-from tensorsh.core.errors import Span, TensorshError
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.source import Span
 from tensorsh.files.entry import Entry
 from tensorsh.ir.interpreter import Interpreter
 from tensorsh.ir.tensor import Tensor

@@ -15,8 +15,8 @@ from tensorsh.bridges.models.execution import Execution, Operation, Visit, Weigh
 from tensorsh.bridges.models.replay import Replays
 from tensorsh.core import dim
 from tensorsh.core.dtypes import DType, bool_, f32, f64
-from tensorsh.core.errors import TensorshError, did_you_mean
-from tensorsh.core.phrases import counted
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.phrases import counted, did_you_mean
 from tensorsh.core.shown import Container, Report
 from tensorsh.core.tracebacks import entry_point
 from tensorsh.files.entry import Entry

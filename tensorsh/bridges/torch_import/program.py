@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tensorsh.core import dtypes
 from tensorsh.core.dtypes import DType
-from tensorsh.core.errors import Source, Span
+from tensorsh.core.source import Source, Span
 from tensorsh.files.formats.pytorch.exported import DTYPES
 from tensorsh.ir.arguments import leaves
 

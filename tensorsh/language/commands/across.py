@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from tensorsh.core.errors import Span, TensorshError, did_you_mean
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.phrases import did_you_mean
+from tensorsh.core.source import Span
 from tensorsh.language.commands import command
 from tensorsh.language.syntax.lexer import scan
 from tensorsh.runtime.values import describe

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from tensorsh.core.errors import Span, TensorshError
+from tensorsh.core.errors import TensorshError
 from tensorsh.core.phrases import counted
+from tensorsh.core.source import Span
 from tensorsh.kernels import open_device
 from tensorsh.kernels.cpu.threads import available
 from tensorsh.language.commands import command

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from tensorsh.core.errors import Span
 from tensorsh.core.shown import Report
+from tensorsh.core.source import Span
 from tensorsh.language.commands import command
 
 if TYPE_CHECKING:

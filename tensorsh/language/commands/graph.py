@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorsh.compiler.constants import WeakScalars
 from tensorsh.compiler.plan import Task
-from tensorsh.core.errors import Span
+from tensorsh.core.source import Span
 from tensorsh.ir.graph import Graph
 from tensorsh.ir.tensor import Tensor
 from tensorsh.ir.value import Value

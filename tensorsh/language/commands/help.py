@@ -8,7 +8,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tensorsh.core import dtypes
-from tensorsh.core.errors import Span, TensorshError, did_you_mean
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.phrases import did_you_mean
+from tensorsh.core.source import Span
 from tensorsh.language.builtins import table
 from tensorsh.language.commands import Command, all_commands, command, guides, words
 from tensorsh.language.commands.prose import Prose, paragraph

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from tensorsh.core.errors import Span, TensorshError
+from tensorsh.core.errors import TensorshError
 from tensorsh.core.phrases import counted
+from tensorsh.core.source import Span
 from tensorsh.files.source import os_errors
 from tensorsh.language.commands import command
 from tensorsh.language.evaluator.scopes import UNSET, built_in

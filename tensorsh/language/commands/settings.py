@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorsh.core.arithmetic import NAMES
-from tensorsh.core.errors import Span, TensorshError, did_you_mean
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.phrases import did_you_mean
+from tensorsh.core.source import Span
 from tensorsh.kernels.cpu.threads import available
 from tensorsh.language.commands import command, words
 from tensorsh.language.commands.prose import Prose

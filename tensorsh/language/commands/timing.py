@@ -6,7 +6,7 @@ import statistics
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-from tensorsh.core.errors import Span
+from tensorsh.core.source import Span
 from tensorsh.language.commands import command
 from tensorsh.language.syntax.parser import parse_expression
 from tensorsh.render import digits

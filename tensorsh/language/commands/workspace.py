@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tensorsh.core.errors import Span
 from tensorsh.core.phrases import counted
 from tensorsh.core.shown import Container, Shown
+from tensorsh.core.source import Span
 from tensorsh.ir.tensor import Tensor
 from tensorsh.language.commands import command
 from tensorsh.render import digits, to_text

@@ -7,8 +7,8 @@ from typing import Any
 
 from tensorsh.core import dim, limits
 from tensorsh.core.dtypes import DType
-from tensorsh.core.errors import TensorshError, did_you_mean
-from tensorsh.core.phrases import counted
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.phrases import counted, did_you_mean
 from tensorsh.ir.interpreter import Frame
 from tensorsh.ir.tensor import Tensor
 from tensorsh.language.evaluator.scopes import Scope

@@ -19,7 +19,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tensorsh.core import limits
-from tensorsh.core.errors import IncompleteInput, Span, TensorshError
+from tensorsh.core.errors import IncompleteInput, TensorshError
+from tensorsh.core.source import Span
 from tensorsh.language.syntax import fstrings, tree
 from tensorsh.language.syntax.lexer import CLOSERS, Token, tokenize
 from tensorsh.language.syntax.literals import PRINTED_VALUE, number_value, string_value, unescaped

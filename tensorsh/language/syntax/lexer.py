@@ -10,7 +10,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensorsh.core.errors import Source, Span, TensorshError
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.source import Source, Span
 
 KEYWORDS = frozenset(
     {"and", "assert", "break", "continue", "def", "elif", "else", "for", "if", "in", "is"}

@@ -20,7 +20,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from tensorsh.core.errors import IncompleteInput, Source, Span, TensorshError
+from tensorsh.core.errors import IncompleteInput, TensorshError
+from tensorsh.core.source import Source, Span
 from tensorsh.language.syntax import tree
 from tensorsh.language.syntax.expressions import ExpressionParser
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import EllipsisType
 from typing import NamedTuple
 
-from tensorsh.core.errors import Span
+from tensorsh.core.source import Span
 
 
 class Constant(NamedTuple):

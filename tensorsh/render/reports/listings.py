@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 
-from tensorsh.core.errors import text_width
 from tensorsh.core.phrases import abridged, counted
+from tensorsh.core.text import text_width
 from tensorsh.files.collection import Collection
 from tensorsh.files.entry import Entry, Unsupported
 from tensorsh.files.metadata import summary

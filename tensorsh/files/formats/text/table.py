@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from tensorsh.core.errors import TensorshError, did_you_mean
-from tensorsh.core.phrases import counted
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.phrases import counted, did_you_mean
 from tensorsh.files.formats.text.cells import BLANK, is_blank, is_comment, is_value
 from tensorsh.files.request import Request
 from tensorsh.files.source import Source

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorsh.core.errors import TensorshError, did_you_mean
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.phrases import did_you_mean
 from tensorsh.core.shown import Encoded, Report
 from tensorsh.ir.tensor import Tensor
 from tensorsh.language.builtins import table

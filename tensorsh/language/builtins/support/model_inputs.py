@@ -10,7 +10,8 @@ from tensorsh.bridges.models.model import Model
 from tensorsh.core import dtypes
 from tensorsh.core.dim import symbol
 from tensorsh.core.dtypes import DType
-from tensorsh.core.errors import Span, TensorshError
+from tensorsh.core.errors import TensorshError
+from tensorsh.core.source import Span
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.node import Shape
 from tensorsh.language.builtins.gradients import Gradient

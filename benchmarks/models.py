@@ -3,14 +3,14 @@
     python benchmarks/models.py [--busy] [NAME...]
 
 It needs the `frameworks` extra, and downloads the models from Hugging Face. It exits with 1 if a
-forward pass in graph mode takes over twice PyTorch's time, or `explain` over ten times.
+forward pass in either mode takes over twice PyTorch's time, or `explain` over ten times.
 """
 
 import argparse
 import sys
 from functools import partial
 
-from harness import interleaved, machine, milliseconds, on_equal_terms, print_table, seconds
+from harness import interleaved, machine, milliseconds, on_equal_terms, print_table
 
 ROUNDS, MOST_FOR_A_PASS, MOST_FOR_EXPLAIN = 3, 2, 10
 NAMES = ("MiniLM-onnx", "resnet18", "SmolLM2-prompt", "SmolLM2-token")
@@ -38,8 +38,6 @@ def cases(names):
 
 
 def measured(module, inputs, m, busy):
-    import time
-
     import torch
     from pretrained import MOST_ERROR, first
 
@@ -53,15 +51,14 @@ def measured(module, inputs, m, busy):
 
     def explain():
         with ts.using(arithmetic="native"):
-            return ts.explain(m, **given)
+            return ts.explain(m, **given).value
 
     calls = {"PyTorch": torch.inference_mode()(partial(module, **inputs))}
     calls |= {mode: partial(ours, mode) for mode in ("pynative", "graph")}
+    calls["explain"], want = explain, first(calls["PyTorch"]())
     for call in [*calls.values()] * 2:  # The first calls read weights and compile kernels.
-        assert ts.compare(first(call()), first(calls["PyTorch"]())).rel_l2 < MOST_ERROR
-    times = interleaved(calls, ROUNDS, busy)
-    explain()  # Its kernels in f64 are compiled too.
-    return times | {"explain": seconds(explain, time.process_time if busy else time.perf_counter)}
+        assert ts.compare(first(call()), want).rel_l2 < MOST_ERROR
+    return interleaved(calls, ROUNDS, busy)
 
 
 def main():
@@ -76,9 +73,10 @@ def main():
         ratios = {who: time / times["PyTorch"] for who, time in times.items() if who != "PyTorch"}
         cells = [f"{milliseconds(times[who])} ({ratio:.1f}x)" for who, ratio in ratios.items()]
         rows.append((name, milliseconds(times["PyTorch"]), *cells))
-        passed &= ratios["graph"] <= MOST_FOR_A_PASS and ratios["explain"] <= MOST_FOR_EXPLAIN
+        passed &= max(ratios["pynative"], ratios["graph"]) <= MOST_FOR_A_PASS
+        passed &= ratios["explain"] <= MOST_FOR_EXPLAIN
     header = "Model", "PyTorch", "Pynative", "Graph", "`explain`"
-    print_table(f"Milliseconds, on {machine()}", header, rows)
+    print_table(f"Milliseconds, and multiples of PyTorch's, on {machine()}", header, rows)
     return not passed
 
 

@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+_NESTS = frozenset((tuple, list))
+
 
 def leaves(nest: Any, kind: Any = object) -> Iterator[Any]:
     """The leaves of this type, in order."""
-    if type(nest) in (tuple, list):
-        for item in nest:
+    for item in nest if type(nest) in _NESTS else (nest,):
+        if type(item) in _NESTS:
             yield from leaves(item, kind)
-    elif isinstance(nest, kind):
-        yield nest
+        elif isinstance(item, kind):
+            yield item
 
 
 def replaced(nest: Any, kind: Any, replace: Callable[[Any], Any]) -> Any:
     """The nest with each leaf of this kind replaced."""
-    if type(nest) in (tuple, list):
+    if type(nest) in _NESTS:
         return type(nest)([replaced(item, kind, replace) for item in nest])
     return replace(nest) if isinstance(nest, kind) else nest
 

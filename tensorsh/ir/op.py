@@ -68,6 +68,7 @@ class Traits(TypedDict, total=False):
     bound_to_dtype: bool  # It means something else in a wider dtype, as `bitcast` does.
     widened: Callable[..., Any]  # Computes it on widened nodes. It takes the result's dtype first.
     selects: bool  # Each element of its result is one of an operand's, as in any view or update.
+    multiplies: bool  # A product of its first two operands, which is in f64 if either one is.
     signs: tuple[int, int]  # It adds its operands with these signs, so it may absorb or cancel.
     never_zero: bool  # Its true result is zero only for an operand that is zero or infinite.
     never_wraps: bool  # Its integer result always fits, even where f64 would say otherwise.
@@ -113,6 +114,7 @@ class Op(Definition[P, R]):
         self.holomorphic = traits.get("holomorphic", False)
         moves = kind in ("view", "update", "creation", "foreign")
         self.takes_complex = traits.get("takes_complex", self.holomorphic or moves)
+        self.multiplies = traits.get("multiplies", False)
         self.signs = traits.get("signs")
         self.never_zero = traits.get("never_zero", False)
         self.never_wraps = traits.get("never_wraps", False)

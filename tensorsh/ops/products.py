@@ -36,7 +36,13 @@ def _overload(*factors: Any) -> str | None:
     "a @ b",
     onnx="MatMul if b.shape[1:] or not a.shape[1:]; Squeeze(MatMul(a, Unsqueeze(b, [1])), [-1])",
 )
-@op("opaque", "ones((1, 1000), bf16) @ ones((1000, 2), bf16)", overload=_overload, holomorphic=True)
+@op(
+    "opaque",
+    "ones((1, 1000), bf16) @ ones((1000, 2), bf16)",
+    overload=_overload,
+    holomorphic=True,
+    multiplies=True,
+)
 def matmul(
     a: Operand,
     b: Operand,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from tensorsh.compiler.constants import WeakScalars
 from tensorsh.core.arithmetic import EXACT, NATIVE, Arithmetic
 from tensorsh.core.dtypes import DType, bool_, holds, i64, u64, widest
 from tensorsh.core.errors import TensorshError
@@ -47,9 +48,18 @@ class Widening(Interpreter):
             if op.widened:
                 wider = self._widened(arguments)
                 return tensors_of(self.runtime.compute(op.widened, dtype, *wider, compile=False))
+            if op.multiplies and all(map(_is_float, leaves(list(arguments), Tensor | WeakScalars))):
+                return (self._product(op, arguments),)
             return () if op.bound_to_dtype else tensors_of(self.apply(op, arguments))
         except TensorshError:
             return ()
+
+    def _product(self, op: AnyOp, arguments: Sequence[Any]) -> Tensor:
+        """The larger factor stays as it is stored, since copying it may cost more than the op."""
+        at = int(arguments[1].size >= arguments[0].size)
+        wider = self._widened([*arguments[:at], *arguments[at + 1 :]])
+        result: Tensor = self.runtime.apply(op, [*wider[:at], arguments[at], *wider[at:]])
+        return result
 
     def _widened(self, arguments: Sequence[Any]) -> Any:
         def widened(x: Tensor | DType | Arithmetic) -> Any:
@@ -95,7 +105,7 @@ class Shadowing(Interpreter):
         if op.bound_to_dtype and not op.widened:
             return False
         dtype = results[0].dtype
-        if self.is_exact(arguments) and _adds_no_error(op, arguments, dtype):
+        if _adds_no_error(op, arguments, dtype) and self.is_exact(arguments):
             return True
         shadowed, shadows = self.shadowed(arguments), tuple[Tensor, ...]()
         if op is cast and type(shadowed[0]) is Tensor and wide(shadowed[0].dtype) is wide(dtype):
@@ -108,6 +118,10 @@ class Shadowing(Interpreter):
             return False
         self.shadows.update(zip((x.value for x in results), shadows, strict=True))
         return True
+
+
+def _is_float(x: Tensor | WeakScalars) -> bool:
+    return isinstance(x, Tensor) and x.dtype.is_float
 
 
 def _adds_no_error(op: AnyOp, arguments: Sequence[Any], dtype: DType) -> bool:

@@ -157,3 +157,21 @@ def test_it_shows_progress(t5, monkeypatch, capsys):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     t5.eval("explain(norm, x)")
     assert re.search(r"explain: .* steps", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(
+    "source", ["linear(x, w)", "w @ x", "conv(x[None, :, None], w[..., None])"]
+)
+def test_a_weight_is_not_copied_to_f64(source):
+    session, rng = tensorsh.Session("cpu"), np.random.default_rng(0)
+    x, w = rng.standard_normal(1024, np.float32), rng.standard_normal((2048, 1024), np.float32)
+    session["x"], session["w"] = x, w
+    session.eval(f"f(x) = {source}\n_ = explain(f, x)")  # This compiles the kernels.
+    tracemalloc.start()
+    report = session.eval("explain(f, x)")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < w.nbytes / 2
+    true = w.astype(float) @ x.astype(float)
+    error = np.linalg.norm(np.ravel(report.value) - true) / np.linalg.norm(true)
+    assert report.rel_l2 == pytest.approx(error, rel=1e-4)

@@ -193,6 +193,17 @@ def test_ordinary_operands_stay_off_the_slow_path(one, monkeypatch, source, name
     assert sum(redone) < size / 200
 
 
+@pytest.mark.parametrize("name", ["f32", "bf16"])
+@pytest.mark.parametrize("rows", [1, 4, 70])
+@pytest.mark.parametrize("source", ["x @ w.T", "(w @ x.T).T", "x[:, :9] @ w[:5, :9].T"])
+def test_f64_times_a_narrower_float_adds_in_f64(one, source, rows, name):
+    """The integers are exact in f64, and too long for f32."""
+    rng = np.random.default_rng(rows)
+    x, w = rng.integers(-(2**35), 2**35, (rows, 300)), rng.integers(-128, 128, (250, 300))
+    got = run(one, f"x, w = f64(x), {name}(w)\n{source}", x=x, w=w)
+    assert_same(got, eval(source).astype(float))
+
+
 def test_a_narrow_weight_is_never_widened_whole():
     session = tensorsh.Session()
     session.eval("x = ones((1, 4096), bf16); w = ones((4096, 4096), bf16); x @ w[:1024].T")

@@ -15,6 +15,7 @@ from tensorsh.ops.distance import scale_for_squares
 # An attention mask adds at least -10,000, which dwarfs the scores beside it.
 _LEAST_MASK = 9984  # 10,000 in bf16.
 _MASK_RATIO = 64
+_LONGEST_DOT = 8192  # BLAS would wake its threads for a longer one.
 
 
 class Sides:
@@ -39,10 +40,10 @@ class Error(NamedTuple):
 def measure(got: HostArray, want: HostArray) -> Error:
     """The error of one flat array against another."""
     difference, want = _difference(got, want), want.astype(float, copy=False)
-    low, high = float(want.min()), float(want.max())
+    low, high = want.item(want.argmin()), want.item(want.argmax())
     masked = low <= -_LEAST_MASK and -low > _MASK_RATIO * abs(high) * (high != low)
     above, below = int(difference.argmax()), int(difference.argmin())
-    worst = above if difference[above] >= -difference[below] else below
+    worst = above if difference.item(above) >= -difference.item(below) else below
     broken = nonfinite = 0
     if not math.isfinite(difference[worst]):
         is_finite = np.isfinite(got)
@@ -67,10 +68,14 @@ def measure(got: HostArray, want: HostArray) -> Error:
 
 
 def norm(x: HostArray, magnitude: float) -> float:
-    """The L2 norm of values up to about `magnitude`. Unlike `dot`, `einsum` wakes no threads."""
+    """The L2 norm of values up to about `magnitude`."""
     scale = scale_for_squares(magnitude)
     x = x if scale == 1 else x * scale
-    return math.sqrt(np.einsum("i,i", x, x)) / scale
+    squares = 0.0
+    for start in range(0, x.size, _LONGEST_DOT):
+        part = x[start : start + _LONGEST_DOT]
+        squares += float(part.dot(part))
+    return math.sqrt(squares) / scale
 
 
 def ulps(got: float, want: float, dtype: DType) -> float:

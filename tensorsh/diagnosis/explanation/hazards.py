@@ -72,10 +72,10 @@ class Inspection(Sides):
     @cached_property
     def false_zeros(self) -> HostArray | None:
         """Where the result is zero and its shadow is not, if anywhere."""
-        if self.got.all():
-            return None
-        zeros: HostArray = (self.got == 0) & (self.want != 0)
-        return zeros if zeros.any() else None
+        zeros: HostArray = self.got == 0
+        if np.count_nonzero(zeros):
+            zeros &= self.want != 0
+        return zeros if np.count_nonzero(zeros) else None
 
     @np.errstate(all="ignore")
     def worst_hazard(self, error: Error) -> Hazard | None:
@@ -131,8 +131,10 @@ class Inspection(Sides):
     def _of_addition(self, signs: tuple[int, int]) -> Iterator[tuple[Kind, HostArray]]:
         a, b = (x if sign > 0 else -x for x, sign in zip(self.values, signs, strict=True))
         got, dtype = self.got.reshape(self.shape), self.dtype
-        kept_one = ((got == a) & (b != 0)) | ((got == b) & (a != 0))
-        yield "absorb", np.ravel(kept_one & (got != 0) & np.isfinite(got))
+        is_a, is_b = got == a, got == b
+        if np.count_nonzero(is_a | is_b) > _SHARES["absorb"] * got.size:
+            kept_one = (is_a & (b != 0)) | (is_b & (a != 0))
+            yield "absorb", np.ravel(kept_one & (got != 0) & np.isfinite(got))
         # Where bits cancel, either addend is as large as the other.
         magnitude, addend = abs(got), abs(a if a.size >= b.size else b)
         shrunk = np.ravel(magnitude < addend * 2.0**-_FEW_BITS)

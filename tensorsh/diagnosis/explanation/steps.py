@@ -119,7 +119,7 @@ def _level(frame: Frame) -> Level:
     return Level(label, f"{frame.variables[0][1]!s:.8}" or "''", frame)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)
 def _modules(name: str) -> tuple[Level, ...]:
     """An ONNX node's name ends in the node's own. In a module path, a number joins its list."""
     parts = name.split("/")[:-1] if "/" in name else re.split(r"\.(?!\d+(?:\.|$))", name)

@@ -26,6 +26,7 @@ _COMPILED_ALONE = 1 << 21
 # steps on one element. A call to NumPy costs as much as a step on some thousands of them.
 HOT_WORK = 1 << 27
 _WORK_OF_A_CALL = 1 << 12
+_WORK_OF_A_RUN = 1 << 8
 _CALLS_OF_A_LAUNCH = 6  # What launching native code costs, in calls to NumPy.
 
 _TILES_PER_THREAD = 4
@@ -141,4 +142,6 @@ def _saving(kernel: Kernel) -> int:
     """The work that native code would save at each launch. It needs an axis to loop over."""
     steps = interpreter.step_count(kernel)
     saving = (steps - _CALLS_OF_A_LAUNCH) * _WORK_OF_A_CALL + (steps - 1) * kernel.size
+    if kernel.axes:  # NumPy starts a loop for each run along the last axis, as in a pool.
+        saving += _WORK_OF_A_RUN * (kernel.size // max(kernel.shape[-1], 1))
     return saving if kernel.size > 1 else 0

@@ -19,12 +19,13 @@ from functools import partial
 
 import numpy as np
 
-from tensorsh.core.dtypes import DType
+from tensorsh.core.dtypes import DType, f64
 from tensorsh.kernels.device import Array, Device, Options
+from tensorsh.kernels.matmul import formulas
 from tensorsh.kernels.matmul.emulated import EmulatedProduct
 from tensorsh.kernels.matmul.exact import ExactProduct
 from tensorsh.kernels.matmul.native import NativeProduct
-from tensorsh.kernels.matmul.runner import Runner
+from tensorsh.kernels.matmul.runner import Runner, Typed
 from tensorsh.kernels.matmul.tiling import Place, in_tiles, panels, result_shape
 from tensorsh.kernels.node import Node
 
@@ -56,6 +57,8 @@ def multiply(
         product = ExactProduct(runner, left, right, node.dtype)
     elif node.arithmetic.is_emulated:
         product = EmulatedProduct(runner, left, right, node.arithmetic)
+    elif node.dtype is f64:
+        return device.blas_product(_in_f64(runner, a, left), _in_f64(runner, b, right), f64)
     else:
         product = NativeProduct(runner, left, right, node.dtype)
         if not product.converts:
@@ -65,6 +68,10 @@ def multiply(
     a, b = a[(None,) * (b.ndim - a.ndim)], b[(None,) * (a.ndim - b.ndim)]
     starts = [device.xp.broadcast_to(c, node.shape).reshape(result_shape(a, b)) for c in start]
     return product(a, b, *starts).reshape(node.shape)
+
+
+def _in_f64(run: Runner, x: Array, dtype: DType) -> Array:
+    return x if dtype is f64 else run.in_same_layout(formulas.converted, Typed(x, dtype), f64)[0]
 
 
 def _integer_product(device: Device, side: int, where: Place, a: Array, b: Array) -> Array:

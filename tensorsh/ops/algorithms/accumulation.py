@@ -11,7 +11,7 @@ from tensorsh.compiler.complexes import join, parts, partwise
 from tensorsh.compiler.constants import number
 from tensorsh.compiler.guards import checked
 from tensorsh.core.arithmetic import EXACT, NATIVE, Arithmetic
-from tensorsh.core.dtypes import DType, bool_, f32, f64, i32, i64, u64
+from tensorsh.core.dtypes import DType, bool_, f32, f64, holds, i32, i64, u64
 from tensorsh.core.tensor_cores import unit_for
 from tensorsh.ir.routines import Launcher, routine
 from tensorsh.ir.tensor import Tensor
@@ -67,7 +67,8 @@ def matrix_product(
         product = Node("matmul", (cast(a, f64), cast(b, f64)), f64, shape, NATIVE).convert(i64)
     else:
         inner = i32 if total.is_integer and total.bits < 32 else total
-        a, b = (x if x.dtype.is_narrow and inner is f32 else cast(x, inner) for x in (a, b))
+        # The primitive widens floats itself, as it reads them.
+        a, b = (x if x.dtype.is_float and holds(inner, x.dtype) else cast(x, inner) for x in (a, b))
         is_last_step = inner is f32 and dtype.is_float and dtype.has_inf and not addend
         product = Node("matmul", (a, b), dtype if is_last_step else inner, shape, NATIVE)
     return cast(product + cast(addend, product.dtype) if addend else product, dtype)

@@ -84,6 +84,12 @@ def of_fixed_rank(general: AnyOp, example: Callable[[int], str]) -> list[AnyOp]:
         function.__name__ = name
         function.__doc__ = f"`{general.name}` of shape (N, C, {axes}), or of one sample without N."
         call = f"{name}({example(rank)})"
-        return composite(general.kind, call, forwards=True, selects=general.selects)(function)
+        return composite(
+            general.kind,
+            call,
+            forwards=True,
+            selects=general.selects,
+            multiplies=general.multiplies,
+        )(function)
 
     return [define(rank) for rank in (1, 2, 3)]

@@ -33,7 +33,7 @@ _CAUSAL_STEPS = 8  # Causal tiles end at so many places, since each shape is pla
     onnx="Gemm(x, weight, bias, transB=1) if x.ndim == len(weight.shape) == 2 and x.dtype.is_float",
     torch="F.linear(x, weight, bias)",
 )
-@composite("opaque", "linear(f32([1, 2]), [[1, 0], [1, 1]], [10, 20])")
+@composite("opaque", "linear(f32([1, 2]), [[1, 0], [1, 1]], [10, 20])", multiplies=True)
 def linear(
     x: Tensor,
     weight: TensorOrNumbers,

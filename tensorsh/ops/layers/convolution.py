@@ -75,7 +75,7 @@ _LAX = (
     jax=f"{_LAX} if _suits(x, arithmetic);"
     f"{_LAX} + reshape(bias, (-1, *_each(1, x))) if _suits(x, arithmetic)",
 )
-@composite("opaque", "conv(f32([[[1, 2, 3, 4]]]), [[[1, 10]]], padding=[(1, 0)])")
+@composite("opaque", "conv(f32([[[1, 2, 3, 4]]]), [[[1, 10]]], padding=[(1, 0)])", multiplies=True)
 def conv(
     x: Tensor,
     weight: TensorOrNumbers,

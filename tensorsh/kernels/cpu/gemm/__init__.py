@@ -18,7 +18,8 @@ _small_calls: Counter[tuple[DType, ...]] = Counter()
 
 def product_for(node: Node) -> Product | None:
     terms, dtype, is_exact = node.args[0].shape[-1], node.dtype, node.arithmetic.name == "exact"
-    if dtype.is_integer or dtype is f64 or node.arithmetic.is_emulated or terms > _LONGEST_SUM:
+    is_for_blas = all(x.dtype is f64 for x in (node, *node.args))
+    if dtype.is_integer or is_for_blas or node.arithmetic.is_emulated or terms > _LONGEST_SUM:
         return None
     if node.size * terms < COMPILED_TERMS:
         dtypes = dtype, *(x.dtype for x in node.args)

@@ -30,8 +30,10 @@ class NativeProduct:
     def __call__(self, a: Array, b: Array) -> Array:
         result = Typed(memory.allocate(result_shape(a, b), self.dtype), self.dtype)
         operands, threads = (Typed(a, self.left), Typed(b, self.right)), self.run.options.threads
-        paired = self.left is self.right is bf16 and "+avx512bf16" in jit.host().features
-        method = Method(f32, (_rounded, self.dtype), paired=paired)
+        total = f64 if self.dtype is f64 else f32
+        can_pair = total is f32 and "+avx512bf16" in jit.host().features
+        paired = can_pair and self.left is self.right is bf16
+        method = Method(total, (_rounded, self.dtype), paired=paired)
         if launch(method, operands, [result], threads):  # It may have flushed a subnormal.
             launch(method._replace(paired=False), operands, [result], threads)
         return result.array

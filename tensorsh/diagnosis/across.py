@@ -26,6 +26,7 @@ from tensorsh.ir.interpreter import NOWHERE, Site
 from tensorsh.ir.op import AnyOp
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels import open_device
+from tensorsh.ops.arithmetic import div, floor_divide
 from tensorsh.ops.conversions import array
 from tensorsh.runtime.context import Context
 from tensorsh.runtime.runtime import Runtime
@@ -211,10 +212,7 @@ def _difference(runtime: Runtime, group: str, value: Tensor, first: Tensor) -> D
 def _notes(graph: Graph, answers: Sequence[Answer], absent: Sequence[str]) -> list[str]:
     floors = any(
         apply.lowered.outputs[0].dtype.kind == "int"
-        and (
-            apply.op.name == "floor_divide"
-            or (apply.op.name == "div" and "floor" in apply.arguments()[2:])
-        )
+        and (apply.op is floor_divide or (apply.op is div and "floor" in apply.arguments()[2:]))
         for apply in graph.applies
     )
     notes, frameworks = [], {x.target.framework for x in answers} - {TENSORSH}

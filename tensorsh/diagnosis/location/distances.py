@@ -1,4 +1,4 @@
-"""How far apart two tensors are, where an attention mask must not drown the rest."""
+"""Distances between tensors, which ignore the elements that an attention mask hides."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ from functools import lru_cache
 
 import numpy as np
 
+from tensorsh.diagnosis.measures.host import MASK, relative_l2
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.narrow import HostArray
-
-MASK = -9e3  # Masks are -10,000, the least finite float or -inf, and converters swap those.
 
 _SKETCHED = 512
 _SMALL_GROUP = 4
 
 
 def masked(a: HostArray, b: HostArray) -> HostArray:
+    """Where both sides are masked. Converters replace one mask value with another."""
     return np.asarray((a < MASK) & (b < MASK))
 
 
@@ -24,9 +24,7 @@ def rel_l2(got: Tensor, want: Tensor) -> float:
     a, b = (x.values().astype(np.float64) for x in (got, want))
     alike = masked(a, b) | (~np.isfinite(b) & ((a == b) | ((a != a) & (b != b))))
     a, b = np.where(alike, 0, a), np.where(alike, 0, b)
-    unit = np.abs(b).max(initial=0) or 1
-    error, size = (np.sqrt(np.square(x / unit).sum()) for x in (a - b, b))
-    return float(error and np.nan_to_num(error / size, nan=np.inf, posinf=np.inf))
+    return float(np.nan_to_num(relative_l2(a - b, b), nan=np.inf, posinf=np.inf))
 
 
 def is_as_close(got: HostArray, sound: HostArray, true: HostArray, margin: float) -> bool:
@@ -59,7 +57,7 @@ def _places(size: int) -> HostArray:
 
 
 def distance(a: HostArray, b: HostArray) -> HostArray:
-    """Between sketches, along the last axis: Canberra's, from 0 to 1, which no outlier rules."""
+    """The mean Canberra distance along the last axis: from 0 to 1, and robust to outliers."""
     each = np.nan_to_num(np.abs(a - b) / (np.abs(a) + np.abs(b)), nan=1)
     each = np.where((a == b) | ((a != a) & (b != b)), 0, each)
     return np.asarray(each.sum(-1) / max(1, each.shape[-1]))

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorsh.core.dtypes import DType
 from tensorsh.core.shown import Report
+from tensorsh.diagnosis.measures.host import relative_l2
 from tensorsh.diagnosis.verification.judging import Excess, Spread
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.kernels.node import Shape
@@ -88,14 +89,12 @@ def judged(spread: Spread, got: HostArray, dtype: DType, as_written: HostArray) 
     along = [test for test in tests if len(test.axes) == 1] or tests
     finite = np.isfinite(got) & np.isfinite(truth)
     exact = truth[finite].astype(np.float64)
-    unit = np.abs(exact).max(initial=0) or 1
-    error, size = (np.sqrt(np.square(x / unit).sum()) for x in (got[finite] - exact, exact))
     return Verdict(
         ok=outcome == "rounding",
         verdict=outcome,
         excess=excess,
         bias=spread.bias(scores),
-        rel_l2=float(error and error / size),
+        rel_l2=relative_l2(got[finite] - exact, exact),
         where=where,
         cause="",
         arithmetic=None,

@@ -13,10 +13,11 @@ from oracle import assert_same, rounded, wide
 import tensorsh
 from tensorsh.core.dtypes import bf16, f32
 from tensorsh.kernels.cpu import device, gemm, jit
-from tensorsh.kernels.cpu.gemm import compensated, launch, products
+from tensorsh.kernels.cpu.gemm import compensated, implicit, launch, products
 from tensorsh.kernels.device import Options
 from tensorsh.kernels.matmul import exact
 from tensorsh.kernels.matmul.runner import Runner
+from tensorsh.ops.layers import convolution
 
 NATIVE = 'arithmetic="native", dtype=f32'
 
@@ -189,3 +190,59 @@ def test_arm_code_compiles_to_vectors(monkeypatch):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     assert "fmla" in arm.machine().emit_assembly(llvm.parse_assembly(texts[0]))
+
+
+def windows_as_columns(x, kernel, stride, groups):
+    windows = np.lib.stride_tricks.sliding_window_view(x, kernel, (2, 3))[:, :, ::stride, ::stride]
+    places = windows.shape[2] * windows.shape[3]
+    return windows.transpose(0, 1, 4, 5, 2, 3).reshape(len(x), groups, -1, places)
+
+
+@pytest.fixture
+def no_copied_patches(monkeypatch):
+    monkeypatch.setattr(implicit, "MOST_IN_DOUBT", 1)
+    monkeypatch.setattr(convolution, "tiles", None)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("large_image", [1, 1000])
+def test_an_implicit_product_of_hard_operands(monkeypatch, no_copied_patches, kind, large_image):
+    monkeypatch.setattr(convolution, "_LARGE_IMAGE", large_image)
+    w, x = operands(kind, "f32", (2, 3, 6), (2, 2, 6, 20))
+    c = np.float32(scattered(np.random.default_rng(0), "f32", (2, 3, 1), 0.45, 0.55))
+    source = "conv2d(x.reshape(2, 12, 4, 5), w.reshape(6, 6, 1, 1), c.reshape(6), groups=2)"
+    got = run(source, x=x, w=w, c=c)
+    assert_same(got.reshape(2, 2, 3, 20), exact_matmul(w, x, "f32", c))
+
+
+@pytest.mark.parametrize("name", ["f32", "bf16"])
+@pytest.mark.parametrize("arithmetic", ["exact", "native"])
+@pytest.mark.parametrize(
+    ("shape", "outputs", "stride", "groups", "step"),
+    [
+        ((2, 31, 5, 23), 7, 1, 1, 1),  # Vectors span two rows, and the terms several runs.
+        ((2, 4, 36, 35), 6, 1, 2, 1),
+        ((3, 3, 9, 6), 5, 1, 1, 1),
+        ((1, 3, 9, 40), 5, 2, 1, 1),
+        ((2, 3, 6, 21), 3, 1, 3, -1),
+    ],
+)
+def test_windows_are_read_in_place(
+    no_copied_patches, name, arithmetic, shape, outputs, stride, groups, step
+):
+    x, w, c = (
+        whole(name, *shape),
+        whole(name, outputs, shape[1] // groups, 3, 3),
+        whole(name, outputs),
+    )
+    settings = f'{stride}, groups={groups}, arithmetic="{arithmetic}"'
+    got = run(f"conv2d(x[:, :, ::{step}], w, c, {settings})", x=x, w=w, c=c)
+    columns = windows_as_columns(wide(x)[:, :, ::step], (3, 3), stride, groups)
+    rows = wide(w).reshape(groups, outputs // groups, -1)
+    want = rows @ columns + wide(c).reshape(groups, -1, 1)
+    assert_same(got.reshape(want.shape), rounded(want, name))
+
+
+def test_a_convolution_with_many_results_in_doubt():
+    x = np.ones((1, 3, 40), np.float32)
+    assert (run("conv1d(x, f32([[[1], [2**-24], [2**-80]]]))", x=x) == 1 + 2.0**-23).all()

@@ -8,13 +8,18 @@ from itertools import chain, groupby, product
 from operator import mul
 from typing import Any, NamedTuple
 
+from tensorsh.compiler.casts import cast
 from tensorsh.core import dim
 from tensorsh.core.arithmetic import Arithmetic
+from tensorsh.core.dtypes import DType, f32, f64
 from tensorsh.core.errors import TensorshError
 from tensorsh.ir.ambient import ops
 from tensorsh.ir.op import composite, known_as
 from tensorsh.ir.routines import Launcher
 from tensorsh.ir.tensor import Tensor
+from tensorsh.kernels.cpu import gemm
+from tensorsh.kernels.device import Array
+from tensorsh.kernels.matmul.runner import Runner, Typed
 from tensorsh.kernels.node import Shape
 from tensorsh.ops.axes import Axes
 from tensorsh.ops.layers.arguments import (
@@ -35,6 +40,8 @@ from tensorsh.ops.layers.windows import (
     windows_of,
 )
 from tensorsh.ops.products import in_one_dtype
+
+_LARGE_IMAGE = 1024  # Images with fewer windows are joined in one matrix, to share packed weights.
 
 
 def _each(value: Axes, x: Any) -> Shape:
@@ -209,7 +216,46 @@ def _patch_tiles(
     return tiles(shape, (*reversed(range(3, len(shape))), 0, 1), room)
 
 
-@composite("opaque", "", listed=False, lowering=Tiled(_patch_tiles))
+def _implicit_product(
+    launcher: Launcher,
+    dtype: DType,
+    shape: Shape,
+    patches: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    arithmetic: Arithmetic,
+) -> Array | None:
+    """`patch_product` by the CPU's own kernel, which reads the patches in place."""
+    (batch, groups, outputs, *sizes), terms = shape, weight.shape[-1]
+    operands = [patches, weight] if bias is None else [patches, weight, bias]
+    if (
+        launcher.device.name != "cpu"
+        or not all(x.dtype.is_float for x in operands)
+        or not gemm.computes(dtype, arithmetic, terms)
+        or dtype is f64
+        or not dtype.has_inf
+        or arithmetic.ftz
+        or math.prod(shape) * terms < gemm.COMPILED_TERMS
+        or patches.shape[-1] > sizes[-1]  # The packer is fast only along the windows.
+    ):
+        return None
+    from tensorsh.kernels.cpu.gemm import implicit  # Loading LLVM is slow.
+
+    places, taps = range(2, len(shape)), range(len(shape), patches.ndim)
+    joined = math.prod(sizes) < _LARGE_IMAGE
+    order = (1, *taps, 0, *places) if joined else (0, 1, *taps, *places)
+    lines = (groups, outputs) if joined else (1, groups, outputs)
+    rows = Typed(weight.array.reshape((*lines, terms)), weight.dtype)
+    columns = Typed(patches.array.transpose(order), patches.dtype)
+    start = None if bias is None else launcher.compute(cast, bias, f32).array.reshape((*lines, 1))
+    run, is_exact = Runner(*launcher), arithmetic.name == "exact"
+    y = implicit.multiply(run, rows, columns, len(taps), start, dtype, is_exact)
+    if y is not None and joined:
+        y = launcher.device.copy(y.reshape((groups, outputs, batch, -1)).transpose(2, 0, 1, 3))
+    return None if y is None else y.reshape(shape)
+
+
+@composite("opaque", "", listed=False, lowering=Tiled(_patch_tiles, _implicit_product))
 def patch_product(
     patches: Tensor, weight: Tensor, bias: Tensor | None, arithmetic: Arithmetic | None = None
 ) -> Tensor:

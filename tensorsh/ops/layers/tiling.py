@@ -31,18 +31,20 @@ class Tiled:
     """A composite's `lowering`."""
 
     plan: Callable[..., Iterable[Tile]]  # From a launcher, the result's shape and the arguments.
+    # From a launcher, the result's dtype and shape and the arguments, the whole result or None.
+    shortcut: Callable[..., Array | None] | None = None
 
     def __call__(self, op: AnyOp, device: Device, arithmetic: Arithmetic, *arguments: Any) -> Node:
         whole: Node = inlined(op, device, arithmetic, *arguments)
         operands = list(leaves(arguments, Node))
         form = replaced(arguments, Node, lambda _: ...)
-        loop = _Loop(self.plan, op, arithmetic, form, whole.dtype, whole.shape)
+        loop = _Loop(self, op, arithmetic, form, whole.dtype, whole.shape)
         return routine(loop, operands, whole.dtype, whole.shape)
 
 
 @dataclass(frozen=True)
 class _Loop:
-    plan: Callable[..., Iterable[Tile]]
+    tiled: Tiled
     op: AnyOp
     arithmetic: Arithmetic
     form: tuple[Any, ...]  # The arguments, with `...` for each operand.
@@ -50,8 +52,12 @@ class _Loop:
     shape: Shape
 
     def __call__(self, launcher: Launcher, *operands: Tensor) -> Array:
-        device = launcher.device
-        cuts = list(self.plan(launcher, self.shape, *self._arguments(operands)))
+        device, given = launcher.device, self._arguments(operands)
+        if self.tiled.shortcut:
+            whole = self.tiled.shortcut(launcher, self.dtype, self.shape, *given)
+            if whole is not None:
+                return whole
+        cuts = list(self.tiled.plan(launcher, self.shape, *given))
         result = device.allocate(self.shape, self.dtype)
 
         def lowered_for(tile: Tile) -> tuple[Lowered, list[Tensor]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from functools import cache
 
+from tensorsh.core.arithmetic import Arithmetic
 from tensorsh.core.dtypes import DType, f64
 from tensorsh.kernels.matmul import Product
 from tensorsh.kernels.node import Node
@@ -16,10 +17,15 @@ _LONGEST_SUM = 1 << 20  # The kernel leaves each sum to one thread and one call.
 _small_calls: Counter[tuple[DType, ...]] = Counter()
 
 
+def computes(dtype: DType, arithmetic: Arithmetic, terms: int) -> bool:
+    """Whether the kernel can give such a result."""
+    return not (dtype.is_integer or arithmetic.is_emulated or terms > _LONGEST_SUM)
+
+
 def product_for(node: Node) -> Product | None:
     terms, dtype, is_exact = node.args[0].shape[-1], node.dtype, node.arithmetic.name == "exact"
     is_for_blas = all(x.dtype is f64 for x in (node, *node.args))
-    if dtype.is_integer or is_for_blas or node.arithmetic.is_emulated or terms > _LONGEST_SUM:
+    if is_for_blas or not computes(dtype, node.arithmetic, terms):
         return None
     if node.size * terms < COMPILED_TERMS:
         dtypes = dtype, *(x.dtype for x in node.args)

@@ -2,8 +2,8 @@
 
 task   its matrices, rows and columns, then each array's offset in bytes
 plan   the terms, the most roundings of one, a `Layout`, and each array's strides
-bases  the address of `a`, `b`, each further input and each output, and then a flag, which the
-       kernel sets if x86's bf16 dot product may have flushed a subnormal
+bases  the address of `a`, `b`, each further input, each output and any tables of offsets, and then
+       a flag, which the kernel sets if x86's bf16 dot product may have flushed a subnormal
 
 For each run of terms, it packs a block of `a`, and then `b` strip by strip. Packing converts and
 transposes, so one micro-kernel serves every dtype and layout. Each run is added up in registers,
@@ -12,12 +12,12 @@ and then added to the block's sums in scratch. Last, a formula makes the outputs
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from tensorsh.core.dtypes import DType, bf16, f32, f64
+from tensorsh.core.dtypes import DType, bf16, f32, f64, i64
 from tensorsh.kernels.cpu import jit, memory
 from tensorsh.kernels.cpu.assembly import Value, constant, element_of, word
 from tensorsh.kernels.cpu.codegen import module
@@ -58,6 +58,7 @@ class Specialisation(NamedTuple):
     along_terms: tuple[bool, bool]  # Whether the memory of `a`, and of `b`, runs that way.
     by_column: tuple[bool, ...]  # Whether each further input varies along a row.
     one_row: bool
+    implicit: bool = False  # Whether tables give the offsets of the rows and columns of `b`.
 
     @property
     def by_dots(self) -> bool:
@@ -124,7 +125,7 @@ class _Block:
         self.surveys = self.method.norms or self.method.paired
         shapes = {0: (self.rows, self.terms), 1: (self.terms, self.columns)}
         self.arrays = []
-        for k, dtype in enumerate(spec.dtypes + spec.outputs):
+        for k, dtype in enumerate(spec.dtypes + spec.outputs + (i64, i64) * spec.implicit):
             apart, down, across = (code.field("%plan", 8 + 3 * k + axis) for axis in range(3))
             offset = code.add(code.field("%task", 3 + k), code.mul(apart, matrix))
             pointer = code.offset(code.field("%bases", k, "ptr"), offset)
@@ -136,7 +137,7 @@ class _Block:
         run = word(self.spec.run * self.pair)
         with code.loop(word(0), self.terms, run) as start:
             # 0 in the first run, which has no earlier sums to keep, and 1 afterwards.
-            self.kept = code.intrinsic("smin", start, word(1))
+            self.kept, self.first_term = code.intrinsic("smin", start, word(1)), start
             terms = code.intrinsic("smin", run, code.sub(self.terms, start))
             self.depth = code.binary("udiv", code.add(terms, self.pair - 1), self.pair)
             a = self._part(a, word(0), start)._replace(shape=(self.rows, terms))
@@ -159,7 +160,13 @@ class _Block:
 
     def _pack_columns(self, b: _Matrix, column: Value) -> None:
         strip, shape = self._part(b, word(0), column), (self.depth, word(self.width))
-        self._pack(strip, 0, not self.spec.along_terms[1], shape, self.layout.b, self.width)
+        if self.spec.implicit:
+            with self.code.loop(word(0), word(self.width), word(self.lanes)) as left:
+                self._pack_by_tables(
+                    b, self.code.add(column, left), self.code.add(self.layout.b, left)
+                )
+        else:
+            self._pack(strip, 0, not self.spec.along_terms[1], shape, self.layout.b, self.width)
         if self.surveys:
             with self._summing(self.depth, 1, [self.zero] * self.vectors) as (k, found):
                 found[:] = map(self._survey, found, self._packed_columns(k))
@@ -202,6 +209,28 @@ class _Block:
                 for k, vector in enumerate(code.transposed(square)):
                     store(vector, code.add(top, k), left)
 
+    def _pack_by_tables(self, b: _Matrix, column: Value, start: Value) -> None:
+        """Pack one vector of columns, for every term of the run."""
+        code, (terms, columns) = self.code, (x.pointer for x in self.arrays[-2:])
+        terms, last = code.offset(terms, self.first_term, "i64"), code.sub(b.shape[0], 1)
+        offsets = code.load("i64", self.lanes, code.offset(columns, column, "i64"))
+
+        def words(read: Callable[[Value], Value], term: Value) -> Value:
+            entry = code.offset(terms, code.intrinsic("smin", term, last), "i64")
+            x = read(code.offset(b.pointer, code.load("i64", 1, entry)))
+            if not self.method.paired:
+                return x
+            zero = constant(0, x.element, x.lanes)  # The last pair may lack its second term.
+            return code.select(code.binary("icmp sgt", term, last), zero, x)
+
+        def pack(read: Callable[[Value], Value]) -> None:
+            with code.loop(word(0), self.depth, word(1)) as k:
+                parts = [words(read, code.add(code.mul(k, self.pair), n)) for n in range(self.pair)]
+                vector = code.cast("fpext", self._decoded(b.dtype, *parts), self.element)
+                code.store(vector, self._scratch(start, code.mul(k, self.width)))
+
+        code.with_reader(b.dtype, offsets, pack)
+
     def _factors(
         self, x: _Matrix, axis: int, row: Value, count: Value, ahead: Value
     ) -> Iterator[Pair]:
@@ -212,11 +241,15 @@ class _Block:
             yield at, self._factor(parts, ahead)
 
     def _factor(self, lines: list[Line], ahead: Value) -> Value:
-        """In f32, unless it is f64. A pair of terms lies in one line, or else in two."""
-        code, dtype = self.code, lines[0].dtype
+        code = self.code
         for line in lines:
             code.prefetch(code.offset(line.pointer, ahead))
-        words, *odd = (code.read(line, self.pair * self.lanes // len(lines)) for line in lines)
+        parts = (code.read(line, self.pair * self.lanes // len(lines)) for line in lines)
+        return self._decoded(lines[0].dtype, *parts)
+
+    def _decoded(self, dtype: DType, words: Value, *odd: Value) -> Value:
+        """In f32, unless it is f64. A pair of terms lies in one vector, or else in two."""
+        code = self.code
         if not self.method.paired:
             decode = partial(formulas.converted, dtype=f64 if dtype is f64 else f32)
             return code.formula(decode, [dtype], words)[0]
@@ -331,7 +364,8 @@ class _Block:
                     norm = code.intrinsic("sqrt", self._load(start, at))
                     code.store(norm, self._scratch(start, at))
         with code.loop(word(0), self.rows, word(1)) as row:
-            lines = [self._line(x, row, word(0)) for x in self.arrays[2:]]
+            arrays = self.arrays[2 : len(self.spec.dtypes + self.spec.outputs)]
+            lines = [self._line(x, row, word(0)) for x in arrays]
             for k, varies in enumerate(self.spec.by_column):
                 lines[k] = lines[k] if varies else lines[k]._replace(stride=None)
             for column, parts in code.in_vectors(lines, self.columns, self.lanes):

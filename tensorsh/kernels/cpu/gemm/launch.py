@@ -26,13 +26,18 @@ _local = threading.local()
 
 
 def launch(
-    method: Method, inputs: Sequence[Typed], outputs: Sequence[Typed], thread_count: int | None
+    method: Method,
+    inputs: Sequence[Typed],
+    outputs: Sequence[Typed],
+    thread_count: int | None,
+    tables: Sequence[HostArray] = (),
 ) -> bool:
     """Fill the outputs from `a`, `b` and further inputs, which broadcast.
 
+    Any `tables` hold the offsets of the rows and of the columns of `b`, in place of its strides.
     Returns whether a paired method may have flushed a subnormal.
     """
-    arrays = [x.array for x in (*inputs, *outputs)]
+    arrays = [*(x.array for x in (*inputs, *outputs)), *tables]
     given, made = (tuple(x.dtype for x in each) for each in (inputs, outputs))
     layouts = tuple((x.shape, x.strides) for x in arrays)
     return _Launcher(method, given, made, layouts, thread_count or threads.available())(arrays)
@@ -56,7 +61,7 @@ class _Launcher:
         thread_count: int,
     ) -> None:
         self.thread_count, target = thread_count, jit.host()
-        shape, terms = (1, *layouts[-1][0]), layouts[0][0][-1]
+        shape, terms = (1, *layouts[len(dtypes)][0]), layouts[0][0][-1]
         strides = np.array([_broadcast(*layout, len(shape)) for layout in layouts], np.int64)
         # The kernel loops over the longest batch axis, and its lanes lie along the columns.
         order = [*np.argsort(shape[:-2], kind="stable"), -2, -1]
@@ -66,10 +71,11 @@ class _Launcher:
             strides[:2], dtypes = strides[1::-1], (dtypes[1], dtypes[0], *dtypes[2:])
         shape, strides = tuple(shape[axis] for axis in order), strides[:, order]
         (a_down, a_along), (b_along, b_across) = abs(strides[:2, -2:]).tolist()
-        along_terms = not 0 < a_down < a_along, not 0 < b_across < b_along
+        implicit = len(layouts) > len(dtypes + outputs)
+        along_terms = not 0 < a_down < a_along, not (implicit or 0 < b_across < b_along)
         by_column = tuple(map(bool, strides[2 : len(dtypes), -1]))
         one_row = shape[-2] == 1 and method.places == 1
-        spec = Specialisation(method, dtypes, outputs, along_terms, by_column, one_row)
+        spec = Specialisation(method, dtypes, outputs, along_terms, by_column, one_row, implicit)
         self.code = compiled(spec, target)
 
         registers = Registers.of(target)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,13 +30,7 @@ class NativeProduct:
 
     def __call__(self, a: Array, b: Array) -> Array:
         result = Typed(memory.allocate(result_shape(a, b), self.dtype), self.dtype)
-        operands, threads = (Typed(a, self.left), Typed(b, self.right)), self.run.options.threads
-        total = f64 if self.dtype is f64 else f32
-        can_pair = total is f32 and "+avx512bf16" in jit.host().features
-        paired = can_pair and self.left is self.right is bf16
-        method = Method(total, (_rounded, self.dtype), paired=paired)
-        if launch(method, operands, [result], threads):  # It may have flushed a subnormal.
-            launch(method._replace(paired=False), operands, [result], threads)
+        native([Typed(a, self.left), Typed(b, self.right)], result, self.run.options.threads)
         return result.array
 
 
@@ -48,12 +43,10 @@ class ExactProduct(exact.ExactProduct):
         result, doubtful = memory.allocate(shape, self.dtype), memory.allocate(shape, bool_)
         operands, rounded = self._typed(a, b), Typed(result, self.dtype)
         addends = [] if addend is None else [Typed(addend, f32)]
-        # Short products in a long result often tie, and their quanta show that they have no error.
-        ties = self.left.fraction_bits + self.right.fraction_bits < self.dtype.fraction_bits
+        ties = often_ties(self.left, self.right, self.dtype)
         quanta = self._quanta(a, b) if ties and not is_thin(a, b) else []
         inputs = [*operands, *(Typed(x, f64) for x in quanta), *addends]
-        method = Method(f64, (_rounded_within, self.dtype), norms=True)
-        launch(method, inputs, [rounded, Typed(doubtful, bool_)], threads)
+        launch(estimate(self.dtype), inputs, [rounded, Typed(doubtful, bool_)], threads)
         count = np.count_nonzero(doubtful)
         if count > doubtful.size * WORTH_REDOING_ALL:
             norms = map(np.sqrt, self._by_line(formulas.row_squares, a, b))
@@ -78,8 +71,30 @@ class ExactProduct(exact.ExactProduct):
         return tile.array
 
 
-def _rounded(dtype: DType, total: Node) -> list[Node]:
-    return formulas.converted(total, dtype)
+def native(
+    inputs: Sequence[Typed], result: Typed, threads: int | None, tables: Sequence[Array] = ()
+) -> None:
+    """Fill the result from `a`, `b` and any f32 addend."""
+    total = f64 if result.dtype is f64 else f32
+    can_pair = total is f32 and "+avx512bf16" in jit.host().features
+    paired = can_pair and inputs[0].dtype is inputs[1].dtype is bf16
+    method = Method(total, (_rounded, result.dtype), paired=paired)
+    if launch(method, inputs, [result], threads, tables):  # It may have flushed a subnormal.
+        launch(method._replace(paired=False), inputs, [result], threads, tables)
+
+
+def estimate(dtype: DType) -> Method:
+    """Its outputs are the rounded results, and which of them are in doubt."""
+    return Method(f64, (_rounded_within, dtype), norms=True)
+
+
+def often_ties(left: DType, right: DType, dtype: DType) -> bool:
+    """Short products in a long result often tie. Their quanta show that they have no error."""
+    return left.fraction_bits + right.fraction_bits < dtype.fraction_bits
+
+
+def _rounded(dtype: DType, total: Node, addend: Node | None = None) -> list[Node]:
+    return formulas.converted(total + addend if addend else total, dtype)
 
 
 def _rounded_within(dtype: DType, *nodes: Node) -> list[Node]:

@@ -79,6 +79,35 @@ class Vectors(Assembly):
         x = self.load(element, lanes if line.stride else 1, source)
         return self.binary("icmp ne", x, 0) if line.dtype is bool_ else x
 
+    def with_reader(
+        self, dtype: DType, offsets: Value, body: Callable[[Callable[[Value], Value]], None]
+    ) -> None:
+        """Give `body` a function that reads the elements at these offsets from a pointer.
+
+        If they form one or two dense runs, it blends two loads, both of which lie between the first
+        element and the last. Otherwise it gathers them.
+        """
+        element, lanes = _stored(dtype), offsets.lanes
+        ramp = self.ramp(word(dtype.itemsize), lanes)
+        starts = self.sub(offsets, ramp)  # Where a load would start, to put each lane in place.
+        head, tail = (self.shuffle(starts, [lane]) for lane in (0, lanes - 1))
+        in_head, in_tail = (
+            self.binary("icmp eq", starts, self.splat(x, lanes)) for x in (head, tail)
+        )
+        covered = self.reinterpreted(self.binary("or", in_head, in_tail), f"i{lanes}", 1)
+        in_runs = self.binary(
+            "and", self.binary("icmp eq", covered, -1), self.binary("icmp sle", head, tail)
+        )
+
+        def blended(pointer: Value) -> Value:
+            runs = (self.load(element, lanes, self.offset(pointer, x)) for x in (head, tail))
+            return self.select(in_head, *runs)
+
+        def gathered(pointer: Value) -> Value:
+            return self.load(element, lanes, self.offset(pointer, offsets))
+
+        self.either(in_runs, lambda: body(blended), lambda: body(gathered))
+
     def write(self, line: Line, x: Value) -> None:
         """As many lanes as the line has room for."""
         stored = self.cast("zext", x, _stored(line.dtype))

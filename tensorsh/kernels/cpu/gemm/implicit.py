@@ -91,4 +91,6 @@ def _redo(
         x = rows[*matrix, row][:, None, :]
         y = columns[*matrix, *np.unravel_index(column, sizes)].reshape((len(x), -1, 1))
         c = None if addend is None else np.broadcast_to(addend, result.shape)[at][:, None, None]
-        result[at] = product(x, y, c)[:, 0, 0]
+        redone = np.empty((len(x), 1, 1), result.dtype)
+        product.redo(x, y, c, np.arange(len(x)), redone)
+        result[at] = redone[:, 0, 0]

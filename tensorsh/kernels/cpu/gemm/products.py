@@ -54,11 +54,16 @@ class ExactProduct(exact.ExactProduct):
                 a, b, addend, doubtful, result, [*norms, *(quanta or self._quanta(a, b))]
             )
         elif count:
-            places = np.flatnonzero(doubtful)
-            places = compensated.redo([*operands, rounded, *addends], places, threads)
-            if places.size:
-                self._redo_each(a, b, addend, places, result)
+            self.redo(a, b, addend, np.flatnonzero(doubtful), result)
         return result
+
+    def redo(self, a: Array, b: Array, addend: Array | None, places: Array, result: Array) -> None:
+        """Compute the results at these flat places, one by one."""
+        addends = [] if addend is None else [Typed(addend, f32)]
+        arrays = [*self._typed(a, b), Typed(result, self.dtype), *addends]
+        places = compensated.redo(arrays, places, self.run.options.threads)
+        if places.size:
+            self._redo_each(a, b, addend, places, result)
 
     def _from_digits(self, a: Array, b: Array, digits: exact.Digits, *known: Typed) -> Array:
         if is_thin(a, b):

@@ -104,7 +104,11 @@ class Vectors(Assembly):
             return self.select(in_head, *runs)
 
         def gathered(pointer: Value) -> Value:
-            return self.load(element, lanes, self.offset(pointer, offsets))
+            x = Value(element, lanes, "poison")
+            for lane in range(lanes):  # This is faster than x86's gather.
+                one = self.load(element, 1, self.offset(pointer, self.shuffle(offsets, [lane])))
+                x = self.emit(element, lanes, f"insertelement {x}, {one}, i32 {lane}")
+            return x
 
         self.either(in_runs, lambda: body(blended), lambda: body(gathered))
 

@@ -16,7 +16,7 @@ from tensorsh.kernels.cpu import device, gemm, jit
 from tensorsh.kernels.cpu.gemm import compensated, implicit, launch, products
 from tensorsh.kernels.device import Options
 from tensorsh.kernels.matmul import exact
-from tensorsh.kernels.matmul.runner import Runner
+from tensorsh.kernels.matmul.runner import Runner, Typed
 from tensorsh.ops.layers import convolution
 
 NATIVE = 'arithmetic="native", dtype=f32'
@@ -128,6 +128,11 @@ def test_nothing_is_read_past_an_operand(dtype):
     assert (multiply(a, b) == x @ y).all()
     assert (multiply(b.T, a.T) == y.T @ x.T).all()
     assert (multiply(a[-1:], a.T) == x[-1:] @ x.T).all()
+    for step in 1, -1:  # Short windows, the last of which ends at the guard page.
+        view, want = (np.lib.stride_tricks.sliding_window_view(z[::step], 15, 1) for z in (b, y))
+        rows, columns = Typed(a[:, :3], dtype), Typed(view.transpose(1, 0, 2), dtype)
+        got = implicit.multiply(runner, rows, columns, 1, None, f32, is_exact=False)
+        assert (got == x[:, :3] @ want.transpose(1, 0, 2).reshape(3, -1)).all()
 
 
 @pytest.mark.parametrize("source", ["a, b", "b.T, a.T", "a[0], bt.T", "bt, a[0]"])
@@ -175,6 +180,9 @@ def test_narrower_vectors(monkeypatch):
         assert_same(run("a @ w.T", a=a, w=b.T.copy()), exact_matmul(a, b, "f32"))
     a, b = whole("bf16", 19, 150), whole("bf16", 150, 35)
     assert_same(run(f"matmul(a, b, {NATIVE})", a=a, b=b), np.float32(wide(a) @ wide(b)))
+    x, w = whole("bf16", 1, 9, 8, 13), whole("bf16", 5, 9, 3, 3)
+    want = wide(w).reshape(5, -1) @ windows_as_columns(wide(x), (3, 3), 1, 1)
+    assert_same(run("conv2d(x, w)", x=x, w=w).reshape(want.shape), rounded(want, "bf16"))
 
 
 def test_arm_code_compiles_to_vectors(monkeypatch):

@@ -31,6 +31,7 @@ Pair = tuple[Value, Value]
 RUN = 128  # Packed elements. A strip of this length stays in the L1 cache.
 _ONE_ROW_RUN, _DOT_RUN = 8, 4096
 _ONE_ROW_STRIPS_AHEAD = 4  # The prefetch distance. With more rows, one strip is enough.
+_ELEMENTS_AHEAD = 128  # The prefetch distance in an implicit product.
 PADDING = 16  # Keeps rows off each other's cache sets.
 _WHOLE_BIAS = 1.5 * 2.0**52  # Whatever is added to it is rounded to a whole number.
 # Products of bf16 values from 2**-56 up are multiples of 2**-126, so no sum of them is subnormal.
@@ -214,10 +215,13 @@ class _Block:
         code, (terms, columns) = self.code, (x.pointer for x in self.arrays[-2:])
         terms, last = code.offset(terms, self.first_term, "i64"), code.sub(b.shape[0], 1)
         offsets = code.load("i64", self.lanes, code.offset(columns, column, "i64"))
+        ahead = code.add(code.shuffle(offsets, [0]), _ELEMENTS_AHEAD * b.dtype.itemsize)
 
         def words(read: Callable[[Value], Value], term: Value) -> Value:
             entry = code.offset(terms, code.intrinsic("smin", term, last), "i64")
-            x = read(code.offset(b.pointer, code.load("i64", 1, entry)))
+            row = code.offset(b.pointer, code.load("i64", 1, entry))
+            code.prefetch(code.offset(row, ahead), 1)
+            x = read(row)
             if not self.method.paired:
                 return x
             zero = constant(0, x.element, x.lanes)  # The last pair may lack its second term.

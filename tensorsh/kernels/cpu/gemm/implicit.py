@@ -52,19 +52,20 @@ def multiply(
     tables = terms[:1], padded[: len(columns)]  # Tasks start at any column, but at the first term.
     inputs = [a, Typed(corners, b.dtype), *([] if addend is None else [Typed(addend, f32)])]
     shape, threads = result_shape(a.array, corners), run.options.threads
-    result = Typed(memory.allocate(shape, dtype), dtype)
+    result = memory.allocate(shape, dtype)
+    rounded = Typed(result, dtype)
     if not is_exact:
-        products.native(inputs, result, threads, tables)
-        return result.array
+        products.native(inputs, rounded, threads, tables)
+        return result
     doubtful = memory.allocate(shape, bool_)
-    launch(products.estimate(dtype), inputs, [result, Typed(doubtful, bool_)], threads, tables)
+    launch(products.estimate(dtype), inputs, [rounded, Typed(doubtful, bool_)], threads, tables)
     if np.count_nonzero(doubtful) > doubtful.size * MOST_IN_DOUBT:
         return None
     run = run._replace(options=run.options._replace(compile=True, any_order=True))
     product = products.ExactProduct(run, a.dtype, b.dtype, dtype)
     by_column = np.moveaxis(view, range(first, last), range(-term_axes, 0))
-    _redo(product, a.array, by_column, term_axes, addend, np.flatnonzero(doubtful), result.array)
-    return result.array
+    _redo(product, a.array, by_column, term_axes, addend, np.flatnonzero(doubtful), result)
+    return result
 
 
 def _offsets(x: HostArray, axes: Sequence[int]) -> HostArray:

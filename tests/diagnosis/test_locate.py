@@ -287,3 +287,13 @@ def test_fused_convolutions_and_norms_pass():
     np.testing.assert_allclose(fused(x), y, atol=1e-5)
     for got in (fused, "onnxruntime", "openvino"):
         assert ts.locate(got, "net.onnx", x).ok
+
+
+@pytest.mark.parametrize("is_wrong", [False, True])
+def test_a_node_is_not_blamed_for_the_cast_of_its_input(is_wrong):
+    """A mixed model has the sine in f32, rounded to f16, and widened again."""
+    wide = np.sin(X)
+    half = wide.astype(np.float16)
+    last = np.exp(half.astype(np.float32)) * np.float32(1.01 if is_wrong else 1)
+    got = numbered(dict(enumerate([wide, half, half.astype(np.float32), last])))
+    assert ts.locate(got, lambda x: ts.exp(ts.sin(x)), X).ok is not is_wrong

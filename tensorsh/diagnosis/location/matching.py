@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from tensorsh.bridges.models.casting import COMPUTED
 from tensorsh.diagnosis.location.activations import Activations, narrowest
 from tensorsh.diagnosis.location.distances import chance, distance, sketch
 from tensorsh.diagnosis.location.recording import Recording
@@ -47,6 +48,7 @@ def matched(want: Recording, got: Activations) -> Matches:
     while len(pairs) < len(got.items) and (found := matcher.resumed(fixed, pairs)):
         fixed |= found
         pairs = matcher.grown(fixed)
+    pairs = matcher.as_rounded(pairs)
     return {x: pairs[x] for x in want.points if x in pairs}
 
 
@@ -126,6 +128,29 @@ class _Matcher:
             if mended or (not off and 2 * gained >= len(spare) - 1 and gained):
                 return {value: pair}
         return {}
+
+    def as_rounded(self, pairs: Matches) -> Matches:
+        """Where got also has a tensor cast to a narrower float, later nodes may have read that
+        copy. It stands for the tensor, so that they are not blamed for the cast's rounding."""
+        apply, pairs = self.want.context.apply, dict(pairs)
+        spare = defaultdict[int, list[int]](list)
+        for at in self._spare(pairs):
+            if self.items[at].tensor.dtype in COMPUTED:
+                spare[self.items[at].tensor.size].append(at)
+        for value, pair in pairs.items():
+            x = pair.tensor
+            if not x.dtype.is_float or value in self.want.graph.outputs:
+                continue
+            dtypes = {self.items[at].tensor.dtype for at in spare[x.size]}
+            rounded = {y: apply("cast", x, y) for y in dtypes if y.eps > x.dtype.eps}
+            sketches = {y: sketch(copy) for y, copy in rounded.items()}
+            for at in spare[x.size]:
+                other = self.items[at].tensor
+                if other.dtype in rounded and (sketches[other.dtype] == self.sketches[at]).all():
+                    pairs[value] = Match(at, apply("reshape", other, x.shape), pair.by)
+                    spare[x.size].remove(at)
+                    break
+        return pairs
 
     def _trials(self, lost: Sequence[Value], pairs: Matches) -> Iterator[tuple[Value, Match]]:
         """The nearest spare tensor of each shape, and those that got computes first."""

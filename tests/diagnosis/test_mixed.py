@@ -91,3 +91,9 @@ def test_a_replay_follows_its_inputs_and_keeps_its_checks(as_model, mode):
         with pytest.raises(TensorshError, match="in the node `Gather"):
             m([1, 3])
         assert m.astype(ts.f16)([2, 2]).dtype is ts.f16
+
+
+def test_a_script_calls_the_model_of_the_report(as_model):
+    session = ts.Session()
+    session["m"] = as_model(lambda x: ts.sqrt(x * x))
+    assert session.eval("fixed = mixed(m, f16, [300])\nfixed.model([400])").tolist() == [400]

@@ -144,10 +144,15 @@ class ExpressionEvaluator:
         )
 
     def _call(self, node: tree.Call, scope: Scope) -> Any:
-        callee, arguments = node.callee, []
+        callee, arguments, function = node.callee, [], None
         if isinstance(callee, tree.Attribute):
-            arguments.append(self.evaluate(callee.owner, scope))
-        function = self.callee(node, scope)
+            from tensorsh.language.builtins.semantics.attributes import fields
+
+            owner = self.evaluate(callee.owner, scope)
+            function = fields(owner).get(callee.name.name)
+            arguments = [] if isinstance(function, Function) else [owner]
+        if not isinstance(function, Function):  # A field comes first, as in `fixed.model(x)`.
+            function = self.callee(node, scope)
         arguments += self._spread(node.arguments, scope)
         keywords = {name: self.evaluate(value, scope) for name, value in node.keywords}
         if isinstance(function, Builtin) and isinstance(callee, tree.Name | tree.Attribute):

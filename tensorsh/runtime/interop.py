@@ -197,6 +197,8 @@ class PythonFunction(Function):
                     f"`{self.name}` was given tensorsh's tensors; if it needs another library's, "
                     f'wrap it, as in `tensorsh.foreign({self.name}, "torch")`'
                 )
+                if hasattr(self.function, "forward"):
+                    error.add_note("`tensorsh.model(module, *inputs)` imports a module's own ops")
             raise
         finally:
             context.span, context.frames, context.python_root = before

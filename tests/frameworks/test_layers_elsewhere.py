@@ -29,6 +29,7 @@ CASES = {
     "linear(x[:, :, 0, 0], w[:, :, 0, 0], c)": "Gemm",
     "attention(x, x[:, :2], x[:, :2], causal=True)": None,
     "attention(x, x, x, x[..., :1] > 0)": None,
+    "attention(x, x, x, x[..., :1].mT)": None,
     "cross_entropy(x, argmax(x, 1), abs(c)) + kl_div(x, abs(x))": None,
     "grad(conv2d)(x, w, c, 2, 1)": "ConvTranspose",
     "grad(conv2d, 1)(x, w, c, 2, 1)": "Conv",

@@ -219,6 +219,14 @@ def test_what_cannot_run_is_named_at_once():
         ts.model(lambda x: x if x.sum() > 0 else -x, normal(2))
 
 
+def test_habits_from_pytorch_get_a_hint():
+    module, x = nn.Linear(2, 2), normal(2)
+    with pytest.raises(TensorshError, match="one by one"):
+        ts.model(module, (x,))
+    with pytest.raises(TypeError, match=r"tensorsh\.model\(module"):
+        ts.explain(module, x)
+
+
 def test_names_of_inputs_and_outputs():
     m = ts.model(lambda x, y, k: {"x": x, "rest": [x * k + y, None]}, normal(2), y=normal(2), k=3)
     assert [x.name for x in (*m.inputs, *m.outputs)] == ["x", "y", "x_", "rest_0"]

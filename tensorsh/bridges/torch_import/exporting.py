@@ -75,6 +75,8 @@ def _exported(
     except Exception as error:  # It runs the user's code, which may raise anything.
         cause = f"{type(error).__name__}: {error}".strip().splitlines()[0][:400]
         hint = "pass `use_cache=False`" if "Cache" in cause else None
+        if not hint and len(examples) == 1 and type(examples[0]) is tuple:
+            hint = "give the example inputs one by one, as in `model(module, x, y)`"
         raise TensorshError(f"`torch.export` cannot trace `{name}`: {cause}", hint) from error
 
 

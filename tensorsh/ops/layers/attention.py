@@ -55,9 +55,12 @@ def _is_grouped(q: Any, k: Any) -> bool:
 
 
 def _is_plain(q: Any, k: Any, v: Any, mask: Any) -> bool:
-    """Whether ONNX's Attention takes these as they are."""
-    is_added = mask is None or (isinstance(mask, Node) and mask.dtype is q.dtype)
-    return is_added and q.ndim == k.ndim == 4 and q.shape[0] == k.shape[0] and k.shape == v.shape
+    """Whether ONNX's Attention takes these as they are. ONNX Runtime broadcasts no mask along the
+    queries or the keys."""
+    if not (q.ndim == k.ndim == 4 and q.shape[0] == k.shape[0] and k.shape == v.shape):
+        return False
+    is_added = isinstance(mask, Node) and mask.dtype is q.dtype
+    return mask is None or (is_added and mask.shape[-2:] == (q.shape[2], k.shape[2]))
 
 
 @known_as(

@@ -8,13 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorsh.core.dtypes import DType
+from tensorsh.diagnosis.measures.host import MASK
 from tensorsh.ir.tensor import Tensor
 from tensorsh.kernels.narrow import HostArray
 from tensorsh.ops.distance import scale_for_squares
 
-# An attention mask adds at least -10,000, which dwarfs the scores beside it.
-_LEAST_MASK = 9984  # 10,000 in bf16.
-_MASK_RATIO = 64
+_MASK_RATIO = 64  # A mask is at least this many times larger than the scores beside it.
 _LONGEST_DOT = 8192  # BLAS would wake its threads for a longer one.
 
 
@@ -41,7 +40,7 @@ def measure(got: HostArray, want: HostArray) -> Error:
     """The error of one flat array against another."""
     difference, want = _difference(got, want), want.astype(float, copy=False)
     low, high = want.item(want.argmin()), want.item(want.argmax())
-    masked = low <= -_LEAST_MASK and -low > _MASK_RATIO * abs(high) * (high != low)
+    masked = low < MASK and -low > _MASK_RATIO * abs(high) * (high != low)
     above, below = int(difference.argmax()), int(difference.argmin())
     worst = above if difference.item(above) >= -difference.item(below) else below
     broken = nonfinite = 0
@@ -59,7 +58,7 @@ def measure(got: HostArray, want: HostArray) -> Error:
     total = norm(want, peak)
     finite = rel_l2 = _ratio(norm(difference, peak), total)
     if masked and rel_l2:
-        scores = want > -_LEAST_MASK
+        scores = want >= MASK
         if want[scores].any():
             finite = max(finite, _ratio(norm(difference[scores], 1), norm(want[scores], 1)))
     return Error(

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import copy_context
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -194,7 +195,8 @@ class Session:
         transaction = _Transaction(self, statement.span)
         try:  # Unlike `with`, this leaves no gap in which Ctrl-C could skip the reset.
             self._running = True
-            return self._run_within(transaction, statement, show)
+            # In a copy of the context, so that the session never stays the current one either.
+            return copy_context().run(self._run_within, transaction, statement, show)
         finally:
             self._running = transaction.nested
 

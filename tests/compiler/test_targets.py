@@ -100,7 +100,15 @@ def test_rows_that_end_between_two_vectors(dtype):
         assert_same(session.eval(source), eval(source, {"x": x}))
 
 
-def test_native_code_can_be_collected_in_a_cycle():
+@pytest.fixture
+def quick_collections():
+    """Leave what earlier tests have made out of each collection."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+def test_native_code_can_be_collected_in_a_cycle(quick_collections):
     assembly = "define void @kernel(ptr %a, ptr %b, ptr %c, ptr %d) { ret void }"
     for _ in range(20):
         code = jit.Compiled(assembly, jit.host())
@@ -110,7 +118,7 @@ def test_native_code_can_be_collected_in_a_cycle():
         assert alive() is None
 
 
-def test_a_function_keeps_its_code_alive(monkeypatch):
+def test_a_function_keeps_its_code_alive(monkeypatch, quick_collections):
     freed, free = [], jit._free
     gc.collect()
     monkeypatch.setattr(jit, "_free", lambda *parts: freed.append(free(*parts)))

@@ -135,7 +135,7 @@ def test_i4_casts_as_other_integers_do(session):
         ("quantize(ones(4), i8, global_scale=2)", "nvfp4"),
         ("quantize(ones(4), i8) @ ones(3)", "inner sizes 4 and 3"),
         ("pack([1, 16])", "16 does not fit in 4 bits"),
-        ("pack([1, 2, 3])", "no multiple"),
+        ("pack([1, 2, 3])", "not a multiple"),
         ("pack(ones(2))", "not f64"),
         ("unpack(f32([1]))", "words are integers"),
         ("unpack(u8([1]), u8)", "gives u4, i4 or f4e2m1"),

@@ -176,8 +176,8 @@ def test_reports_suit_the_width_and_lose_nothing(run, width):
 
 
 def test_unreadable_tensors_are_compared_by_their_bytes(run):
-    for name, value in (("a", 1j), ("b", 1j), ("c", 2j)):
-        np.savez(name, z=[value])
+    for name, value in (("a", "2020"), ("b", "2020"), ("c", "2021")):
+        np.savez(name, z=np.array([value], "datetime64[D]"))
     assert run('compare(load("a.npz"), "b.npz").equal')
     assert run('compare(load("a.npz"), "c.npz").changes[0].kind') == "unreadable"
 

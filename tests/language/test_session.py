@@ -11,6 +11,7 @@ from oracle import assert_same
 
 import tensorsh
 from tensorsh import TensorshError
+from tensorsh.ir import ambient
 
 
 def test_arrays_are_copied_in_and_read_only_out(session):
@@ -195,6 +196,7 @@ def test_an_interrupt_as_a_statement_ends_leaves_later_ones_undoable(session, mo
     with pytest.raises(tensorsh.TensorshError):
         session.eval("for i in range(2): x = 5; assert i == 0")
     assert session["x"] == 1
+    assert ambient.caller() is not session.context
 
 
 def test_a_borrowed_broadcast_is_kept_without_expanding_it(session):

@@ -90,7 +90,7 @@ def topk(x, k, dim=-1, largest=True, sorted=True):
 
 def quantile(x, q, dim=None, keepdim=False, interpolation="linear"):
     differs_if(not x.ndim and dim is not None, "a scalar has no axis")
-    return ts.quantile(x, ts.detach(q), dim, interpolation, keepdim)
+    return ts.quantile(x, q, dim, interpolation, keepdim)
 
 
 def einsum(operands, equation):

@@ -188,7 +188,13 @@ def _of_quantile(dy: Tensor, y: Tensor, x: Tensor, q: Any, axis: Any, method: st
         "midpoint": (low + high) / 2,
     }
     weights = ops.relu(1 - abs(argsort(argsort(rows)) - chosen.get(method, place)))
-    return restore(ops.sum(ops.reshape(dy, (place.size, rows.shape[0], 1)) * weights, 0))
+    dy = ops.reshape(dy, (place.size, rows.shape[0], 1))
+    dx = restore(ops.sum(dy * weights, 0))
+    if method != "linear" or not isinstance(q, Tensor):
+        return dx, None
+    ends = ops.take(sort(rows).T, ops.cast(ops.stack([low, high]), i64)[..., 0, 0], 0)
+    dq = ops.sum(dy[..., 0] * (ends[1] - ends[0]), 1) * (rows.shape[1] - 1)
+    return dx, ops.reshape(dq, q.shape)
 
 
 quantile.defvjp(_of_quantile)

@@ -7,6 +7,8 @@ from oracle import every_value, ulps, wide
 
 import tensorsh
 from tensorsh import TensorshError
+from tensorsh.ir.op import op
+from tensorsh.kernels.node import Node
 from tensorsh.language.builtins import table
 
 # Of x, which is (3, 4), and of w, which is (4,). Both are between 0.1 and 0.9.
@@ -26,6 +28,7 @@ cumsum(x); cumsum(x, 0); cumprod(x, 1); cumprod(x); mean(x, 1); nanmean(x); var(
 std(x); std(x, 0); norm(x); norm(x, 3, 1); norm(x, 1, 0); norm(x, inf, 1); norm(x, 1); norm(x, inf)
 norm(w, -1.5); max(x); min(x, 0); nanmax(x, 1); sort(x); sort(x, None, True); topk(x, 2, 0).values
 cummax(x, 1).values; cummin(x, 0)[0]; median(x, 1); quantile(x, [0.3, 0.8], 0); x[1]; x[::-1, 1:]
+quantile(x, w, 1)
 x[[0, 0, 2]]; x[[0, 0], [1, 1]]; x[:, [3, 3]]; x[x > 0.5]; take(x, [[1, 1], [5, 0]])
 x[None, ..., 2]; fma(x, w, x * x); ldexp(x, [1, -2, 0, 3]); frexp(x * 9).mantissa
 take(x, [1, 1], 1); take_along_axis(x, [[0], [3], [3]], 1); x.reshape(2, 6); flatten(x); x.T; x.mT
@@ -164,7 +167,6 @@ def test_an_effect_happens_once(session):
     ("source", "cause"),
     [
         ("f(x) = ulp(x, 9)\ngrad(f)(1.0)", "`ulp` has no derivative"),
-        ("f(q) = quantile(f32([1, 2]), q)\ngrad(f)(0.5)", "`quantile` has no derivative with"),
         ("grad(exp)(i32([1]))", "with respect to a float tensor"),
         ("grad(argmax)(f32([1]))", "must give a float tensor"),
         ("grad(exp, 1)(1.0)", "needs argument number 1"),
@@ -208,3 +210,15 @@ def test_a_cards_fp8_product_has_a_gradient(session, product):
     with session.using(arithmetic="h100"):
         got = session.eval("vjp(f, 1, a, b)")
     assert [x.tolist() for x in got] == [x.tolist() for x in want]
+
+
+def test_an_argument_that_a_derivative_leaves_out_is_an_error():
+    @op("elementwise", "")
+    def scaled(x: Node, by: Node) -> Node:
+        return x * by
+
+    scaled.defvjp(lambda dy, y, x, by: dy * by)
+    x = tensorsh.f32([2])
+    assert tensorsh.grad(lambda x: scaled(x, tensorsh.f32([3])))(x).tolist() == [3]
+    with pytest.raises(TensorshError, match="`scaled` has no derivative with respect to"):
+        tensorsh.grad(lambda x: scaled(x, x))(x)

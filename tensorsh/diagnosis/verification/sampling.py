@@ -44,6 +44,7 @@ class Sampler:
         self.widening = Widening(changed(runtime, "graph"), lambda x: f64 if x.is_float else x)
         survey = _Survey(self.widening)
         graph.run(survey)
+        self.widening.runtime.discard()
         self.steps, self.terms = survey.steps, survey.terms
 
     @property
@@ -55,6 +56,7 @@ class Sampler:
     ) -> list[HostArray]:
         """The outputs with the errors of this seed, or with none."""
         outputs = self.graph.run(_Perturbing(self.widening, self.steps, seed), inputs)
+        self.widening.runtime.flush()  # Every run is then cut into the same graphs, planned once.
         return [x.values() for x in outputs]
 
 

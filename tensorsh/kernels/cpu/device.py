@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorsh.core.dtypes import DType, f32, f64
-from tensorsh.kernels import maths, matmul
+from tensorsh.kernels import maths
 from tensorsh.kernels.cpu import blocks, gathering, gemm, interpreter, memory, sorting, threads
 from tensorsh.kernels.device import Array, Device, Options
 from tensorsh.kernels.narrow import HostArray
@@ -107,6 +107,8 @@ class CpuDevice(Device):
         return sorting.argsort(keys)
 
     def matmul(self, node: Node, operands: Sequence[Array], options: Options) -> Array:
+        from tensorsh.kernels import matmul
+
         return matmul.multiply(self, node, operands, options, gemm.product_for(node))
 
     def recur(

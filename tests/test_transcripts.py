@@ -13,7 +13,12 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def each(paths):
-    return pytest.mark.parametrize("path", paths, ids=lambda path: path.name)
+    def marks(path):
+        return [pytest.mark.frameworks] * ("\nimport torch" in path.read_text("utf-8"))
+
+    return pytest.mark.parametrize(
+        "path", [pytest.param(x, id=x.name, marks=marks(x)) for x in paths]
+    )
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -27,15 +28,18 @@ from tensorsh.runtime.shadowing import Widening
 _CORRECTLY_ROUNDED = (arithmetic.add, arithmetic.subtract, arithmetic.multiply, elementary.square)
 _APPROXIMATION_ULPS = 4
 _ALGORITHM_ULPS = 8  # The backward error of an op whose steps are unknown, such as `solve`.
+_MOST_KEPT_BYTES = 1 << 28
 
 
-class _Step(NamedTuple):
+@dataclass
+class _Step:
     """How one op rounds in the dtypes that the formula states."""
 
     operands: list[DType]
     results: list[DType]
     rounds: bool
     terms: int  # The length of its longest sum, or 0 if it does not accumulate.
+    squares: Tensor | None = None  # The sums of their squares, which hardly differ between runs.
 
 
 class Sampler:
@@ -121,6 +125,7 @@ class _Perturbing(Interpreter):
         self.widening, self.runtime = widening, widening.runtime
         self.steps = iter(steps)
         self.random = None if seed is None else np.random.default_rng(seed)
+        self.kept_bytes = 0
 
     def apply(self, op: AnyOp, arguments: Sequence[Any], site: Site = NOWHERE) -> Any:
         step = next(self.steps)
@@ -150,7 +155,12 @@ class _Perturbing(Interpreter):
         ]
 
     def _accumulated(self, op: AnyOp, arguments: Sequence[Any], step: _Step) -> Any:
-        squares = self.widening.apply(op, _each_float(self.runtime, arguments, elementary.square))
+        squares = step.squares
+        if squares is None:
+            squared = _each_float(self.runtime, arguments, elementary.square)
+            squares = self.widening.apply(op, squared)
+        self.kept_bytes += squares.nbytes
+        step.squares = squares if self.kept_bytes <= _MOST_KEPT_BYTES else None
         # Only a product of narrow floats runs on a matrix unit.
         factors = [x for x in step.operands[:2] if x.is_narrow]
         inner = f64 if step.results[0] is f64 else f32

@@ -48,7 +48,8 @@ for i, (row, t) in enumerate(zip(x, (f16, bf16))):
 text, zeros((*x.shape, 1)).shape, x[*(1, 0)].item()
 """
     text = "0 f16  0.4285 1.0 f32([1.0, 2.0]);1 bf16 1.0000 3.0 f32([3.0, 4.0]);"
-    assert session.eval(source) == (text, (2, 2, 1), 3)
+    got, *others = session.eval(source)
+    assert (got.replace(f"  # on {session.device}", ""), *others) == (text, (2, 2, 1), 3)
 
 
 @pytest.mark.parametrize(
